@@ -1,0 +1,39 @@
+"""The `studyrunner` command. Each module holds a group of commands, and imports what is heavy inside them."""
+
+import os
+import sys
+
+import typer
+
+from studyrunner import __version__
+from studyrunner.errors import UserError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"studyrunner {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Print the version."),
+) -> None:
+    """Simulation studies of cognitive diagnosis models, and the same tests for your own data."""
+
+
+def main() -> None:
+    try:
+        try:
+            app(prog_name="studyrunner")
+        finally:
+            sys.stdout.flush()
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wants. Python flushes once more at exit, which must go nowhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
