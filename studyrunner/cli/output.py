@@ -1,0 +1,70 @@
+"""What commands print: tables to standard output, notes and progress to standard error."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from studyrunner.cli import terminal
+from studyrunner.files import tables
+
+SCREENFUL = 200  # rows that a terminal is shown
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    markdown = "markdown"
+    latex = "latex"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
+
+_WRITERS = {
+    Format.csv: tables.csv_lines,
+    Format.json: tables.json_lines,
+    Format.markdown: tables.markdown_lines,
+    Format.latex: tables.latex_lines,
+}
+
+
+def show(columns: Sequence[str], rows: tables.Rows, format: Format = Format.table) -> None:
+    """Print a table. CSV and JSON keep every digit and stream. Only a terminal is spared the rows of a long table."""
+    columns, rows = list(columns), iter(rows)
+    if format != Format.table:
+        emit(_WRITERS[format](columns, rows))
+        return
+    shown = list(islice(rows, SCREENFUL + 1 if sys.stdout.isatty() else None))
+    left_out = 0
+    if sys.stdout.isatty() and len(shown) > SCREENFUL:
+        kept = SCREENFUL // 5
+        shown, left_out = shown[:kept], len(shown) - kept + sum(1 for _ in rows)
+    emit(terminal.lines(columns, shown, shutil.get_terminal_size().columns))
+    if left_out:
+        note(f"{left_out:,} more rows. Ask for fewer, pipe the output into a pager, or save it with --format csv.")
+
+
+def emit(lines: Iterable[str]) -> None:
+    """Print lines, and stop without a word when the reader has had enough, as `head` does."""
+    try:
+        sys.stdout.writelines(line + "\n" for line in lines)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit() from None
+
+
+def note(*sentences: str) -> None:
+    for sentence in map(tables.one_line, sentences):
+        if sys.stderr.isatty():
+            width = shutil.get_terminal_size().columns
+            sentence = textwrap.fill(sentence, width, break_long_words=False, break_on_hyphens=False)
+        print(sentence, file=sys.stderr, flush=True)
