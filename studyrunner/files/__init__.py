@@ -1,0 +1,1 @@
+"""Response files and Q-matrices in, tables out."""

@@ -105,6 +105,17 @@ def refuse_size(persons: int, items: int, source: str) -> None:
         )
 
 
+def scored(table: Table, places: list[int], missing: Collection[float | str], where: Any = True) -> np.ndarray:
+    """Those columns as 0, 1 and MISSING. Any other value is refused, in the cells that `where` marks."""
+    x = table.coded(places, missing)
+    if x.max(initial=0) > 1 and (bad := (x > 1) & where).any():
+        raise UserError(
+            f"{table.fault(bad, places)} is not 0, 1 or missing. Score it as 0 or 1, remove the row if it is not "
+            "a person's, or, if it stands for no answer, declare it (--missing CODE; NaN in Python)."
+        )
+    return x
+
+
 def _read(
     table: Table, q: QMatrix, group: Any, missing: Collection[Any], id: str | None, ignore: Collection[str]
 ) -> tuple[Data, np.ndarray | None, str]:
@@ -124,24 +135,19 @@ def _read(
     id_place = _id_column(table, q, group_place, codes) if id is None else table.find(id)
     ignored = [table.find(name) for name in ignore if cells.key(name) in table.keys or not table.names]
     places, items = match(table, q, {group_place, id_place, *ignored}, codes, notes)
-    x = table.coded(places, codes)
-    if x.max() > 1:
-        raise UserError(
-            f"{table.fault(x > 1, places)} is not 0, 1 or missing. Score it as 0 or 1, remove the row if it is not "
-            "a person, or, if it stands for no answer, declare it (--missing CODE; NaN in Python)."
-        )
+    x = scored(table, places, codes)
     ids = table.index if id_place is None else table.column(id_place)
     if ids is not None:
         ids = _ids(ids, table.source, notes)
     data = Data(x, q.values, items, q.attributes, ids, notes=tuple(notes))
     if group_place is not None:
-        return data, table.column(group_place), f"{table.source}, column {table.name(group_place)}"
+        return data, table.shown(group_place), f"{table.source}, column {table.name(group_place)}"
     return data, None if group is None else _one_each(group, persons), "group"
 
 
 def _id_column(table: Table, q: QMatrix, group_place: int | None, missing: Collection[float | str]) -> int | None:
     """A column with a usual name for ids, or else a first column that is no item and never repeats."""
-    if table.shape[1] <= len(q.values) and not (table.names and not q.items):
+    if table.only_items or (table.shape[1] <= len(q.values) and not (table.names and not q.items)):
         return None
     items = {cells.key(item) for item in q.items or ()}
     place = table.first([name for name in ID_COLUMNS if name not in items])

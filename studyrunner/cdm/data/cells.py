@@ -21,6 +21,8 @@ def label(value: Any) -> str:
     if isinstance(value, bytes):
         value = value.decode("latin-1")
     if isinstance(value, str):
+        if value.isascii() and value.isalnum():
+            return value
         return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", value)).split())
     if value is None or value != value:
         return ""

@@ -20,6 +20,8 @@ def match(
         places = _by_name(table, q, q.items, free)
         _account_for_others(table, q, places, free, missing, notes)
         return places, q.items
+    if table.only_items:
+        raise UserError(f"{q.source} has no item names, which a long file needs. Add them as its first column.")
     places = _by_position(table, q, free, missing, notes)
     if not table.names:
         return places, q.items or tuple(f"item{number}" for number in range(1, len(places) + 1))
@@ -62,10 +64,12 @@ def _account_for_others(
         return
     shapes = {_shape(table.keys[place]) for place in places}
     lacking = [place for place in binary if _shape(table.keys[place]) in shapes or min(places) < place < max(places)]
+    if table.only_items:
+        lacking = binary
     if lacking:
         raise UserError(
-            f"{table.source}: column {cells.listed(map(table.name, lacking))} looks like an item, but {q.source} has no "
-            f"row for it. Add the row, or leave the column out (--ignore {table.name(lacking[0])})."
+            f"{table.source}: {cells.listed(map(table.name, lacking))} looks like an item, but {q.source} has no "
+            f"row for it. Add the row, or leave it out (--ignore {table.name(lacking[0])})."
         )
     notes.append(
         f"{table.source}: left out column {cells.listed(map(table.name, binary))}, "

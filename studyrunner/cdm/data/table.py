@@ -1,6 +1,6 @@
 """One face for arrays, data frames and files, so that the same code checks them all."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,8 @@ class Table:
     index: np.ndarray | None = None  # a data frame's row labels, if they are more than row numbers
     row: Callable[[int], str] = _row  # where the user finds a row
     notes: tuple[str, ...] = ()
+    labels: Mapping[int, Mapping[Any, str]] | None = None  # by column: the words that SPSS and Stata attach to codes
+    only_items: bool = False  # every column is known to be an item
 
     @classmethod
     def of(cls, values: Any, source: str) -> "Table":
@@ -63,6 +65,12 @@ class Table:
         if isinstance(self.values, list):
             return self.values[place]
         return self.values[:, place] if isinstance(self.values, np.ndarray) else vector(self.values.iloc[:, place])
+
+    def shown(self, place: int) -> np.ndarray:
+        """A column with its codes replaced by their labels."""
+        if not self.labels or not (labels := self.labels[place]):
+            return self.column(place)
+        return np.array([labels.get(value, value) for value in self.column(place).tolist()], dtype=object)
 
     def first(self, keys: Sequence[str]) -> int | None:
         """The column that has the first of these names."""

@@ -1,0 +1,85 @@
+"""Files with a row for each answer, turned into a row for each person."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from studyrunner.cdm.data import ID_COLUMNS, MAX_ITEMS, cells, refuse_size, scored
+from studyrunner.cdm.data.qmatrix import ITEM_COLUMNS
+from studyrunner.cdm.data.table import Table
+from studyrunner.errors import UserError
+
+RESPONSE_COLUMNS = ("response", "resp", "score", "correct", "answer", "value")
+USUAL = (ID_COLUMNS, (*ITEM_COLUMNS, "variable"), RESPONSE_COLUMNS)
+
+
+def roles(table: Table, named: Sequence[str], id: str | None) -> list[int] | None:
+    """The columns of the person, the item and the response, if the file is long."""
+    if named:
+        return [table.find(name) for name in named]
+    places = [table.first(names) for names in USUAL]
+    if places[1] is not None and id is not None:
+        places[0] = table.find(id)
+    found = [place for place in places if place is not None]
+    if len(found) < 3:
+        return None
+    if len(rivals := [name for name in RESPONSE_COLUMNS if name in table.keys]) > 1:
+        raise UserError(
+            f"{table.source}: {' or '.join(rivals)} could hold the responses. Say which with --long PERSON,ITEM,RESPONSE."
+        )
+    return found
+
+
+def widen(
+    table: Table, places: list[int], group: str | None, missing: Collection[float | str], ignore: Collection[str]
+) -> tuple[Table, np.ndarray | None]:
+    """The responses, with the ids as the table's index, and each person's group. An absent row is a missing answer."""
+    ids, person = _labels(table, places[0], fold=False)
+    items, item = _labels(table, places[1], fold=True)
+    if len(items) > MAX_ITEMS:
+        raise UserError(f"{table.source} names {len(items):,} items, and the limit is {MAX_ITEMS:,}. Check --long.")
+    refuse_size(len(ids), len(items), table.source)
+    kept = np.array([cells.key(name) not in ignore for name in items], dtype=bool)
+    answers = scored(table, places[2:], missing, kept[item, None])[:, 0]
+    unseen = cells.MISSING - 1
+    wide = np.full((len(ids), len(items)), unseen, dtype=np.int8)
+    wide[person, item] = answers
+    if np.count_nonzero(wide != unseen) < len(answers):
+        cell = person * len(items) + item
+        first, second = np.flatnonzero(cell == np.bincount(cell).argmax())[:2]
+        raise UserError(
+            f"{table.source}, {table.row(first)} and {table.row(second)}: person {ids[person[first]]} answers item "
+            f"{items[item[first]]} twice. Keep one answer, or give different persons different ids."
+        )
+    names = tuple(name for name, keep in zip(items, kept, strict=True) if keep)
+    values, index = np.maximum(wide[:, kept], cells.MISSING), np.array(ids, dtype=object)
+    result = Table(table.source, names, values, index, lambda row: f"id {ids[row]}", table.notes, only_items=True)
+    return result, None if group is None else _groups(table, table.find(group), ids, person)
+
+
+def _labels(table: Table, place: int, *, fold: bool) -> tuple[list[str], np.ndarray]:
+    """A column's distinct labels, and each row's place among them. With `fold`, case does not tell labels apart."""
+    distinct, places = cells.factorize(table.column(place))
+    labels = [cells.label(value) for value in distinct]
+    if "" in labels:
+        row = table.row(int((places == labels.index("")).argmax()))
+        raise UserError(
+            f"{table.source}, {row}: column {table.name(place)} is empty. Every row needs a person and an item."
+        )
+    _, merged = cells.factorize(np.array([cells.key(text) for text in labels] if fold else labels, dtype=object))
+    return [labels[first] for first in np.unique(merged, return_index=True)[1]], merged[places]
+
+
+def _groups(table: Table, place: int, ids: list[str], person: np.ndarray) -> np.ndarray:
+    distinct, places = cells.factorize(table.shown(place))
+    keys = np.array(["" if cells.is_blank(value) else cells.key(value) for value in distinct])
+    given, level = np.flatnonzero((keys != "")[places]), np.unique(keys, return_inverse=True)[1]
+    chosen = np.full(len(ids), len(distinct))
+    chosen[person[given]] = places[given]
+    if (differs := level[places[given]] != level[chosen[person[given]]]).any():
+        row = given[differs.argmax()]
+        raise UserError(
+            f"{table.source}, {table.row(row)}: person {ids[person[row]]} is in two groups, "
+            f"{cells.listed([distinct[places[row]], distinct[chosen[person[row]]]])}. Give each person one group."
+        )
+    return np.array([*distinct, None], dtype=object)[chosen]

@@ -1,0 +1,86 @@
+"""Response files and Q-matrices, as people save them, into checked data."""
+
+from collections.abc import Collection, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from studyrunner.cdm.data import Data, cells, check, check_new
+from studyrunner.cdm.data.qmatrix import check_q
+from studyrunner.cdm.data.table import Table
+from studyrunner.errors import UserError
+from studyrunner.files import binary, delimited
+from studyrunner.files import long as long_form
+from studyrunner.files.layout import Hints
+
+
+def read(
+    responses: str | PathLike[str],
+    q: str | PathLike[str],
+    *,
+    group: str | None = None,
+    reference: Any = None,
+    missing: Collection[Any] = (),
+    id: str | None = None,
+    ignore: Collection[str] = (),
+    long: Sequence[str] = (),
+    sheet: str | None = None,
+    q_sheet: str | None = None,
+) -> Data:
+    """Two files as data that every function of `cdm` takes.
+
+    `group` and `id` name columns, and `long` those of the person, the item and the response. `missing` holds further
+    codes for no answer, and `ignore` columns or items to leave out. The sheets are those of Excel workbooks.
+    """
+    matrix = check_q(table(Path(q), Hints(sheet=q_sheet)), {cells.key(name) for name in ignore})
+    found, groups = _responses(Path(responses), matrix.items or (), group, missing, id, ignore, long, sheet)
+    id = None if found.only_items else id
+    return check(found, matrix, groups, reference=reference, missing=missing, id=id, ignore=ignore)
+
+
+def read_new(
+    responses: str | PathLike[str],
+    q: np.ndarray,
+    items: Sequence[str],
+    attributes: Sequence[str],
+    *,
+    missing: Collection[Any] = (),
+    id: str | None = None,
+    ignore: Collection[str] = (),
+    long: Sequence[str] = (),
+    sheet: str | None = None,
+) -> Data:
+    """A file of new persons' responses to the items of a fit."""
+    found, _ = _responses(Path(responses), items, None, missing, id, ignore, long, sheet)
+    return check_new(found, q, items, attributes, missing=missing, id=None if found.only_items else id, ignore=ignore)
+
+
+def table(path: Path, hints: Hints) -> Table:
+    reader = binary.READERS.get(path.suffix.lower(), delimited.read)
+    if hints.sheet is not None and reader is not binary.excel:
+        raise UserError(f"{path} is not an Excel workbook, so it has no sheet {hints.sheet!r}. Leave the option out.")
+    return reader(path, hints)
+
+
+def _responses(
+    path: Path,
+    items: Sequence[str],
+    group: str | None,
+    missing: Collection[Any],
+    id: str | None,
+    ignore: Collection[str],
+    long: Sequence[str],
+    sheet: str | None,
+) -> tuple[Table, Any]:
+    """A table with a row for each person, and the groups: a column's name, or a value for each person."""
+    if long and len({cells.key(name) for name in long}) != 3:
+        raise UserError("--long takes three different columns, in this order: PERSON,ITEM,RESPONSE.")
+    codes = {cells.meaning(code) for code in missing}
+    names = {cells.key(name) for name in (*items, *long)}.union(*long_form.USUAL)
+    numbered = bool(long) and all(name.isdecimal() for name in long)
+    found = table(path, Hints(() if numbered else names, codes, not numbered, sheet))
+    if places := long_form.roles(found, long, id):
+        return long_form.widen(found, places, group, codes, {cells.key(name) for name in ignore})
+    return found, group
