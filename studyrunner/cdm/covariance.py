@@ -1,0 +1,131 @@
+"""The covariance of item parameters, from the outer product of persons' scores (Philipp and others, 2018)."""
+
+import numpy as np
+
+from studyrunner.cdm.compiled.mstep import FREE
+from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.models import slope
+
+MAX_CLASSES = 4096  # in the complete matrix, which takes their square in memory
+EMPTY = 0.01  # of a person
+
+
+def cell_slopes(solution: Solution) -> np.ndarray:
+    """(item cells, item parameters): the derivative of each cell's probability."""
+    design, layout, p = solution.design, solution.design.layout, solution.expected.p
+    if layout.design.size == 0:
+        return np.eye(design.n_item_parameters)
+    slopes = np.zeros((layout.cells[len(design.item_curves)], design.n_item_parameters))
+    for place, curve in enumerate(design.item_curves):
+        cells, parameters = slice(*layout.cells[place : place + 2]), slice(*layout.parameters[place : place + 2])
+        slopes[cells, parameters] = slope(curve.link, p[cells])[:, None] * curve.design
+    return slopes
+
+
+def scored_classes(solution: Solution, group: int = 0) -> np.ndarray | None:
+    """The classes whose probabilities count as parameters, or None if the persons are too few to tell their scores.
+
+    Empty classes count too, while there are two persons for each parameter.
+    """
+    members = solution.expected.members[group]
+    room = min(MAX_CLASSES, members.sum() / 2 - solution.design.n_item_parameters / len(solution.success))
+    classes = np.arange(len(members)) if len(members) <= room else np.flatnonzero(members > EMPTY)
+    return classes if len(classes) <= max(room, 0) + min(members.sum() / 4, MAX_CLASSES) else None
+
+
+def structure_scores(solution: Solution) -> np.ndarray:
+    """(classes, parameters): the derivative of each class's log probability, under a structure that is not free."""
+    design, joint, trait = solution.design, solution.trait_joint, solution.design.curves[-1]
+    columns = []
+    for mastered, p in zip(design.profiles.T, solution.trait_mastery, strict=True):
+        weights = trait.design / (p * (1 - p))[:, None] if trait.link == FREE else trait.design
+        columns += [np.bincount(design.class_of, row) for row in weights.T @ (joint * (mastered - p[:, None]))]
+    return np.column_stack(columns) / solution.expected.prior[0][:, None]
+
+
+def information(solution: Solution, group: int = 0, *, complete: bool = True) -> np.ndarray:
+    """One group's information on all item parameters, followed if `complete` by its class probabilities."""
+    design, layout, patterns = solution.design, solution.design.layout, solution.patterns
+    size, p, prior = design.n_item_parameters, solution.expected.p, solution.expected.prior[group]
+    item_of = np.zeros(len(design.item_curves), dtype=np.intp)
+    item_of[design.curve_of] = np.arange(design.curve_of.shape[1])
+    item_of = np.repeat(item_of, np.diff(layout.parameters[: len(item_of) + 1]))
+    cell = layout.cell[group][:, item_of]  # (classes, parameters)
+    slopes = cell_slopes(solution)[cell, np.arange(size)]
+    by_answer = np.hstack([slopes / (p[cell] - 1), slopes / p[cell]])
+    classes = np.empty(0, dtype=np.intp)
+    if complete and design.structure != "free":
+        by_answer = np.hstack([by_answer, structure_scores(solution)])
+    elif complete and (scored := scored_classes(solution, group)) is not None:
+        classes = scored[scored != prior.argmax()]
+    width = by_answer.shape[1] - size + len(classes)
+    matrix = np.zeros((width, width))
+    for rows, posterior in solution.posterior_tiles(group):
+        answers = solution.responses[patterns.person[rows]]
+        scores = np.empty((len(answers), width))
+        _scores(posterior @ by_answer, answers, item_of, posterior, 1 / prior, classes, patterns.weight[rows], scores)
+        matrix += scores.T @ scores
+    return matrix
+
+
+@kernel
+def _scores(
+    averaged: np.ndarray,
+    answers: np.ndarray,
+    item_of: np.ndarray,
+    posterior: np.ndarray,
+    inverse_prior: np.ndarray,
+    classes: np.ndarray,
+    weight: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Pick each person's scores by the answer given. A class's is its likelihood ratio less the commonest class's."""
+    size, base = len(item_of), 0
+    for c in range(len(inverse_prior)):
+        base = c if inverse_prior[c] < inverse_prior[base] else base
+    for n in range(len(scores)):
+        root = np.sqrt(weight[n])
+        for k in range(size):
+            answer = answers[n, np.uintp(item_of[k])]
+            scores[n, k] = averaged[n, np.uintp(k + size * (answer > 0))] * (root * (answer >= 0))
+        for k in range(size, averaged.shape[1] - size):
+            scores[n, k] = averaged[n, size + k] * root
+        commonest = posterior[n, base] * inverse_prior[base]
+        for k in range(len(classes)):
+            c = np.uintp(classes[k])
+            scores[n, np.uintp(size + k)] = (posterior[n, c] * inverse_prior[c] - commonest) * root
+
+
+def invert(matrix: np.ndarray) -> np.ndarray:
+    """The inverse of information matrices (..., n, n). What no person informs gets a huge variance, not an error."""
+    scale = 1 / np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1) + 1e-12)
+    scale = scale[..., None] * scale[..., None, :]
+    return np.linalg.inv(matrix * scale + 1e-11 * np.eye(matrix.shape[-1])) * scale
+
+
+def itemwise_covariance(solution: Solution, matrix: np.ndarray) -> np.ndarray:
+    """(item parameters, item parameters): each item's own block of an information matrix, inverted."""
+    design = solution.design
+    firsts = design.layout.parameters[: len(design.item_curves) + 1]
+    result = np.zeros((firsts[-1], firsts[-1]))
+    for size in set(np.diff(firsts).tolist()):
+        places = firsts[:-1][np.diff(firsts) == size, None] + np.arange(size)
+        blocks = places[:, :, None], places[:, None, :]
+        result[blocks] = invert(matrix[blocks])
+    return result
+
+
+def complete_covariance(solution: Solution, *matrices: np.ndarray) -> np.ndarray:
+    """(item parameters, item parameters), from each group's information, allowing for its class probabilities."""
+    size = solution.design.n_item_parameters
+    own = [m[:size, :size] - m[:size, size:] @ invert(m[size:, size:]) @ m[size:, :size] for m in matrices]
+    return invert(sum(own[1:], own[0]))
+
+
+def covariance(solution: Solution, kind: str = "complete") -> np.ndarray:
+    """(item parameters, item parameters), of the kind `complete` or `itemwise`."""
+    matrices = [information(solution, group, complete=kind == "complete") for group in range(len(solution.success))]
+    if kind == "complete":
+        return complete_covariance(solution, *matrices)
+    return itemwise_covariance(solution, sum(matrices[1:], matrices[0]))

@@ -1,0 +1,126 @@
+"""Maximum likelihood on checked arrays: the step between the compiled EM loop and the public functions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from studyrunner.cdm.compiled.em import Expected, climb
+from studyrunner.cdm.compiled.estep import TILE_FLOATS, Work, posteriors, tabulate, workspace
+from studyrunner.cdm.compiled.mstep import BOUND, confine
+from studyrunner.cdm.compiled.patterns import Patterns, pack
+from studyrunner.cdm.design import Design
+
+TOLERANCE = 1e-5  # on the gain that the next steps promise; it leaves the log-likelihood about 1e-4 short at most
+MAX_STEPS = 5000
+PLAIN_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Solution:
+    design: Design
+    responses: np.ndarray  # (persons, items), in runs by group
+    patterns: Patterns
+    theta: np.ndarray
+    loglik: float
+    steps: int
+    converged: bool
+    expected: Expected
+
+    @cached_property
+    def success(self) -> np.ndarray:
+        """(groups, items, classes)"""
+        return self.expected.p[self.design.layout.cell].transpose(0, 2, 1)
+
+    @cached_property
+    def profile_probabilities(self) -> np.ndarray:
+        """(groups, profiles). A class's probability is split equally, unless a structure says how."""
+        design = self.design
+        if design.structure == "free":
+            return (self.expected.prior / design.class_sizes)[:, design.class_of]
+        return self.trait_joint.sum(axis=0)[None]
+
+    @property
+    def trait_mastery(self) -> np.ndarray:
+        """(attributes, levels), under a structure that is not free."""
+        layout = self.design.layout
+        return self.expected.p[layout.cells[len(self.design.item_curves)] :].reshape(-1, len(layout.levels))
+
+    @cached_property
+    def trait_joint(self) -> np.ndarray:
+        """(levels, profiles), under a structure that is not free."""
+        mastery, profiles = self.trait_mastery.T, self.design.profiles
+        return self.design.layout.levels[:, None] * np.exp(
+            np.log(mastery) @ profiles.T + np.log1p(-mastery) @ (1 - profiles.T)
+        )
+
+    def posterior_tiles(self, group: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of a group's patterns, each with its posteriors (patterns, classes), in bounded memory."""
+        return posterior_tiles(self.patterns, self.success[group], self.expected.prior[group], group)
+
+    def posterior(self) -> np.ndarray:
+        """(persons, classes), all at once."""
+        tiles = [tile for group in range(len(self.success)) for _, tile in self.posterior_tiles(group)]
+        return np.concatenate(tiles)[self.patterns.pattern]
+
+
+def loaded(patterns: Patterns, success: np.ndarray, prior: np.ndarray) -> Work:
+    """An E-step's workspace, holding a table (items, classes) and the class probabilities."""
+    items, classes = success.shape
+    work = workspace(len(patterns.parent), items, classes)
+    work.chance[0::2, :classes], work.chance[1::2, :classes], work.prior[:classes] = 1 - success, success, prior
+    return work
+
+
+def posterior_tiles(
+    patterns: Patterns, success: np.ndarray, prior: np.ndarray, group: int = 0
+) -> Iterator[tuple[slice, np.ndarray]]:
+    work = loaded(patterns, success, prior)
+    tabulate(patterns, work)
+    first, last = patterns.bounds[group : group + 2].tolist()
+    size = min(2048, TILE_FLOATS // len(work.prior))
+    for start in range(first, last, size):
+        tile = np.empty((min(size, last - start), len(work.prior)))
+        posteriors(patterns, work, start, tile)
+        yield slice(start, start + len(tile)), tile[:, : len(prior)]
+
+
+def estimate(
+    design: Design,
+    responses: np.ndarray,
+    *,
+    patterns: Patterns | None = None,
+    start: np.ndarray | None = None,
+    tolerance: float = TOLERANCE,
+    max_steps: int = MAX_STEPS,
+    plain_steps: int | None = None,
+) -> Solution:
+    """Climb from one start. Several groups need `patterns`, packed with their sizes; any design can reuse them."""
+    patterns = pack(responses, design.classes) if patterns is None else patterns
+    if plain_steps is None:
+        plain_steps = PLAIN_STEPS if start is None else 0
+    start = design.start if start is None else start
+    if len(patterns.bounds) != len(design.curve_of) + 1 or start.shape != design.start.shape:
+        raise ValueError("The patterns or the start belong to another design.")
+    return Solution(
+        design, responses, patterns, *climb(patterns, design.layout, start, tolerance, max_steps, plain_steps)
+    )
+
+
+def start_from(design: Design, p: np.ndarray, prior: np.ndarray | None = None) -> np.ndarray:
+    """The allowed parameters nearest to probabilities `p` of the items' cells, and `prior` (groups, profiles)."""
+    theta, layout = design.start.copy(), design.layout
+    p = np.clip(p, BOUND, 1 - BOUND)
+    if layout.design.size == 0:
+        theta[: design.n_item_parameters] = p[: design.n_item_parameters]
+    else:
+        runs = zip(design.item_curves, np.split(p, layout.cells[1 : len(design.item_curves) + 1]), strict=False)
+        theta[: design.n_item_parameters] = np.concatenate([curve.parameters(cells) for curve, cells in runs])
+    if prior is not None and design.structure == "free":
+        shares = [
+            np.bincount(design.class_of, row) for row in np.broadcast_to(prior, (len(layout.cell), prior.shape[-1]))
+        ]
+        theta[layout.parameters[-1] :] = np.sqrt(shares).ravel()
+    confine(layout, theta, design.start)
+    return theta

@@ -1,0 +1,35 @@
+"""How the core's inner loops are compiled and cached."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+
+# Numba checks only a kernel's own file against its disk cache, though the kernels that it calls are compiled into it.
+# So a checksum of all shared kernels goes into each name, from which the cache's file names are made.
+_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("compiled/*.py"))))
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function on first use, and keep it on disk. Sums may be reordered; NaN and infinity still count."""
+    function.__qualname__ += f"_{_CHECKSUM:08x}"
+    options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(cache=True, nogil=True, **options)(function)
+
+
+def on_first_compile(notify: Callable[[], object]) -> None:
+    """Call `notify` once, when a kernel is not in the cache and its compilation begins."""
+    pending = [notify]
+
+    class Listener(event.Listener):
+        def on_start(self, _: event.Event) -> None:
+            while pending:
+                pending.pop()()
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    event.register("numba:compile", Listener())

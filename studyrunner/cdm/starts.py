@@ -1,0 +1,55 @@
+"""Several starts, where one can end at a local maximum."""
+
+import numpy as np
+
+from studyrunner.cdm.design import Design
+from studyrunner.cdm.estimation import PLAIN_STEPS, Solution, estimate, start_from
+from studyrunner.cdm.models import MODELS
+
+FEW, MANY = 3, 20
+SAME = 0.01  # log-likelihoods this close are one maximum
+PERSONS_A_CLASS = 10  # with fewer, even DINA and DINO have local maxima
+BUDGET = 2e11  # patterns × classes × items × steps that unasked starts may take: some seconds
+
+
+def random_start(design: Design, rng: np.random.Generator) -> np.ndarray:
+    """Success that rises with each attribute by a random share, and uneven profile probabilities."""
+    cells, count = [], len(design.item_curves)
+    lows, highs = rng.uniform(0.05, 0.35, count), rng.uniform(0.65, 0.95, count)
+    shares = rng.exponential(size=(count, design.profiles.shape[1]))
+    for curve, low, high, share in zip(design.item_curves, lows, highs, shares, strict=True):
+        rise = curve.mastered @ share[: curve.size]
+        cells.append(low + (high - low) / rise[-1] * rise)
+    return start_from(design, np.concatenate(cells), rng.dirichlet(np.ones(len(design.profiles))))
+
+
+def upright(solution: Solution) -> bool:
+    """Whether every attribute helps on the whole. Swapping one's masters and non-masters can fit just as well."""
+    design = solution.design
+    expected_score = solution.success[0].sum(axis=0)[design.class_of]
+    return bool((expected_score @ (design.profiles - design.profiles.mean(axis=0)) > 0).all())
+
+
+def best_of(
+    design: Design, responses: np.ndarray, starts: int | None, rng: np.random.Generator | int
+) -> tuple[Solution, list[float]]:
+    """The best solution, and each start's log-likelihood. The first start is the design's own.
+
+    Unless `starts` is given, DINA and DINO take one start when the classes are well filled. Otherwise there are
+    `FEW`, or `MANY` if those disagree, as far as the `BUDGET` goes.
+    """
+    best = estimate(design, responses)
+    logliks = [best.loglik]
+    gated = all(MODELS[curve.model].gate for curve in design.item_curves)
+    if starts == 1 or (starts is None and gated and len(responses) >= PERSONS_A_CLASS * design.classes):
+        return best, logliks
+    work = len(best.patterns.weight) * design.classes * responses.shape[1] * best.steps
+    most = starts or min(MANY, 1 + int(BUDGET / work))
+    rng = np.random.default_rng(rng)
+    while len(logliks) < most and (starts or len(logliks) < FEW or max(logliks) - min(logliks) > SAME):
+        start = random_start(design, rng)
+        other = estimate(design, responses, patterns=best.patterns, start=start, plain_steps=PLAIN_STEPS)
+        logliks.append(other.loglik)
+        if other.loglik > best.loglik + 1e-4 and upright(other) >= upright(best):
+            best = other
+    return best, logliks
