@@ -25,7 +25,7 @@ def roles(table: Table, named: Sequence[str], id: str | None) -> list[int] | Non
         return None
     if len(rivals := [name for name in RESPONSE_COLUMNS if name in table.keys]) > 1:
         raise UserError(
-            f"{table.source}: {' or '.join(rivals)} could hold the responses. Say which with --long PERSON,ITEM,RESPONSE."
+            f"{table.source}: {' or '.join(rivals)} could hold the responses. Choose with --long ID,ITEM,RESPONSE."
         )
     return found
 

@@ -47,7 +47,7 @@ def check(
     `responses` is (persons, items) and `q` is (items, attributes). Items are matched by name if both sides have
     names, and come out in the order of `q`. NaN, None, a masked cell and the codes in `missing` are missing; so is
     `MISSING` in an int8 array. `group` is a value for each person, or the name of a column; `id` names the column of
-    ids, and `ignore` columns or items to leave out. Persons who answered nothing are dropped, and `ids` tells who is left.
+    ids, and `ignore` columns or items to leave out. Persons who answered nothing are dropped; `ids` tells the rest.
     """
     if isinstance(responses, Data):
         return _regroup(responses, q, group, reference)
@@ -159,8 +159,10 @@ def _id_column(table: Table, q: QMatrix, group_place: int | None, missing: Colle
 
 def _ids(values: np.ndarray, source: str, notes: list[str]) -> np.ndarray:
     if values.dtype.kind in "iu":
-        ids = values.astype(str)
-        distinct = len(np.unique(values))
+        ids, distinct = values.astype(str), 1 + np.count_nonzero(np.diff(np.sort(values)))
+    elif values.dtype.kind == "S" and values.itemsize % 4 == 0 and _is_tidy_ascii(values):
+        ids = values.view(np.uint8).astype(np.uint32).view(f"U{values.itemsize}")
+        distinct = 1 + np.count_nonzero(np.diff(np.sort(cells.as_integers(values))))
     else:
         texts = [value.strip() if type(value) is str else cells.label(value) for value in values.tolist()]
         ids, distinct = np.array(texts, dtype=object), len(set(texts))
@@ -168,6 +170,10 @@ def _ids(values: np.ndarray, source: str, notes: list[str]) -> np.ndarray:
         repeated = cells.counted(len(ids) - distinct, "row")
         notes.append(f"{source}: an earlier id is repeated in {repeated}. Each row counts as a person.")
     return ids
+
+
+def _is_tidy_ascii(values: np.ndarray) -> bool:
+    return values.flags.c_contiguous and values.view(np.uint8).max() < 128 and ord(" ") not in values.view(np.uint8)
 
 
 def _one_each(group: Any, persons: int) -> np.ndarray:
@@ -193,7 +199,7 @@ def _regroup(data: Data, q: Any, group: Any, reference: Any) -> Data:
 
 
 def _account_for_constant_items(x: np.ndarray, items: tuple[str, ...], source: str, notes: list[str]) -> None:
-    # As unsigned bytes, a missing cell is 255: the least is 0 only if someone failed. Most items vary within a few rows.
+    # As unsigned bytes, a missing cell is 255: the least is 0 only if someone failed. Most items vary early.
     for part in (x[:64], x):
         passed, failed = part.max(axis=0) == 1, part.view(np.uint8).min(axis=0) == 0
         if (passed & failed).all():

@@ -19,7 +19,7 @@ _INVISIBLE = re.compile(r"[\x00\u200b\ufeff]")
 def label(value: Any) -> str:
     """A cell as tidy text. A whole number has no point, since spreadsheets hold every number as a float."""
     if isinstance(value, bytes):
-        value = value.decode("latin-1")
+        value = value.decode(errors="replace")
     if isinstance(value, str):
         if value.isascii() and value.isalnum():
             return value
@@ -67,11 +67,12 @@ def responses(values: np.ndarray, missing: Collection[float | str] = ()) -> np.n
     else:
         return _parsed(values.ravel(), missing).reshape(values.shape)
     coded = right.view(np.int8) - blank.view(np.int8)
-    if (other := ~(right | wrong | blank)).any():
-        rest = values[other]
-        # Sorting is much quicker on integers than on text.
-        distinct, places = np.unique(rest.view(f"u{rest.itemsize}"), return_inverse=True)
-        coded[other] = _parsed(distinct.view(rest.dtype), missing)[places]
+    other = ~(right | wrong | blank)
+    if values.dtype.kind == "S" and other.any():
+        coded -= (absent := words == int.from_bytes(b"NA", "little")).view(np.int8)
+        other &= ~absent
+    if other.any():
+        coded[other] = _parsed(values[other], missing)
     return coded
 
 
@@ -84,11 +85,34 @@ def factorize(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """The distinct values in order of appearance, and each cell's place among them. A run of one value is seen once."""
     if not len(values):
         return [], np.zeros(0, dtype=np.intp)
-    bounds = np.concatenate(([True], values[1:] != values[:-1], [True])).nonzero()[0]
-    heads = values[bounds[:-1]].tolist()
-    places = {value: place for place, value in enumerate(dict.fromkeys(heads))}
-    found = np.fromiter(map(places.__getitem__, heads), dtype=np.intp, count=len(heads))
-    return list(places), found.repeat(bounds[1:] - bounds[:-1])
+    keys = values.view(f"u{values.itemsize}") if values.dtype in ("S4", "S8") else values
+    bounds = np.concatenate(([True], keys[1:] != keys[:-1], [True])).nonzero()[0]
+    heads = values if len(bounds) > len(values) else values[bounds[:-1]]
+    if heads.dtype.kind == "S" and heads.itemsize % 4 == 0 and len(heads) > 1000:
+        distinct, found = _factorize_bytes(heads)
+    else:
+        listing = heads.tolist()
+        places = {value: place for place, value in enumerate(dict.fromkeys(listing))}
+        distinct, found = list(places), np.fromiter(map(places.__getitem__, listing), np.intp, len(listing))
+    return distinct, found if heads is values else found.repeat(bounds[1:] - bounds[:-1])
+
+
+def _factorize_bytes(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    keys = as_integers(values)
+    ordered = np.sort(keys)
+    ranks = ordered[np.concatenate(([True], ordered[1:] != ordered[:-1]))].searchsorted(keys)
+    first = np.full(ranks.max() + 1, len(keys))
+    np.minimum.at(first, ranks, np.arange(len(keys)))
+    return values[np.sort(first)].tolist(), first.argsort().argsort()[ranks]
+
+
+def as_integers(values: np.ndarray) -> np.ndarray:
+    """Integers that are equal just where these bytes are: they sort and compare many times as fast."""
+    size = 4 if values.itemsize % 8 else 8
+    keys, *further = np.ascontiguousarray(values).view(f"u{size}").reshape(len(values), -1).T
+    for word in further:
+        keys = np.unique(keys, return_inverse=True)[1] * len(values) + np.unique(word, return_inverse=True)[1]
+    return keys
 
 
 def listed(names: Iterable[Any], most: int = 6) -> str:

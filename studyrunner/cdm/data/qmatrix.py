@@ -72,7 +72,7 @@ def _layout(
     table: Table, coded: np.ndarray, ignore: Collection[str], notes: list[str]
 ) -> tuple[list[int], int | None, bool]:
     """The columns of attributes, the column of item names, and whether those are mere row numbers."""
-    rows, width = table.shape
+    width = table.shape[1]
     names, keys = table.names or ("",) * width, table.keys or [""] * width
     places = [place for place in range(width) if keys[place] not in ignore]
     label_place = table.first(ITEM_COLUMNS)
