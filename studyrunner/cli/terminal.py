@@ -44,9 +44,9 @@ def lines(names: Sequence[str], rows: Rows, width: int) -> Iterator[str]:
         yield from lines(["column", "value"], [(column.name, column.cells[0]) for column in columns], width)
         return
     if not _fits(columns, width) and held:
-        constant = [column for column in columns[1:] if len(set(column.cells)) == 1]
+        constant = [column for column in columns[1:] if len(set(column.cells)) == 1 and "=" not in column.name]
         if stated := [column for column in constant if column.cells[0]]:
-            yield from textwrap.wrap("In every row: " + _settings(stated, 0), width)
+            yield from textwrap.wrap("In every row below: " + _settings(stated, 0), width)
         columns = [column for column in columns if not any(column is other for other in constant)]
     folded = _foldable(columns, width)
     for number, block in enumerate(_blocks(columns[folded:], width)):

@@ -1,15 +1,14 @@
 """The libraries of the less common file formats."""
 
 import importlib
-from pathlib import Path
 from types import ModuleType
 
 from studyrunner.errors import UserError
 
 
-def library(name: str, path: Path) -> ModuleType:
+def library(name: str, purpose: object) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
         package = name.partition(".")[0]
-        raise UserError(f"{path} needs the package {package}. Install it: pip install {package}") from None
+        raise UserError(f"{purpose} needs the package {package}. Install it: pip install {package}") from None

@@ -57,6 +57,21 @@ def read_new(
     return check_new(found, q, items, attributes, missing=missing, id=None if found.only_items else id, ignore=ignore)
 
 
+def describe(data: Data) -> str:
+    """What was read, in a sentence or two."""
+    persons, items = data.responses.shape
+    sizes = [
+        cells.counted(*pair) for pair in ((persons, "person"), (items, "item"), (len(data.attributes), "attribute"))
+    ]
+    blank = int(np.count_nonzero(data.responses < 0))
+    text = ", ".join(sizes) + (f"; {blank:,} of {persons * items:,} responses are missing." if blank else ".")
+    if data.group is not None:
+        counts = np.bincount(data.group[data.group >= 0])
+        groups = [f"{name} ({count:,})" for name, count in zip(data.groups, counts, strict=True)]
+        text += f" The reference group {groups[0]} is compared with {', '.join(groups[1:])}."
+    return text
+
+
 def table(path: Path, hints: Hints) -> Table:
     reader = binary.READERS.get(path.suffix.lower(), delimited.read)
     if hints.sheet is not None and reader is not binary.excel:

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -41,11 +41,10 @@ def plain(value: Any) -> Any:
     return None if type(value).__name__ in ("NAType", "NaTType") else str(value)
 
 
-def split(frame: Any) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
-    """A data frame's columns and rows. A named index comes first, and an unnamed one is left out."""
-    if any(frame.index.names):
-        frame = frame.reset_index()
-    return [str(column) for column in frame.columns], frame.itertuples(index=False, name=None)
+def split(columns: Mapping[str, Any]) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
+    """The names and rows of a table that is held by column, as in a data frame."""
+    values = (columns[name].tolist() if hasattr(columns[name], "tolist") else columns[name] for name in columns)
+    return list(columns), zip(*values, strict=True)
 
 
 def one_line(text: str) -> str:
