@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from studyrunner.cdm.differential import dif as dif
     from studyrunner.cdm.fitted import Fit as Fit
     from studyrunner.cdm.fitting import fit as fit
+    from studyrunner.cdm.itemfit import item_fit as item_fit
     from studyrunner.cdm.saved import load as load
     from studyrunner.cdm.scoring import score as score
     from studyrunner.cdm.simulation import draw_profiles as draw_profiles
@@ -21,6 +22,7 @@ _MODULES = {
     "differential": ["dif"],
     "fitted": ["Fit"],
     "fitting": ["fit"],
+    "itemfit": ["item_fit"],
     "saved": ["load"],
     "scoring": ["score"],
     "simulation": ["draw_profiles", "draw_responses", "simulate", "success_table"],

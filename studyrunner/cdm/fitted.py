@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -33,7 +33,8 @@ class Fit:
     standard_errors: str = "complete"
     start_logliks: tuple[float, ...] = ()
 
-    estimator = "em"
+    estimator: ClassVar[str] = "em"
+    TABLES: ClassVar[tuple[str, ...]] = ("items", "probabilities", "coefficients", "profiles", "attributes")
 
     def __repr__(self) -> str:
         persons, items = self.data.responses.shape
@@ -158,8 +159,6 @@ class Fit:
     def table(self, name: str) -> Columns:
         """One of `TABLES` as plain columns, for callers that do without pandas."""
         return getattr(self, f"_{name}")()
-
-    TABLES = ("items", "probabilities", "coefficients", "profiles", "attributes")
 
     @property
     def items(self) -> "pd.DataFrame":

@@ -64,9 +64,17 @@ def fit(
     data = check(responses, q)
     hierarchy = check_hierarchy(hierarchy, data.attributes)
     plan = design(data.q, check_models(model, data.items), structure=structure, hierarchy=hierarchy, monotone=monotone)
-    solution, logliks = best_of(plan, data.responses, starts, 0 if rng is None else rng)
     if estimator == "mcmc":
-        from studyrunner.cdm.posterior import sample_posterior
+        from studyrunner.cdm.posterior import posterior_fit
+        from studyrunner.cdm.sampler import Priors, sample
 
-        return sample_posterior(data, solution, draws, burn_in, chains, priors, rng, progress)
+        options: dict[str, Any] = {
+            "draws": draws,
+            "burn_in": burn_in,
+            "chains": chains,
+            "rng": rng,
+            "progress": progress,
+        }
+        return posterior_fit(data, sample(plan, data.responses, priors=Priors.of(priors), **options))
+    solution, logliks = best_of(plan, data.responses, starts, 0 if rng is None else rng)
     return Fit(data, solution, standard_errors, tuple(logliks))

@@ -13,11 +13,17 @@ from studyrunner.cdm.kernel import kernel
 
 
 @kernel
-def uniform(seed: int, counter: int) -> float:
+def mixed(seed: int, counter: int) -> int:
+    """63 random bits, which can seed a further stream."""
     z = np.uint64(seed) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.int64((z ^ z >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+    return np.int64((z ^ z >> np.uint64(31)) >> np.uint64(1))
+
+
+@kernel
+def uniform(seed: int, counter: int) -> float:
+    return (mixed(seed, counter) >> 10) * 2.0**-53
 
 
 @kernel

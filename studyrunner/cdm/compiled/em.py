@@ -1,7 +1,7 @@
 """The EM loop of every model, accelerated by limited-memory BFGS with the EM step as its preconditioner.
 
-The idea is Jamshidian and Jennrich's (1997): the EM step is close to the gradient times the inverse of the complete-data
-information, so the usual two-loop recursion needs only differences of gradients and of EM steps.
+The idea is Jamshidian and Jennrich's (1997): the EM step is close to the gradient times the inverse of the
+complete-data information, so the usual two-loop recursion needs only differences of gradients and of EM steps.
 """
 
 import math

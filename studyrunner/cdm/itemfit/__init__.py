@@ -1,0 +1,147 @@
+"""Item fit, after Wang, Shu, Shang and Xu (2015)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from studyrunner.cdm.estimation import estimate
+from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.itemfit.bootstrap import bootstrap
+from studyrunner.cdm.itemfit.statistics import classified_counts, mad, power_divergence, pseudo_counts, rmsea
+from studyrunner.cdm.models import labels
+from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.posterior import PosteriorFit
+from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p, listed
+from studyrunner.cdm.sampler import Priors, sample
+from studyrunner.errors import UserError
+
+DIVERGENCES = ("q1", "pd", "g2")
+GAPS = {"rmsea": rmsea, "mad": mad}
+FAMILIES = {
+    "em": DIVERGENCES,
+    "em_stone": (*DIVERGENCES, *GAPS),
+    "ppmc": DIVERGENCES,
+    "ppmc_stone": DIVERGENCES,
+}
+METHODS = {f"{family}_{name}": (family, name) for family, names in FAMILIES.items() for name in names}
+DEFAULT_METHODS = ("em_stone_q1",)
+MAX_RESAMPLES = 10**7
+
+
+@dataclass(frozen=True)
+class ItemFit(ItemTests):
+    fit: Fit
+    failed_refits: int = 0
+    converged: bool = True  # the fit, and the sampler if it ran
+
+    def by_class(self) -> Columns:
+        """For each item and class: its first profile, the persons who answered, and their observed and expected success."""
+        counts, success = pseudo_counts(self.fit.solution)
+        design, asked = self.fit.design, counts.sum(axis=1)
+        firsts = np.unique(design.class_of, return_index=True)[1]
+        return {
+            "item": np.repeat(self.items, design.classes),
+            "profile": np.tile(labels(design.profiles[firsts]), len(self.items)),
+            "persons": asked.ravel(),
+            "observed": (counts[:, 1] / (asked + 1e-300)).ravel(),
+            "expected": success.ravel(),
+        }
+
+
+def item_fit(
+    fit: Fit,
+    methods: Sequence[str] | None = None,
+    *,
+    resamples: int | None = None,
+    draws: int = 7000,
+    burn_in: int = 3000,
+    chains: int = 2,
+    power: float = 2 / 3,
+    rng: Any = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> ItemFit:
+    """Test whether each item's success in each class is what the fitted model says.
+
+    methods: a family and a statistic, such as `em_stone_q1`, the default. The families are `em` (persons classified,
+        χ² p-values), `em_stone` (pseudo-counts, bootstrap), and `ppmc` and `ppmc_stone` (posterior predictive
+        checks). The statistics are `q1`, `g2` and `pd`, and for `em_stone` also `rmsea` and `mad`.
+    resamples: of the bootstrap; by default the larger of 1,000 and 40 × items.
+    draws, burn_in, chains: the sampler's chains share the `draws`, and each drops `burn_in` first.
+    power: the λ of `pd`.
+    rng: a seed gives the same answer with any number of `workers`, which are threads; by default, one for each core.
+    """
+    if not isinstance(fit, Fit):
+        raise UserError("Item fit takes the result of `cdm.fit`.")
+    methods = list(dict.fromkeys([methods] if isinstance(methods, str) else methods or DEFAULT_METHODS))
+    if unknown := [method for method in methods if method not in METHODS]:
+        raise UserError(f"There is no item-fit method {unknown[0]!r}. Choose from {', '.join(METHODS)}.")
+    items = len(fit.data.items)
+    resamples = max(1000, 40 * items) if resamples is None else resamples
+    if not 1 <= resamples <= MAX_RESAMPLES:
+        raise UserError(f"The number of resamples must be between 1 and {MAX_RESAMPLES:,}.")
+    if not abs(power) <= 10:
+        raise UserError("The power of the divergence must be between −10 and 10.")
+    if workers is not None and workers < 1:
+        raise UserError("The number of workers must be at least 1.")
+    powers = {"q1": 1.0, "g2": 0.0, "pd": float(power)}
+    statistics = {name: power_divergence(value) for name, value in powers.items()} | GAPS
+    asked = {family: [name for name in names if f"{family}_{name}" in methods] for family, names in FAMILIES.items()}
+    resampling, sampling = (np.random.default_rng(seed) for seed in np.random.default_rng(rng).integers(2**63, size=2))
+    columns: dict[str, Columns] = {}
+    notes, failed, converged = list(fit.data.notes), 0, True
+
+    if names := list(dict.fromkeys(asked["ppmc"] + asked["ppmc_stone"])):
+        drawn = sample(
+            fit.design,
+            fit.data.responses,
+            draws=-(-draws // max(chains, 1)),
+            burn_in=burn_in,
+            chains=chains,
+            priors=fit.sample.priors if isinstance(fit, PosteriorFit) else Priors(),
+            rng=sampling,
+            powers=[powers[name] for name in names],
+            soft=bool(asked["ppmc_stone"]),
+            workers=workers,
+            progress=progress,
+        )
+        for family, (realised, exceeded) in zip(("ppmc", "ppmc_stone"), drawn.checks, strict=True):
+            for row, name in enumerate(names):
+                columns[f"{family}_{name}"] = {"statistic": realised[row], "p_value": exceeded[row]}
+        notes, converged = notes + drawn.notes, not drawn.notes
+
+    if asked["em"] or asked["em_stone"]:
+        if isinstance(fit, PosteriorFit):
+            fit = Fit(fit.data, estimate(fit.design, fit.data.responses, start=fit.solution.theta))
+        if not fit.converged:
+            notes, converged = [*notes, "EM had not converged, so these tests are of rough estimates."], False
+    if asked["em"]:
+        counts, success = classified_counts(fit)
+        df = (np.count_nonzero(counts.sum(axis=1), axis=1) - np.diff(fit.design.layout.parameters)[:items]).clip(0)
+        for name in asked["em"]:
+            values = statistics[name](counts, success)
+            columns[f"em_{name}"] = {"statistic": values, "df": df, "p_value": chi_square_p(values, df)}
+        if spent := np.array(fit.data.items)[df == 0].tolist():
+            notes.append(
+                f"There is no χ² p-value for {listed(spent)}: no degree of freedom is left, as the classes that hold "
+                "anyone are no more than the item's parameters."
+            )
+
+    pseudo = pseudo_counts(fit.solution)
+    if names := asked["em_stone"]:
+        p_values, failed = bootstrap(
+            fit.solution, [statistics[n] for n in names], resamples, resampling, workers, progress
+        )
+        for name, p_value in zip(names, p_values, strict=True):
+            columns[f"em_stone_{name}"] = {"statistic": statistics[name](*pseudo), "p_value": p_value}
+        if failed:
+            notes.append(f"{failed:,} of {resamples:,} refits did not converge, and are left out of the p-values.")
+        if items / (resamples - failed + 1) >= ALPHA:
+            notes.append(f"With so few resamples no adjusted p-value can fall below {ALPHA}. Ask for {40 * items:,}.")
+
+    if any(np.isinf(column["statistic"]).any() for column in columns.values()):
+        notes.append("With a power of −1 or less, a class in which nobody gave one of the answers makes `pd` infinite.")
+    sizes = {name: gap(*pseudo) for name, gap in GAPS.items()}
+    return ItemFit(fit.data.items, {m: columns[m] | sizes for m in methods}, tuple(notes), fit, failed, converged)

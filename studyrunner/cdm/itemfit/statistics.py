@@ -1,0 +1,51 @@
+"""How far an item's answers in each class are from what the model expects."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from studyrunner.cdm.compiled.divergence import divergence
+from studyrunner.cdm.compiled.gibbs import classified
+from studyrunner.cdm.compiled.patterns import pack
+from studyrunner.cdm.estimation import Solution, loaded
+from studyrunner.cdm.fitted import Fit
+
+# Each takes counts (items, 2, classes) of wrong and right answers, and success probabilities (items, classes).
+Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def power_divergence(power: float) -> Statistic:
+    def statistic(counts: np.ndarray, success: np.ndarray) -> np.ndarray:
+        values = np.empty(len(success))
+        divergence(counts.reshape(2 * len(success), -1), np.ascontiguousarray(success), power, values)
+        return values
+
+    return statistic
+
+
+def rmsea(counts: np.ndarray, success: np.ndarray) -> np.ndarray:
+    """The root mean square gap between observed and expected success over persons (Kunina-Habenicht and others, 2012)."""
+    asked = counts.sum(axis=1) + 1e-300
+    return np.sqrt(((counts[:, 1] - asked * success) ** 2 / asked).sum(axis=1) / asked.sum(axis=1))
+
+
+def mad(counts: np.ndarray, success: np.ndarray) -> np.ndarray:
+    """The mean absolute gap."""
+    asked = counts.sum(axis=1) + 1e-300
+    return np.abs(counts[:, 1] - asked * success).sum(axis=1) / asked.sum(axis=1)
+
+
+def pseudo_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+    """Stone's (2000) counts, with each person spread over the classes by the posterior; and success."""
+    return solution.expected.counts[0], solution.success[0]
+
+
+def classified_counts(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """Counts with each person in one class, mastering the attributes whose posterior is above a half; and success."""
+    design, responses, success = fit.design, fit.data.responses, fit.solution.success[0]
+    place_values = 1 << np.arange(design.profiles.shape[1])[::-1]
+    profiles = np.searchsorted(design.profiles @ place_values, (fit.scores.mastery > 0.5 + 1e-9) @ place_values)
+    patterns = pack(responses, design.classes, merge=False)
+    work = loaded(patterns, success, fit.solution.expected.prior[0])
+    classified(patterns, design.class_of[profiles], work.tally, work.counts)
+    return work.counts[:, : design.classes].reshape(len(success), 2, -1).copy(), success

@@ -1,0 +1,81 @@
+"""A model fitted by the Gibbs sampler."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from studyrunner.cdm.data import Data
+from studyrunner.cdm.estimation import estimate
+from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.mixing import LEAST_ESS, effective_size
+from studyrunner.cdm.models import labels
+from studyrunner.cdm.results import Columns, frame
+from studyrunner.cdm.sampler import Sample
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False)
+class PosteriorFit(Fit):
+    """Estimates are posterior means, errors are posterior standard deviations, and `loglik` is at the means."""
+
+    sample: Sample = field(kw_only=True)
+
+    estimator: ClassVar[str] = "mcmc"
+    TABLES: ClassVar[tuple[str, ...]] = (*Fit.TABLES, "posterior")
+
+    @cached_property
+    def chains(self) -> dict[str, np.ndarray]:
+        """The draws (chains, draws) of each parameter, under names such as `guess[E1]` and `mastery[skill1]`."""
+        design, draws = self.design, self.sample.draws
+        firsts = np.unique(design.class_of, return_index=True)[1]
+        names = [f"{kind}[{item}]" for item in self.data.items for kind in ("guess", "slip")]
+        names += [f"mastery[{attribute}]" for attribute in self.data.attributes]
+        names += [f"class[{label}]" for label in labels(design.profiles[firsts])]
+        pairs = zip(names, draws.transpose(2, 0, 1), strict=False)
+        return {name: 1 - values if name.startswith("slip") else values for name, values in pairs}
+
+    @cached_property
+    def _summary(self) -> Columns:
+        draws = np.stack([values.ravel() for values in self.chains.values()])
+        lower, upper = np.quantile(draws, [0.025, 0.975], axis=1)
+        return {
+            "parameter": list(self.chains),
+            "mean": draws.mean(axis=1),
+            "sd": draws.std(axis=1, ddof=1),
+            "lower": lower,
+            "upper": upper,
+            "r_hat": self.sample.r_hat,
+            "ess": effective_size(self.sample.draws),
+        }
+
+    def _posterior(self) -> Columns:
+        return self._summary
+
+    @property
+    def posterior(self) -> "pd.DataFrame":
+        """Each parameter's mean, standard deviation, central 95% interval, split R-hat and effective sample size."""
+        return frame(self._summary)
+
+    @property
+    def converged(self) -> bool:
+        return not self._estimation_notes()
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        size = self.design.n_item_parameters
+        return np.cov(self.sample.draws[:, :, :size].reshape(-1, size), rowvar=False)
+
+    def _estimation_notes(self) -> list[str]:
+        if self.sample.notes or (least := self._summary["ess"].min()) >= LEAST_ESS:
+            return self.sample.notes
+        return [f"The sampler has not converged: the least effective sample size is {least:.0f}. Ask for more draws."]
+
+
+def posterior_fit(data: Data, sample: Sample) -> PosteriorFit:
+    cells = sample.draws[:, :, : 2 * len(data.items)].mean(axis=(0, 1))
+    means = np.append(cells, np.sqrt(sample.class_means))
+    return PosteriorFit(data, estimate(sample.design, data.responses, start=means, max_steps=1), sample=sample)
