@@ -7,10 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from studyrunner.cdm.comparison import compare_models as compare_models
     from studyrunner.cdm.differential import dif as dif
     from studyrunner.cdm.fitted import Fit as Fit
     from studyrunner.cdm.fitting import fit as fit
     from studyrunner.cdm.itemfit import item_fit as item_fit
+    from studyrunner.cdm.margins import model_fit as model_fit
+    from studyrunner.cdm.qmatrix import qcheck as qcheck
+    from studyrunner.cdm.reduction import reduce_items as reduce_items
     from studyrunner.cdm.saved import load as load
     from studyrunner.cdm.scoring import score as score
     from studyrunner.cdm.simulation import draw_profiles as draw_profiles
@@ -19,10 +23,14 @@ if TYPE_CHECKING:
     from studyrunner.cdm.simulation import success_table as success_table
 
 _MODULES = {
+    "comparison": ["compare_models"],
     "differential": ["dif"],
     "fitted": ["Fit"],
     "fitting": ["fit"],
     "itemfit": ["item_fit"],
+    "margins": ["model_fit"],
+    "qmatrix": ["qcheck"],
+    "reduction": ["reduce_items"],
     "saved": ["load"],
     "scoring": ["score"],
     "simulation": ["draw_profiles", "draw_responses", "simulate", "success_table"],

@@ -67,7 +67,7 @@ class ItemTests:
             return column.ravel()
 
         core = {name: stacked(name) for name in ("statistic", "df", "p_value")}
-        adjusted = np.concatenate([holm(p_values) for p_values in core["p_value"].reshape(-1, count)])
+        adjusted = np.concatenate([holm(p_values) for p_values in core["p_value"].reshape(len(self.methods), count)])
         further = dict.fromkeys(name for columns in self.methods.values() for name in columns if name not in core)
         return {
             "item": np.tile(self.items, len(self.methods)),
