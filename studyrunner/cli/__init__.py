@@ -6,9 +6,12 @@ import sys
 import typer
 
 from studyrunner import __version__
+from studyrunner.cli import analyse, publish
 from studyrunner.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(analyse.app)
+app.add_typer(publish.app)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,5 +1,109 @@
-"""Commands."""
+"""Commands that test the items of a user's own data."""
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from studyrunner import cdm
+from studyrunner.cli import example, models
+from studyrunner.cli.inputs import (
+    HTML,
+    BurnIn,
+    Draws,
+    Files,
+    Fitting,
+    ItemModels,
+    Methods,
+    ModelName,
+    Report,
+    Seed,
+    grouped,
+    named,
+    option,
+)
+from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
+from studyrunner.files.tables import plain, split
+
+if TYPE_CHECKING:
+    from studyrunner.cdm.results import ItemTests
+
 app = typer.Typer()
+app.add_typer(models.app)
+app.add_typer(example.app)
+
+
+@app.command()
+@grouped
+def itemfit(
+    files: Files,
+    fitting: Fitting,
+    model: ModelName = "dina",
+    method: Methods = None,
+    resamples: Annotated[
+        int | None, option(metavar="N", min=1, help="Refits of the bootstrap. By default 1,000, or 40 for each item.")
+    ] = None,
+    draws: Draws = 7000,
+    burn_in: BurnIn = 3000,
+    chains: Annotated[int, option(metavar="N", min=1, help="Markov chains, which share the draws.")] = 2,
+    power: Annotated[float, option(metavar="X", show_default="2/3", help="The power of the statistic pd.")] = 2 / 3,
+    workers: Annotated[int | None, option(metavar="N", min=1, help="Cores to use. By default, all.")] = None,
+    report: Report = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Find the items that do not fit the model.
+
+    A method is a family (em, em_stone, ppmc or ppmc_stone) and a statistic (q1, g2 or pd). The default is em_stone_q1.
+    """
+    data = files.read((report, HTML))
+    fitted = cdm.fit(data, **fitting.arguments(data, model))
+    with progress("Testing items") as advance:
+        sampling = {"draws": draws, "burn_in": burn_in, "chains": chains, "rng": fitting.seed, "workers": workers}
+        result = cdm.item_fit(fitted, method, resamples=resamples, power=power, progress=advance, **sampling)
+    files.finish(result, data, report, "itemfit")
+    _show_tests(result, format)
+
+
+@app.command()
+@grouped
+def dif(
+    files: Files,
+    items: ItemModels,
+    group: Annotated[str, option(metavar="COLUMN", help="The column that holds each person's group.")],
+    reference: Annotated[
+        str | None,
+        option(metavar="LEVEL", help="The group that others are compared with. By default, the first sorted."),
+    ] = None,
+    method: Methods = None,
+    anchor: Annotated[
+        list[str] | None, option(metavar="ITEM", help="An item known to be free of DIF. May be repeated.")
+    ] = None,
+    model: ModelName = "dina",
+    seed: Seed = 0,
+    report: Report = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Find the items that work differently between groups.
+
+    Without --method, the methods whose error rates hold for these data are run.
+    """
+    data = files.read((report, HTML), group=group, reference=reference)
+    anchors = [named(name, data.items, "item") for name in anchor] if anchor else None
+    result = cdm.dif(data, methods=method, anchors=anchors, rng=seed, **items.arguments(data, model))
+    files.finish(result, data, report, "dif")
+    _show_tests(result, format)
+
+
+def _show_tests(result: "ItemTests", format: Format) -> None:
+    """For reading, each method gets a table of its own, since their effect sizes differ."""
+    names, rows = split(result.columns())
+    records = [dict(zip(names, row, strict=True)) for row in rows]
+    if format != Format.table:
+        show(names, (list(record.values()) for record in records), format)
+    for number, method in enumerate(result.methods if format == Format.table else ()):
+        own = [record for record in records if record["method"] == method]
+        filled = [name for name in names if name == "p_value" or any(plain(row[name]) not in (None, "") for row in own)]
+        emit([""] * bool(number))
+        show(filled, ([record[name] for name in filled] for record in own))
+    for method in result.methods:
+        flagged = [record["item"] for record in records if record["method"] == method and record["flagged"]]
+        note(f"{method} flags {', '.join(flagged) or 'no item'}.")

@@ -4,7 +4,9 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from itertools import islice
 from typing import Annotated
@@ -68,3 +70,28 @@ def note(*sentences: str) -> None:
             width = shutil.get_terminal_size().columns
             sentence = textwrap.fill(sentence, width, break_long_words=False, break_on_hyphens=False)
         print(sentence, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """A callback `(done, total)`. Work that lasts gets a bar on a terminal, and elsewhere a line now and then."""
+    due, bars = time.monotonic() + (0.5 if sys.stderr.isatty() else 10), []
+
+    def advance(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() < due:
+            return
+        if not sys.stderr.isatty():
+            due = time.monotonic() + 10
+            note(f"{title}: {done:,} of {total:,}")
+            return
+        if not bars:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bars.append(stack.enter_context(Progress(console=Console(stderr=True), transient=True)))
+            bars[0].add_task(title, completed=done)
+        bars[0].update(bars[0].task_ids[0], completed=done, total=total)
+
+    with ExitStack() as stack:
+        yield advance

@@ -1,0 +1,172 @@
+"""The options that the commands for a user's own data share, and what they lead to."""
+
+import inspect
+import shlex
+import sys
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from studyrunner.cli.output import note
+from studyrunner.errors import UserError
+from studyrunner.files.write import check_outputs
+
+if TYPE_CHECKING:
+    from studyrunner.cdm.data import Data
+
+HTML = (".html", ".htm")
+MODELS = "dina, dino, gdina, lcdm, acdm, llm or rrum"
+
+
+def option(*flags: str, metavar: str | None = None, help: str, **more: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, **more)
+
+
+Report = Annotated[Path | None, option("--report", metavar="FILE.html", help="Also write a report to send.")]
+Seed = Annotated[int, option(metavar="N", min=0, help="The seed of all random draws.")]
+Draws = Annotated[int, option(metavar="N", min=1, help="Draws that a Markov chain keeps.")]
+BurnIn = Annotated[int, option(metavar="N", min=0, help="Draws that a Markov chain drops first.")]
+Methods = Annotated[list[str] | None, option("--method", metavar="NAME", help="A method to run. May be repeated.")]
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a dataclass whose fields are options, so that options which go together are written once."""
+    own = inspect.signature(command).parameters
+    groups = {name: part.annotation for name, part in own.items() if is_dataclass(part.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        built = {name: groups[name](**{field: given.pop(field) for field in fields[name]}) for name in groups}
+        command(**built, **given)
+
+    every = [part for name, part in own.items() if name not in groups]
+    every += [field for name in reversed(groups) for field in fields[name].values()]
+    flat = sorted(every, key=lambda part: part.default is not part.empty)  # the order of --help
+    run.__signature__ = inspect.Signature([part.replace(kind=part.KEYWORD_ONLY) for part in flat])  # type: ignore[attr-defined]
+    run.__annotations__ = {part.name: part.annotation for part in flat}
+    return run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Responses:
+    responses: Annotated[Path, typer.Argument(metavar="RESPONSES", help="A text, Excel, SPSS, Stata or Parquet file.")]
+    missing: Annotated[list[str] | None, option(metavar="CODE", help="A code for no answer. May be repeated.")] = None
+    id: Annotated[str | None, option("--id", metavar="COLUMN", help="The column of persons' ids.")] = None
+    ignore: Annotated[
+        list[str] | None, option(metavar="NAME", help="A column or an item to leave out. May be repeated.")
+    ] = None
+    long: Annotated[
+        str | None, option(metavar="ID,ITEM,RESPONSE", help="The columns of a file with a row for each answer.")
+    ] = None
+    sheet: Annotated[str | None, option(metavar="NAME", help="The sheet of responses in a workbook.")] = None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        long = self.long.split(",") if self.long else ()
+        return {
+            "missing": self.missing or (),
+            "id": self.id,
+            "ignore": self.ignore or (),
+            "long": long,
+            "sheet": self.sheet,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Files(Responses):
+    q: Annotated[Path, option("--q", metavar="FILE", help="The Q-matrix: items in rows, attributes in columns.")]
+    q_sheet: Annotated[str | None, option(metavar="NAME", help="The Q-matrix's sheet in a workbook.")] = None
+
+    def read(
+        self, *outputs: tuple[Path | None, Collection[str]], group: str | None = None, reference: Any = None
+    ) -> "Data":
+        """Check what is to be written, read what is given, and say what was found."""
+        check_outputs(outputs, [self.responses, self.q])
+        from studyrunner.files.read import describe, read
+
+        data = read(self.responses, self.q, group=group, reference=reference, q_sheet=self.q_sheet, **self.reading)
+        note(describe(data), *data.notes)
+        explain_compiling()
+        return data
+
+    def finish(self, result: Any, data: "Data", report: Path | None, kind: str) -> None:
+        """Print the result's own notes, and write its report with the module of that `kind`."""
+        note(*(sentence for sentence in result.notes if sentence not in data.notes))
+        if report:
+            source = f"{self.responses.name}, with the Q-matrix {self.q.name}"
+            command = shlex.join(["studyrunner", *sys.argv[1:]])
+            import_module(f"studyrunner.report.{kind}").page(result, source, command).write(report)
+            note(f"Wrote {report}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemModels:
+    item_model: Annotated[
+        list[str] | None, option(metavar="ITEM=MODEL", help="Another model for one item. May be repeated.")
+    ] = None
+    hierarchy: Annotated[
+        list[str] | None, option(metavar="A,B", help="Attribute A is a prerequisite of B. May be repeated.")
+    ] = None
+
+    def arguments(self, data: "Data", model: str) -> dict[str, Any]:
+        models = dict.fromkeys(data.items, model)
+        for item, name in pairs(self.item_model, "--item-model", "ITEM=MODEL"):
+            models[named(item, data.items, "item")] = name
+        chains = [
+            [named(name, data.attributes, "attribute") for name in text.split(",")] for text in self.hierarchy or ()
+        ]
+        if any(len(chain) < 2 for chain in chains):
+            raise UserError("--hierarchy takes a prerequisite and what it leads to, parted by a comma: A1,A2.")
+        hierarchy = [pair for chain in chains for pair in pairwise(chain)]
+        return {"model": list(models.values()) if self.item_model else model, "hierarchy": hierarchy or None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting(ItemModels):
+    structure: Annotated[
+        str, option(metavar="NAME", help="How attributes go together: free, independent or higher_order.")
+    ] = "free"
+    monotone: Annotated[bool, option("--monotone", help="Mastering more may never lower the chance of success.")] = (
+        False
+    )
+    starts: Annotated[
+        int | None, option(metavar="N", min=1, help="Starts of EM. By default, more where local maxima are likely.")
+    ] = None
+    seed: Seed = 0
+
+    def arguments(self, data: "Data", model: str) -> dict[str, Any]:
+        own = {"structure": self.structure, "monotone": self.monotone, "starts": self.starts, "rng": self.seed}
+        return super().arguments(data, model) | own
+
+
+ModelName = Annotated[str, option("--model", metavar="NAME", help=f"The items' model: {MODELS}.")]
+
+
+def pairs(texts: Iterable[str] | None, flag: str, form: str) -> list[tuple[str, str]]:
+    found = [text.rpartition("=") for text in texts or ()]
+    if wrong := ["".join(parts) for parts in found if not parts[0] or not parts[2]]:
+        raise UserError(f"{flag} takes {form}, but got {wrong[0]!r}.")
+    return [(name.strip(), value.strip()) for name, _, value in found]
+
+
+def named(name: str, names: Sequence[str], kind: str) -> str:
+    """The one of `names` that the user means, whatever its case or padding."""
+    from studyrunner.cdm.data import cells
+
+    for candidate in names:
+        if cells.key(candidate) == cells.key(name):
+            return candidate
+    raise UserError(f"The Q-matrix has no {kind} {name!r}. Choose from {cells.listed(names, 16)}.")
+
+
+def explain_compiling() -> None:
+    from studyrunner.cdm.kernel import on_first_compile
+
+    on_first_compile(lambda: note("Compiling for this processor. That is done once, and later runs start at once."))

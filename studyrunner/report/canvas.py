@@ -1,0 +1,79 @@
+"""The look that all figures share. Series differ in their markers, so that colour is never needed."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from studyrunner.report.page import Image
+
+INK, GREY = "#1b1f24", "#7b838d"
+COLOURS = ("#0072b2", "#d55e00", "#1b1f24", "#009e73", "#b5568c", "#c98a00", "#3f9fd6")  # after Okabe and Ito
+MARKERS = "os^DvPX*<>hp"
+PANEL = (3.5, 2.5)  # inches: at a phone's width, its text is the size of the page's small print
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # or $x$ in a name would be typeset
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e6e8eb",
+    "lines.linewidth": 1.3,
+    "lines.markersize": 5,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "studyrunner",
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Our style on matplotlib's defaults, whatever the user's own settings are."""
+    with mpl.rc_context():
+        mpl.rcdefaults()
+        mpl.rcParams.update(STYLE)
+        yield
+
+
+def series(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def image(
+    draw: Callable[[Axes], object], description: str, caption: str = "", size: tuple[float, float] = PANEL
+) -> Image:
+    """One panel as SVG. Its text stays text, so the browser supplies any letters that matplotlib's font lacks."""
+    content = io.BytesIO()
+    with styled(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(size)
+        figure.set_layout_engine("tight", pad=0.4)
+        draw(figure.subplots())
+        figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return Image("data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode(), description, caption)
+
+
+def key(label: str, **line: Any) -> Image:
+    """An entry of a legend, which the page lays out so that it wraps."""
+
+    def draw(axes: Axes) -> None:
+        axes.plot([0, 1, 2], [0, 0, 0], markevery=[1], clip_on=False, **line)
+        axes.set_axis_off()
+
+    return image(draw, label, size=(0.5, 0.18))
+
+
+def clipped(name: str, most: int = 22) -> str:
+    """A name for an axis, where a long one would squeeze the plot."""
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= most else f"{name[: most - 7]}…{name[-6:]}"

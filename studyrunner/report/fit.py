@@ -1,0 +1,111 @@
+"""The report of a fitted model."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.posterior import PosteriorFit
+from studyrunner.report import canvas, parts
+from studyrunner.report.page import Block, Facts, Findings, Folded, Page, Panels, grid_of
+
+WEAK = 0.2  # the least gain in success from mastery that is not pointed out
+TRACES, TRACE_POINTS = 9, 250
+
+
+def page(fit: Fit, source: str = "", command: str = "") -> Page:
+    items = fit.table("items")
+    weak = [row for row in parts.rows_of(items) if 1 - row["slip"] - row["guess"] < WEAK]
+    weak.sort(key=lambda row: -row["slip"] - row["guess"])
+    names, total = [row["item"] for row in weak], len(fit.data.items)
+    verdict = "Every item tells masters from non-masters."
+    if weak:
+        verdict = parts.count_of(
+            names, total, *(f"{verb} masters from non-masters poorly" for verb in ("tells", "tell"))
+        )
+    if not fit.converged:
+        verdict = "The estimation has not converged, so nothing below is final. " + verdict
+    findings: list[Block] = [
+        f"On these items, mastering all that the item needs raises the chance of success by less than {WEAK * 100:.0f} "
+        "points. That is a rule of thumb and no test of fit, which the command itemfit gives.",
+        Findings([(row["item"], _weakness(row["guess"], 1 - row["slip"])) for row in weak]),
+    ]
+    facts = {
+        "Model": fit.model.upper() if fit.model != "mixed" else "mixed",
+        "Estimator": fit.estimator.upper(),
+        "Attribute structure": fit.design.structure.replace("_", "-")
+        + ", with a hierarchy" * bool(fit.design.hierarchy),
+        "Log-likelihood": f"{fit.loglik:,.2f}",
+        "Parameters": f"{fit.n_parameters:,}",
+        "AIC": f"{fit.aic:,.1f}",
+        "BIC": f"{fit.bic:,.1f}",
+    }
+    sections: dict[str, list[Block]] = {
+        "Items to look at": findings if weak else [],
+        "The model": [Facts(facts)],
+        "Mastery": parts.mastery(fit),
+        "Guess and slip": _parameters(fit),
+        "Observed against expected": parts.Classes(fit).section(names),
+        "Markov chains": _chains(fit) if isinstance(fit, PosteriorFit) else [],
+        "About this analysis": parts.about(fit.data, fit.notes, command),
+    }
+    return Page("Model estimates", source, verdict, sections)
+
+
+def _weakness(lacking: float, mastering: float) -> str:
+    rates = f"{lacking:.0%} succeed with none of its attributes, and {mastering:.0%} with all."
+    if mastering < lacking - 1e-6:
+        return f"{rates} Masters do worse: check the answer key and the item's row of the Q-matrix."
+    if lacking > 0.6:
+        return f"{rates} It is easy, or can be solved another way."
+    return f"{rates} It may ask for something that the Q-matrix does not list."
+
+
+def _parameters(fit: Fit) -> list[Block]:
+    items, images = fit.table("items"), []
+    for name in ("guess", "slip"):
+        ends = (items[name] + parts.Z * np.array([[0], [-1], [1]]) * np.nan_to_num(items[f"{name}_se"], nan=1)).clip(
+            0, 1
+        )
+        images.append(parts.intervals(fit.data.items, [ends], "Probability", name.capitalize()))
+    tables = [Folded("The estimates as a table", [grid_of(items)])]
+    if fit.model not in ("dina", "dino"):
+        tables.append(Folded("Success for each pattern of an item's attributes", [grid_of(fit.table("probabilities"))]))
+    caption = "Lines reach 1.96 standard errors to each side."
+    return [
+        "Guess is the chance of success with none of the item's attributes, and slip the chance of failure with all.",
+        Panels(images, 2, caption=caption),
+        *tables,
+    ]
+
+
+def _chains(fit: PosteriorFit) -> list[Block]:
+    table = fit.table("posterior")
+    rows = sorted(parts.rows_of(table), key=lambda row: -np.nan_to_num(row["r_hat"]))[:TRACES]
+    images = [
+        canvas.image(
+            partial(_trace, fit.chains[row["parameter"]]),
+            f"The draws of {row['parameter']} in each chain.",
+            f"{row['parameter']}: R-hat {row['r_hat']:.3f}, effective size {row['ess']:,.0f}",
+            (3.5, 1.9),
+        )
+        for row in rows
+    ]
+    return [
+        f"Traces of the {len(rows)} parameters with the highest split R-hat, after burn-in. The chains stand side by "
+        "side: once they have converged, all wander about the same level, and R-hat is close to 1.",
+        Panels(images),
+        Folded("The posterior of every parameter", [grid_of(table)]),
+    ]
+
+
+def _trace(draws: np.ndarray, axes: Axes) -> None:
+    chains, length = draws.shape
+    kept = np.arange(0, length, -(-length // TRACE_POINTS))
+    for number, chain in enumerate(draws):
+        axes.plot(number + 0.94 * kept / length, chain[kept], linewidth=0.5, color=canvas.series(number)["color"])
+    axes.axhline(draws.mean(), color=canvas.INK, linewidth=0.8, linestyle="--")
+    axes.set_xticks(np.arange(chains) + 0.47, [str(number + 1) for number in range(chains)])
+    axes.tick_params("x", length=0)
+    axes.set_xlabel(f"Chain, each of {length:,} draws")

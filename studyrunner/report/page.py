@@ -1,0 +1,138 @@
+"""The parts of a report, and the page that they make. All text is escaped by the template, and no script runs."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from studyrunner import __version__
+from studyrunner.files import tables
+from studyrunner.files.write import write_text
+
+MOST_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A cell that draws a share."""
+
+    share: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A cell with a value, and its interval beneath."""
+
+    value: str
+    interval: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | Bar | Estimate]]
+    numeric: Sequence[bool]
+    marked: Collection[int] = ()  # rows in bold
+    left_out: int = 0
+
+
+@dataclass(frozen=True)
+class Image:
+    address: str  # a data URL
+    description: str
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Images side by side, which stack on a narrow screen."""
+
+    images: Sequence[Image]
+    across: int = 3
+    legend: Sequence[Image] = ()
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Facts:
+    pairs: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Names, each with a sentence."""
+
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Notes:
+    sentences: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Folded:
+    title: str
+    blocks: Sequence["Block"]
+
+
+Block = str | Grid | Panels | Facts | Findings | Notes | Code | Heading | Folded
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    verdict: str
+    sections: Mapping[str, Sequence[Block]]  # by title; an empty one is left out
+
+    def html(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("studyrunner.report"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters["kind"] = lambda block: type(block).__name__
+        sections = {title: blocks for title, blocks in self.sections.items() if blocks}
+        return environment.get_template("page.html").render(page=self, sections=sections, version=__version__)
+
+    def write(self, path: Path) -> None:
+        write_text(path, self.html())
+
+
+def grid(columns: Sequence[str], rows: Iterable[Sequence[Any]], marked: str | None = None) -> Grid:
+    """A table of plain values, rounded for reading. Rows are in bold where the column `marked` is true."""
+    rows = iter(rows)
+    held = list(islice(rows, MOST_ROWS))
+    texts, numeric = tables.readable_table(columns, held)
+    bold = {number for number, row in enumerate(held) if marked in columns and row[columns.index(marked)]}
+    return Grid(columns, texts, numeric, bold, sum(1 for _ in rows))
+
+
+def grid_of(table: Mapping[str, Any], marked: str | None = None) -> Grid:
+    """The same from a table held by column, without the columns that are empty."""
+    filled = {
+        name: table[name] for name in table if any(tables.plain(value) not in (None, "") for value in table[name])
+    }
+    return grid(*tables.split(filled), marked)
+
+
+def joined(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
