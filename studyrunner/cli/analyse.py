@@ -1,5 +1,6 @@
 """Commands that test the items of a user's own data."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,7 +23,9 @@ from studyrunner.cli.inputs import (
     option,
 )
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
+from studyrunner.errors import UserError
 from studyrunner.files.tables import plain, split
+from studyrunner.files.write import write_table
 
 if TYPE_CHECKING:
     from studyrunner.cdm.results import ItemTests
@@ -91,6 +94,52 @@ def dif(
     result = cdm.dif(data, methods=method, anchors=anchors, rng=seed, **items.arguments(data, model))
     files.finish(result, data, report, "dif")
     _show_tests(result, format)
+
+
+@app.command()
+@grouped
+def qcheck(
+    files: Files,
+    fitting: Fitting,
+    model: ModelName = "dina",
+    cutoff: Annotated[float, option(metavar="SHARE", help="The share of variance that a row must explain.")] = 0.95,
+    table: Annotated[str, option(metavar="NAME", help="What to print: items, attributes or candidates.")] = "items",
+    save_q: Annotated[Path | None, option(metavar="FILE", help="Write the suggested Q-matrix.")] = None,
+    report: Report = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Suggest a better row of the Q-matrix for each item, and find attributes that it cannot identify."""
+    if table not in ("items", "attributes", "candidates"):
+        raise UserError(f"There is no table {table!r}. Choose items, attributes or candidates.")
+    data = files.read((report, HTML), (save_q, (".csv", ".xlsx", ".parquet")))
+    with progress("Searching") as advance:
+        result = cdm.qcheck(cdm.fit(data, **fitting.arguments(data, model)), cutoff=cutoff, progress=advance)
+    if save_q:
+        rows = zip(data.items, result.suggested_q.astype(int).tolist(), strict=True)
+        write_table(save_q, ["item", *data.attributes], ([item, *row] for item, row in rows))
+        note(f"Wrote {save_q}.")
+    files.finish(result, data, report, "qcheck")
+    note(f"A row is written in the order {', '.join(data.attributes)}.")
+    show(*split(result.tables[table]), format)
+
+
+@app.command()
+@grouped
+def reduce(
+    files: Files,
+    fitting: Fitting,
+    to: Annotated[
+        list[str] | None, option(metavar="MODEL", help="A simpler model to test. May be repeated. By default, all.")
+    ] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Test, item by item, whether a simpler model than G-DINA will do."""
+    data = files.read()
+    fitted = cdm.fit(data, **fitting.arguments(data, "gdina"))
+    result = cdm.reduce_items(fitted, [name.lower() for name in to]) if to else cdm.reduce_items(fitted)
+    files.finish(result, data)
+    table = result.columns()
+    show(*split(table | {"suggested": [result.suggested[item] for item in table["item"]]}), format)
 
 
 def _show_tests(result: "ItemTests", format: Format) -> None:

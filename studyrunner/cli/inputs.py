@@ -96,7 +96,7 @@ class Files(Responses):
         explain_compiling()
         return data
 
-    def finish(self, result: Any, data: "Data", report: Path | None, kind: str) -> None:
+    def finish(self, result: Any, data: "Data", report: Path | None = None, kind: str = "") -> None:
         """Print the result's own notes, and write its report with the module of that `kind`."""
         note(*(sentence for sentence in result.notes if sentence not in data.notes))
         if report:

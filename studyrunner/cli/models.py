@@ -1,5 +1,6 @@
 """Commands that fit models to a user's own data, compare them, and classify persons."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 from studyrunner import cdm
 from studyrunner.cli.inputs import (
     HTML,
+    MODELS,
     BurnIn,
     Draws,
     Files,
@@ -22,7 +24,7 @@ from studyrunner.cli.inputs import (
 )
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
 from studyrunner.errors import UserError
-from studyrunner.files.tables import json_text, split
+from studyrunner.files.tables import json_text, readable, split
 from studyrunner.files.write import WRITERS, check_outputs, replacing, write_table
 
 app = typer.Typer()
@@ -122,3 +124,53 @@ def score(
         note(f"Wrote {output}.")
     else:
         show(columns, rows, format)
+
+
+@app.command()
+@grouped
+def modelfit(
+    files: Files,
+    fitting: Fitting,
+    model: Annotated[
+        list[str] | None,
+        option(metavar="NAME[,WORD]", help=f"A model: {MODELS}. Repeat it to compare several. By default, dina."),
+    ] = None,
+    resamples: Annotated[int, option(metavar="N", min=1, help="For a comparison in which χ² does not hold.")] = 199,
+    format: FormatOption = Format.table,
+) -> None:
+    """Judge whole models: AIC, BIC, M2, RMSEA2, SRMSR, and likelihood-ratio tests between them.
+
+    Words after a model's name change that model alone: free, independent, higher_order, monotone or no_hierarchy.
+    --item-model applies to the first model.
+    """
+    data, names = files.read(), model or ["dina"]
+    others = replace(fitting, item_model=None)
+    choices = [_variant(others if number else fitting, name) for number, name in enumerate(names)]
+    fits = [cdm.fit(data, **chosen.arguments(data, name)) for chosen, name in choices]
+    checks = [cdm.model_fit(fitted) for fitted in fits]
+    table = {"model": names}
+    for check in checks:
+        for measure, value in split(check.columns())[1]:
+            table.setdefault(measure, []).append(value)
+    for name, fitted, check in zip(names, fits, checks, strict=True):
+        note(*(f"{name}: {text}" for text in dict.fromkeys(fitted.notes + check.notes) if text not in data.notes))
+    if len(fits) > 1:
+        with progress("Resampling") as advance:
+            comparison = cdm.compare_models(*fits, resamples=resamples, rng=fitting.seed, progress=advance)
+        table |= {f"lr_{name}": comparison.columns()[name] for name in ("statistic", "df", "p_value")}
+        files.finish(comparison, data)
+    if format == Format.table:  # few models and many measures
+        show(["measure", *names], ([name, *readable(table[name])[0]] for name in list(table)[1:]))
+    else:
+        show(*split(table), format)
+
+
+def _variant(fitting: Fitting, text: str) -> tuple[Fitting, str]:
+    changes: dict[str, dict[str, Any]] = {name: {"structure": name} for name in ("free", "independent", "higher_order")}
+    changes |= {"monotone": {"monotone": True}, "no_hierarchy": {"hierarchy": None}}
+    name, *words = (word.strip() for word in text.split(","))
+    for word in words:
+        if word not in changes:
+            raise UserError(f"{word!r} cannot follow a model's name. Use {', '.join(changes)}, or another --model.")
+        fitting = replace(fitting, **changes[word])
+    return fitting, name

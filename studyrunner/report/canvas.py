@@ -16,6 +16,7 @@ from studyrunner.report.page import Image
 INK, GREY = "#1b1f24", "#7b838d"
 COLOURS = ("#0072b2", "#d55e00", "#1b1f24", "#009e73", "#b5568c", "#c98a00", "#3f9fd6")  # after Okabe and Ito
 MARKERS = "os^DvPX*<>hp"
+HOLLOW: dict[str, Any] = {"linestyle": "--", "markerfacecolor": "white"}
 PANEL = (3.5, 2.5)  # inches: at a phone's width, its text is the size of the page's small print
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # or $x$ in a name would be typeset
@@ -50,15 +51,24 @@ def series(number: int) -> dict[str, Any]:
 
 
 def image(
-    draw: Callable[[Axes], object], description: str, caption: str = "", size: tuple[float, float] = PANEL
+    draw: Callable[[Axes], object],
+    description: str,
+    caption: str = "",
+    size: tuple[float, float] = PANEL,
+    box: tuple[float, float, float, float] | None = None,
 ) -> Image:
-    """One panel as SVG. Its text stays text, so the browser supplies any letters that matplotlib's font lacks."""
+    """One panel as SVG. Its text stays text, so the browser supplies any letters that matplotlib's font lacks.
+
+    `box` places the axes, as shares of the size. Without it they fill what the labels leave, which takes longer.
+    """
     content = io.BytesIO()
     with styled(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(size)
-        figure.set_layout_engine("tight", pad=0.4)
-        draw(figure.subplots())
+        draw(figure.subplots() if box is None else figure.add_axes(box))
+        if box is None:
+            figure.tight_layout(pad=0.4)
+            figure.set_layout_engine(None)  # or saving would lay it out again
         figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return Image("data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode(), description, caption)
 
@@ -70,7 +80,7 @@ def key(label: str, **line: Any) -> Image:
         axes.plot([0, 1, 2], [0, 0, 0], markevery=[1], clip_on=False, **line)
         axes.set_axis_off()
 
-    return image(draw, label, size=(0.5, 0.18))
+    return image(draw, label, size=(0.45, 0.18), box=(0, 0, 1, 1))
 
 
 def clipped(name: str, most: int = 22) -> str:

@@ -87,14 +87,15 @@ def _chains(fit: PosteriorFit) -> list[Block]:
         canvas.image(
             partial(_trace, fit.chains[row["parameter"]]),
             f"The draws of {row['parameter']} in each chain.",
-            f"{row['parameter']}: R-hat {row['r_hat']:.3f}, effective size {row['ess']:,.0f}",
+            f"{row['parameter']}: R-hat {row['r_hat']:.3f}, ESS {row['ess']:,.0f}",
             (3.5, 1.9),
         )
         for row in rows
     ]
     return [
         f"Traces of the {len(rows)} parameters with the highest split R-hat, after burn-in. The chains stand side by "
-        "side: once they have converged, all wander about the same level, and R-hat is close to 1.",
+        "side: once they have converged, all wander about the same level, and R-hat is close to 1. "
+        "ESS is the effective sample size.",
         Panels(images),
         Folded("The posterior of every parameter", [grid_of(table)]),
     ]

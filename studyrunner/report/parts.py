@@ -134,7 +134,15 @@ class Classes:
     def _image(self, item: int, remark: str) -> Image:
         name = self.data.items[item]
         caption = f"{name}{remark}: needs {needs(self.data, self.data.q[item])}"
-        return canvas.image(partial(self._draw, item), f"Item {name}. {self.largest_gap(item)}", caption)
+        foot = 0.25 if self._upright(item) else 0.12 + 0.072 * len(self.data.attributes)  # inches
+        height = 2.1 + foot
+        box = (0.14, foot / height, 0.85, 2 / height)
+        description = f"Item {name}. {self.largest_gap(item)}"
+        return canvas.image(partial(self._draw, item), description, caption, (3.5, height), box)
+
+    def _upright(self, item: int) -> bool:
+        """Whether the profiles fit side by side on the axis."""
+        return len(self.shown(item)) * (len(self.data.attributes) + 1) <= 36
 
     def _draw(self, item: int, axes: Axes) -> None:
         shown = self.shown(item)
@@ -145,9 +153,8 @@ class Classes:
         )
         axes.stairs(expected, edges, baseline=None, color=canvas.INK, linewidth=1.2)
         axes.plot(self.observed[item, shown], linestyle="", markersize=4, clip_on=False, **canvas.series(0))
-        names = labels(self.profiles[shown])
-        upright = len(shown) * (len(names[0]) + 1) <= 36
-        axes.set_xticks(range(len(shown)), names, rotation=0 if upright else 90, fontsize=8 if len(shown) <= 20 else 6)
+        style = {"rotation": 0 if self._upright(item) else 90, "fontsize": 8 if len(shown) <= 20 else 6.5}
+        axes.set_xticks(range(len(shown)), labels(self.profiles[shown]), **style)
         axes.tick_params("x", length=0)
         axes.set(xlim=edges[[0, -1]], ylim=(0, 1), yticks=[0, 0.5, 1], ylabel="Success")
 

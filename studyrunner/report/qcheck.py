@@ -1,0 +1,68 @@
+"""The report on a Q-matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from studyrunner.cdm.data import Data
+from studyrunner.cdm.qmatrix import QCheck
+from studyrunner.report import parts
+from studyrunner.report.page import Block, Findings, Grid, Page, grid_of, joined
+
+MARKS = {(True, True): "●", (False, False): "·", (False, True): "add", (True, False): "drop"}
+
+
+def page(result: QCheck, source: str = "", command: str = "") -> Page:
+    data, rows = result.fit.data, parts.rows_of(result.tables["items"])
+    changed = sorted(
+        (place for place, row in enumerate(rows) if row["flagged"]), key=lambda place: -rows[place]["gain"]
+    )
+    names = [data.items[place] for place in changed]
+    weak = [row for row in parts.rows_of(result.tables["attributes"]) if not row["identified"]]
+    verdict = f"No row of the Q-matrix is flagged, among {len(rows)} items."
+    if changed:
+        verdict = parts.count_of(
+            names, len(rows), *(f"{verb} better with other attributes" for verb in ("fits", "fit"))
+        )
+    if weak:
+        verdict += f" The Q-matrix cannot identify {joined(row['attribute'] for row in weak)}."
+    flagged: list[Block] = [
+        "The data favour these changes. They are suggestions: adopt one only if the item's content supports it.",
+        Findings([(data.items[j], _change(data, data.q[j], result.suggested_q[j], rows[j])) for j in changed]),
+    ]
+    matrix = [
+        [item, *(MARKS[pair] for pair in zip(given, found, strict=True))]
+        for item, given, found in zip(data.items, data.q.tolist(), result.suggested_q.tolist(), strict=True)
+    ]
+    sections: dict[str, list[Block]] = {
+        "Flagged items": flagged if changed else [],
+        "Attributes": [
+            "An attribute is identified if the items can tell its masters from the others. Alone counts the items that "
+            "need it and nothing else; undetermined is the share of persons for whom no item could show it.",
+            grid_of(result.tables["attributes"]),
+        ],
+        "The Q-matrix": [
+            "● marks an attribute that the item needs, and the words mark suggested changes.",
+            Grid(["Item", *data.attributes], matrix, [False] * (1 + len(data.attributes)), set(changed)),
+        ],
+        "Observed against expected": parts.Classes(result.fit).section(names),
+        "All items": [
+            f"The model is {result.fit.model.upper()}. PVAF is the share of the variance in success between profiles "
+            "that a row explains. The suggested row comes from a search by likelihood, which alone flags an item, and "
+            "gain is its rise in log-likelihood.",
+            grid_of(parts.flagged_first(result.tables["items"]), "flagged"),
+        ],
+        "Mastery": parts.mastery(result.fit),
+        "About this analysis": parts.about(data, result.notes, command),
+    }
+    return Page("Q-matrix check", source, verdict, sections)
+
+
+def _change(data: Data, given: np.ndarray, found: np.ndarray, row: dict[str, Any]) -> str:
+    steps = [("to need", found & ~given), ("not to need", given & ~found)]
+    seems = ", and ".join(f"{words} {parts.needs(data, which)}" for words, which in steps if which.any())
+    agreement = "agrees" if row["pvaf_q_vector"] == row["suggested"] else "picks another row"
+    return (
+        f"The Q-matrix gives it {parts.needs(data, given)}, but it seems {seems}. The log-likelihood changes by "
+        f"{row['gain']:+,.1f}, and the share of variance explained {agreement}."
+    )
