@@ -11,6 +11,7 @@ from studyrunner.cdm.compiled.estep import TILE_FLOATS, Work, posteriors, tabula
 from studyrunner.cdm.compiled.mstep import BOUND, confine
 from studyrunner.cdm.compiled.patterns import Patterns, pack
 from studyrunner.cdm.design import Design
+from studyrunner.cdm.models import numbers
 
 TOLERANCE = 1e-5  # on the gain that the next steps promise; it leaves the log-likelihood about 1e-4 short at most
 MAX_STEPS = 5000
@@ -54,6 +55,14 @@ class Solution:
         return self.design.layout.levels[:, None] * np.exp(
             np.log(mastery) @ profiles.T + np.log1p(-mastery) @ (1 - profiles.T)
         )
+
+    @cached_property
+    def profile_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which profiles hold anyone in the first group, and their expected answers (items, 2, held)."""
+        held = np.flatnonzero(self.profile_probabilities[0] > 1e-12)
+        classes = self.design.class_of[held]
+        within = self.profile_probabilities[0, held] / self.expected.prior[0, classes]
+        return held, np.ascontiguousarray(self.expected.counts[0][:, :, classes] * within)
 
     def posterior_tiles(self, group: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of a group's patterns, each with its posteriors (patterns, classes), in bounded memory."""
@@ -124,3 +133,19 @@ def start_from(design: Design, p: np.ndarray, prior: np.ndarray | None = None) -
         theta[layout.parameters[-1] :] = np.sqrt(shares).ravel()
     confine(layout, theta, design.start)
     return theta
+
+
+def reshaped(solution: Solution, design: Design, *, tolerance: float = 0.01, max_steps: int = MAX_STEPS) -> Solution:
+    """Another model of one group's responses, climbed from this one's expected counts. It must allow these profiles."""
+    old, (held, counts) = solution.design, solution.profile_counts
+    places = np.searchsorted(numbers(design.profiles), numbers(old.profiles))
+    cell, size = design.layout.cell[0, design.class_of[places[held]]].T.ravel(), design.layout.cells[len(counts)]
+    wrong, right = (np.bincount(cell, counts[:, answer].ravel(), size) + 0.01 for answer in (0, 1))
+    prior = np.full(len(design.profiles), 1e-6 / len(design.profiles))
+    prior[places] += solution.profile_probabilities[0]
+    start = start_from(design, right / (wrong + right), prior)
+    if design.structure == old.structure != "free":
+        start[design.n_item_parameters :] = solution.theta[old.n_item_parameters :]
+    return estimate(
+        design, solution.responses, patterns=solution.patterns, start=start, tolerance=tolerance, max_steps=max_steps
+    )

@@ -86,7 +86,7 @@ def _correlation(joint: np.ndarray, first: np.ndarray, second: np.ndarray) -> np
 
 
 def _m2(fit: Fit, a: np.ndarray, b: np.ndarray, residuals: np.ndarray) -> tuple[float, int]:
-    """The statistic and its degrees of freedom, over margins of items `a` and `b`, which are equal for a single item."""
+    """The statistic and its degrees of freedom, over margins of items `a` and `b`, equal for a single item."""
     from scipy.linalg import cholesky, lapack, solve_triangular
 
     solution, design = fit.solution, fit.design

@@ -95,9 +95,14 @@ class ItemCurve(Curve):
         return names, np.linalg.inv(self.patterns[:, None] & self.patterns == self.patterns)[order]
 
 
-def bits(numbers: np.ndarray, size: int) -> np.ndarray:
+def bits(values: np.ndarray, size: int) -> np.ndarray:
     """Profiles or patterns as rows of 0 and 1."""
-    return numbers[:, None] >> np.arange(size - 1, -1, -1) & 1
+    return values[:, None] >> np.arange(size - 1, -1, -1) & 1
+
+
+def numbers(rows: np.ndarray) -> np.ndarray:
+    """Rows of 0 and 1 as binary numbers."""
+    return rows @ (1 << np.arange(rows.shape[-1] - 1, -1, -1))
 
 
 def labels(rows: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ import numpy as np
 
 from studyrunner.cdm.compiled.candidates import ALL, ANY, SATURATED, VARIANCE, explain
 from studyrunner.cdm.design import design
-from studyrunner.cdm.estimation import Solution, estimate, start_from
+from studyrunner.cdm.estimation import Solution, estimate, reshaped
 from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.models import MODELS, bits, labels
+from studyrunner.cdm.models import MODELS, bits, labels, numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.results import ALPHA, Columns, frame, listed
 from studyrunner.errors import UserError
@@ -36,7 +36,7 @@ class QCheck:
         return self.tables["items"]
 
     def to_frame(self) -> "pd.DataFrame":
-        """Each item's row and its PVAF, the row that PVAF picks, and the search's row with its gain in log-likelihood."""
+        """Each item's row and its PVAF, the row that PVAF picks, and the search's row with the gain that it made."""
         return frame(self.tables["items"])
 
     @property
@@ -97,21 +97,13 @@ def candidate_rows(q: np.ndarray) -> np.ndarray:
     changes = np.argsort(np.bitwise_count(np.arange(2**attributes)), kind="stable")
     if attributes > EVERY_ROW_UP_TO:
         changes = changes[np.bitwise_count(changes) <= 2]
-    return (q @ (1 << np.arange(attributes)[::-1]))[:, None] ^ changes
-
-
-def profile_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
-    """Which profiles hold anyone, and their expected answers (items, 2, held)."""
-    plan, shares = solution.design, solution.profile_probabilities[0]
-    held = np.flatnonzero(shares > 1e-12)
-    within = shares[held] / solution.expected.prior[0, plan.class_of[held]]
-    return held, np.ascontiguousarray(solution.expected.counts[0][:, :, plan.class_of[held]] * within)
+    return numbers(q)[:, None] ^ changes
 
 
 def explained(solution: Solution, rows: np.ndarray) -> np.ndarray:
     profiles = solution.design.profiles
-    held, counts = profile_counts(solution)
-    return explain(counts, profiles[held] @ (1 << np.arange(profiles.shape[1])[::-1]), rows, profiles.shape[1])
+    held, counts = solution.profile_counts
+    return explain(counts, numbers(profiles[held]), rows, profiles.shape[1])
 
 
 def search(solution: Solution, progress: Progress | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -158,13 +150,7 @@ def refit(solution: Solution, q: np.ndarray, tolerance: float = 0.01) -> Solutio
     old = solution.design
     names = [curve.model for curve in old.item_curves]
     plan = design(q, names, structure=old.structure, hierarchy=old.hierarchy, monotone=old.monotone)
-    held, counts = profile_counts(solution)
-    cell, size = plan.layout.cell[0, plan.class_of[held]].T.ravel(), plan.layout.cells[len(q)]
-    wrong, right = (np.bincount(cell, counts[:, answer].ravel(), size) + 0.01 for answer in (0, 1))
-    start = start_from(plan, right / (wrong + right), solution.profile_probabilities)
-    if plan.structure != "free":
-        start[plan.n_item_parameters :] = solution.theta[old.n_item_parameters :]
-    return estimate(plan, solution.responses, patterns=solution.patterns, start=start, tolerance=tolerance)
+    return reshaped(solution, plan, tolerance=tolerance)
 
 
 def identification(fit: Fit) -> Columns:

@@ -2,19 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.covariance import invert
+from studyrunner.cdm.covariance import covariance
 from studyrunner.cdm.design import design
+from studyrunner.cdm.estimation import Solution, estimate, reshaped
 from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.models import LINKS, MODELS, item_curve, model_named, slope
+from studyrunner.cdm.models import LINKS, MODELS, item_curve, slope
+from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.resampling import check_resamples, resample
 from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p
 from studyrunner.cdm.starts import best_of
 from studyrunner.errors import UserError
 
-LEAST_PERSONS = 5  # a pattern with fewer is left out of the test
 REDUCED = tuple(name for name, model in MODELS.items() if model.gate or model.additive)
+LEAST_PERSONS = 5  # a pattern with fewer is left out of the test
+AMPLE_PERSONS = 1000  # with this many in every pattern, χ² needs no scaling
+PLAUSIBLE = 1e-6  # a p-value below this is a rejection at any scale
 
 
 @dataclass(frozen=True)
@@ -22,8 +29,14 @@ class Reduction(ItemTests):
     suggested: dict[str, str]  # for every item, a model: `cdm.fit` takes this as it is
 
 
-def reduce_items(fit: Fit, models: Sequence[str] = REDUCED) -> Reduction:
+def reduce_items(
+    fit: Fit, models: Sequence[str] = REDUCED, *, resamples: int = 30, rng: Any = 0, progress: Progress | None = None
+) -> Reduction:
     """Test each reduced model against G-DINA, on every item with two attributes or more.
+
+    In samples of the usual size the statistic runs well above or below its χ² distribution. So the p-value is from a
+    scaled χ² with the mean and variance that the statistic has in `resamples` data sets drawn under the reduced model,
+    over items with as many attributes (Satterthwaite, 1946). `p_chi_square` is the plain one.
 
     The suggested model is the one with the largest p-value among those not rejected at 0.05 that have the fewest
     parameters, or else G-DINA. A fit of any other model is first refitted as G-DINA.
@@ -31,15 +44,23 @@ def reduce_items(fit: Fit, models: Sequence[str] = REDUCED) -> Reduction:
     models = [models] if isinstance(models, str) else list(models)
     if not models or not set(models) <= set(REDUCED):
         raise UserError(f"The reduced models are {', '.join(REDUCED)}. Choose from those.")
-    plan, data = fit.design, fit.data
+    check_resamples(resamples, least=0)
+    plan, data, rng = fit.design, fit.data, np.random.default_rng(rng)
     if plan.monotone or any(curve.model in REDUCED for curve in plan.item_curves):
         plan = design(data.q, "gdina", structure=plan.structure, hierarchy=plan.hierarchy)
         fit = Fit(data, best_of(plan, data.responses, None, 0)[0])
     tested = np.flatnonzero(data.q.sum(axis=1) > 1)
+    ample = fit.solution.expected.answers[: plan.n_item_parameters].sum(axis=1).min() >= AMPLE_PERSONS
     methods: dict[str, Columns] = {}
-    for name in models:
-        statistic, df = np.array([_wald(fit, item, name) for item in tested]).reshape(-1, 2).T
-        methods[name] = {"statistic": statistic, "df": df, "p_value": chi_square_p(statistic, df)}
+    for done, name in enumerate(models, start=1):
+        statistic, df = _wald(fit.solution, fit.covariance, tested, name)
+        plain = p_value = chi_square_p(statistic, df)
+        if resamples and not ample and len(null := tested[plain > PLAUSIBLE]):
+            mean, variance = _moments(fit.solution, null, name, resamples, rng)[:, data.q[tested].sum(axis=1)]
+            p_value = chi_square_p(2 * statistic * mean / variance, 2 * df * mean**2 / variance)
+        methods[name] = {"statistic": statistic, "df": df, "p_value": p_value, "p_chi_square": plain}
+        if progress:
+            progress(done, len(models))
     suggested = dict.fromkeys(data.items, "gdina")
     for row, item in enumerate(tested):
         kept = [name for name in models if methods[name]["p_value"][row] >= ALPHA]
@@ -53,16 +74,45 @@ def reduce_items(fit: Fit, models: Sequence[str] = REDUCED) -> Reduction:
     return Reduction([data.items[item] for item in tested], methods, tuple(notes), suggested)
 
 
-def _wald(fit: Fit, item: int, name: str) -> tuple[float, int]:
-    """The distance from an item's probabilities to the nearest that the model allows, and its degrees of freedom."""
-    curve, link, cells = fit.design.item_curves[item], model_named(name).link, fit.design.cells(item)
-    reduced = item_curve(name, curve.size)
-    held = fit.solution.expected.answers[cells].sum(axis=1) >= LEAST_PERSONS
-    matrix = reduced.design[reduced.cell[curve.patterns[held]]]
-    basis, values, _ = np.linalg.svd(matrix)
-    contrasts = basis[:, np.count_nonzero(values > 1e-9) :].T
-    if not len(contrasts):
-        return 0.0, 0
-    own, p = fit.design.parameters(item), fit.solution.expected.p[cells][held]
-    gaps, slopes = contrasts @ LINKS[link](p), contrasts / slope(link, p)
-    return float(gaps @ invert(slopes @ fit.covariance[own, own][np.ix_(held, held)] @ slopes.T) @ gaps), len(contrasts)
+@lru_cache(maxsize=1024)
+def _contrasts(name: str, size: int, patterns: tuple[int, ...]) -> np.ndarray:
+    """Rows that give 0 on the linear predictors of these patterns exactly when the model holds."""
+    curve = item_curve(name, size)
+    basis, values, _ = np.linalg.svd(curve.design[curve.cell[list(patterns)]])
+    return basis[:, np.count_nonzero(values > 1e-9) :].T
+
+
+def _wald(solution: Solution, spread: np.ndarray, items: np.ndarray, name: str) -> np.ndarray:
+    """(2, items): the distance to the nearest probabilities that the model allows, and its degrees of freedom."""
+    p, link, result = solution.expected.p[: len(spread)], MODELS[name].link, np.zeros((2, len(items)))
+    eta, slopes, filled = LINKS[link](p), slope(link, p), solution.expected.answers.sum(axis=1) >= LEAST_PERSONS
+    for column, item in enumerate(items):
+        curve, cells = solution.design.item_curves[item], solution.design.cells(item)
+        held = np.flatnonzero(filled[cells])
+        contrasts, held = _contrasts(name, curve.size, tuple(curve.patterns[held].tolist())), held + cells.start
+        gaps, rows = contrasts @ eta[held], contrasts / slopes[held]
+        result[:, column] = gaps @ np.linalg.solve(rows @ spread[held[:, None], held] @ rows.T, gaps), len(gaps)
+    return result
+
+
+def _moments(solution: Solution, items: np.ndarray, name: str, resamples: int, rng: np.random.Generator) -> np.ndarray:
+    """(2, attributes + 1): the statistic's mean and variance a degree of freedom, when `items` follow the model."""
+    plan = solution.design
+    names = [name if item in items else "gdina" for item in range(len(plan.q))]
+    null = reshaped(solution, design(plan.q, names, structure=plan.structure, hierarchy=plan.hierarchy))
+    sizes = plan.q[items].sum(axis=1)
+    resamples *= -(-10 // np.unique(sizes, return_counts=True)[1].min())  # as precise for a lone item as for ten
+    results = np.zeros((2, resamples, len(items)))
+
+    def use(number: int, responses: np.ndarray) -> None:
+        refit = estimate(plan, responses, tolerance=1e-3)
+        results[:, number] = _wald(refit, covariance(refit), items, name)
+
+    resample(null, use, resamples, rng)
+    moments = np.repeat([[1.0], [2.0]], plan.q.shape[1] + 1, axis=1)
+    for size in np.unique(sizes):
+        statistic, df = results[:, :, sizes == size]
+        if statistic.any():
+            mean = statistic.sum() / df.sum()
+            moments[:, size] = mean, max(((statistic - mean * df) ** 2).sum() / df.sum(), 2 * mean**2)
+    return moments

@@ -89,9 +89,7 @@ def sample(
     cells, kept = 2 * items, classes * (classes <= KEPT_CLASSES)
     shape = chains, draws, cells + design.profiles.shape[1] + kept
     if np.prod(shape, dtype=float) > MAX_KEPT:
-        raise UserError(
-            f"{chains * draws:,} draws of {shape[2]} parameters are past the limit of {MAX_KEPT:,} numbers. Ask for fewer."
-        )
+        raise UserError(f"{chains * draws:,} draws of {shape[2]} parameters would fill over 1 GiB. Ask for fewer.")
     mastery = (
         np.column_stack([np.bincount(design.class_of, own) for own in design.profiles.T]) / design.class_sizes[:, None]
     )

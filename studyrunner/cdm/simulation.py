@@ -10,7 +10,7 @@ from studyrunner.cdm.compiled.mstep import LOG, LOGIT
 from studyrunner.cdm.compiled.vectors import LANES
 from studyrunner.cdm.data import MAX_ATTRIBUTES
 from studyrunner.cdm.design import item_patterns, model_names
-from studyrunner.cdm.models import LINKS, bits, item_curve, model_named
+from studyrunner.cdm.models import LINKS, bits, item_curve, model_named, numbers
 from studyrunner.cdm.structures import check_hierarchy
 from studyrunner.errors import UserError
 
@@ -92,8 +92,7 @@ def draw_responses(profiles: Any, success: Any, *, rng: Any = None) -> np.ndarra
     if success.shape[1:] != (2 ** profiles.shape[1],):
         raise UserError(f"The table needs one column for each of the {2 ** profiles.shape[1]} profiles.")
     responses = np.zeros((len(profiles), len(success)), dtype=np.int8)
-    numbers = profiles @ (1 << np.arange(profiles.shape[1] - 1, -1, -1))
-    respond(np.random.default_rng(rng).integers(2**63), by_class(success), numbers, responses)
+    respond(np.random.default_rng(rng).integers(2**63), by_class(success), numbers(profiles), responses)
     return responses
 
 

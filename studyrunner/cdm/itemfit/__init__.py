@@ -13,6 +13,7 @@ from studyrunner.cdm.itemfit.statistics import classified_counts, mad, power_div
 from studyrunner.cdm.models import labels
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.posterior import PosteriorFit
+from studyrunner.cdm.resampling import check_resamples
 from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p, listed
 from studyrunner.cdm.sampler import Priors, sample
 from studyrunner.errors import UserError
@@ -27,7 +28,6 @@ FAMILIES = {
 }
 METHODS = {f"{family}_{name}": (family, name) for family, names in FAMILIES.items() for name in names}
 DEFAULT_METHODS = ("em_stone_q1",)
-MAX_RESAMPLES = 10**7
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ItemFit(ItemTests):
     converged: bool = True  # the fit, and the sampler if it ran
 
     def by_class(self) -> Columns:
-        """For each item and class: its first profile, the persons who answered, and their observed and expected success."""
+        """For each item and class: its first profile, who answered, and their observed and expected success."""
         counts, success = pseudo_counts(self.fit.solution)
         design, asked = self.fit.design, counts.sum(axis=1)
         firsts = np.unique(design.class_of, return_index=True)[1]
@@ -80,8 +80,7 @@ def item_fit(
         raise UserError(f"There is no item-fit method {unknown[0]!r}. Choose from {', '.join(METHODS)}.")
     items = len(fit.data.items)
     resamples = max(1000, 40 * items) if resamples is None else resamples
-    if not 1 <= resamples <= MAX_RESAMPLES:
-        raise UserError(f"The number of resamples must be between 1 and {MAX_RESAMPLES:,}.")
+    check_resamples(resamples)
     if not abs(power) <= 10:
         raise UserError("The power of the divergence must be between −10 and 10.")
     if workers is not None and workers < 1:

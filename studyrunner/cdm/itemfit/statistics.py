@@ -9,6 +9,7 @@ from studyrunner.cdm.compiled.gibbs import classified
 from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.estimation import Solution, loaded
 from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.models import numbers
 
 # Each takes counts (items, 2, classes) of wrong and right answers, and success probabilities (items, classes).
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -24,7 +25,7 @@ def power_divergence(power: float) -> Statistic:
 
 
 def rmsea(counts: np.ndarray, success: np.ndarray) -> np.ndarray:
-    """The root mean square gap between observed and expected success over persons (Kunina-Habenicht and others, 2012)."""
+    """The root mean square gap between observed and expected success (Kunina-Habenicht and others, 2012)."""
     asked = counts.sum(axis=1) + 1e-300
     return np.sqrt(((counts[:, 1] - asked * success) ** 2 / asked).sum(axis=1) / asked.sum(axis=1))
 
@@ -43,8 +44,7 @@ def pseudo_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
 def classified_counts(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """Counts with each person in one class, mastering the attributes whose posterior is above a half; and success."""
     design, responses, success = fit.design, fit.data.responses, fit.solution.success[0]
-    place_values = 1 << np.arange(design.profiles.shape[1])[::-1]
-    profiles = np.searchsorted(design.profiles @ place_values, (fit.scores.mastery > 0.5 + 1e-9) @ place_values)
+    profiles = np.searchsorted(numbers(design.profiles), numbers(fit.scores.mastery > 0.5 + 1e-9))
     patterns = pack(responses, design.classes, merge=False)
     work = loaded(patterns, success, fit.solution.expected.prior[0])
     classified(patterns, design.class_of[profiles], work.tally, work.counts)
