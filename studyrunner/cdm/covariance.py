@@ -8,6 +8,7 @@ from studyrunner.cdm.kernel import kernel
 from studyrunner.cdm.models import slope
 
 MAX_CLASSES = 4096  # in the complete matrix, which takes their square in memory
+RIDGE = 1e-10  # of the diagonal
 EMPTY = 0.01  # of a person
 
 
@@ -101,7 +102,7 @@ def invert(matrix: np.ndarray) -> np.ndarray:
     """The inverse of information matrices (..., n, n). What no person informs gets a huge variance, not an error."""
     scale = 1 / np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1) + 1e-12)
     scale = scale[..., None] * scale[..., None, :]
-    return np.linalg.inv(matrix * scale + 1e-11 * np.eye(matrix.shape[-1])) * scale
+    return np.linalg.inv(matrix * scale + RIDGE * np.eye(matrix.shape[-1])) * scale
 
 
 def itemwise_covariance(solution: Solution, matrix: np.ndarray) -> np.ndarray:
@@ -119,8 +120,13 @@ def itemwise_covariance(solution: Solution, matrix: np.ndarray) -> np.ndarray:
 def complete_covariance(solution: Solution, *matrices: np.ndarray) -> np.ndarray:
     """(item parameters, item parameters), from each group's information, allowing for its class probabilities."""
     size = solution.design.n_item_parameters
-    own = [m[:size, :size] - m[:size, size:] @ invert(m[size:, size:]) @ m[size:, :size] for m in matrices]
-    return invert(sum(own[1:], own[0]))
+    total = np.zeros((size, size))
+    for matrix in matrices:
+        # With the classes first, the last block of a Cholesky factor is the root of what they leave to the items.
+        # Unlike a subtraction, that cannot come out negative when the classes are barely identified.
+        root = np.linalg.cholesky((matrix + np.diag(RIDGE * matrix.diagonal() + 1e-12))[::-1, ::-1])[-size:, -size:]
+        total += root @ root.T
+    return invert(total[::-1, ::-1])
 
 
 def covariance(solution: Solution, kind: str = "complete") -> np.ndarray:

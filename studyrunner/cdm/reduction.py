@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.covariance import covariance
+from studyrunner.cdm.covariance import covariance, invert
 from studyrunner.cdm.design import design
 from studyrunner.cdm.estimation import Solution, estimate, reshaped
 from studyrunner.cdm.fitted import Fit
@@ -51,9 +51,10 @@ def reduce_items(
         fit = Fit(data, best_of(plan, data.responses, None, 0)[0])
     tested = np.flatnonzero(data.q.sum(axis=1) > 1)
     ample = fit.solution.expected.answers[: plan.n_item_parameters].sum(axis=1).min() >= AMPLE_PERSONS
+    spread = covariance(fit.solution)
     methods: dict[str, Columns] = {}
     for done, name in enumerate(models, start=1):
-        statistic, df = _wald(fit.solution, fit.covariance, tested, name)
+        statistic, df = _wald(fit.solution, spread, tested, name)
         plain = p_value = chi_square_p(statistic, df)
         if resamples and not ample and len(null := tested[plain > PLAUSIBLE]):
             mean, variance = _moments(fit.solution, null, name, resamples, rng)[:, data.q[tested].sum(axis=1)]
@@ -91,7 +92,7 @@ def _wald(solution: Solution, spread: np.ndarray, items: np.ndarray, name: str) 
         held = np.flatnonzero(filled[cells])
         contrasts, held = _contrasts(name, curve.size, tuple(curve.patterns[held].tolist())), held + cells.start
         gaps, rows = contrasts @ eta[held], contrasts / slopes[held]
-        result[:, column] = gaps @ np.linalg.solve(rows @ spread[held[:, None], held] @ rows.T, gaps), len(gaps)
+        result[:, column] = gaps @ invert(rows @ spread[held[:, None], held] @ rows.T) @ gaps, len(gaps)
     return result
 
 

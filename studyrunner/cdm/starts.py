@@ -6,8 +6,9 @@ from studyrunner.cdm.design import Design
 from studyrunner.cdm.estimation import PLAIN_STEPS, Solution, estimate, start_from
 from studyrunner.cdm.models import MODELS
 
-FEW, MANY = 3, 20
-SAME = 0.01  # log-likelihoods this close are one maximum
+FEW, MANY = 5, 20
+ROUGH = 1e-3  # the tolerance of a further start, until it leads
+SAME = 0.05  # log-likelihoods this close are one maximum
 PERSONS_A_CLASS = 10  # with fewer, even DINA and DINO have local maxima
 BUDGET = 2e11  # patterns × classes × items × steps that unasked starts may take: some seconds
 
@@ -48,8 +49,10 @@ def best_of(
     rng = np.random.default_rng(rng)
     while len(logliks) < most and (starts or len(logliks) < FEW or max(logliks) - min(logliks) > SAME):
         start = random_start(design, rng)
-        other = estimate(design, responses, patterns=best.patterns, start=start, plain_steps=PLAIN_STEPS)
-        logliks.append(other.loglik)
+        other = estimate(
+            design, responses, patterns=best.patterns, start=start, tolerance=ROUGH, plain_steps=PLAIN_STEPS
+        )
         if other.loglik > best.loglik + 1e-4 and upright(other) >= upright(best):
-            best = other
+            best = other = estimate(design, responses, patterns=best.patterns, start=other.theta)
+        logliks.append(other.loglik)
     return best, logliks

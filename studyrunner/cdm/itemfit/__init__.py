@@ -8,7 +8,7 @@ import numpy as np
 
 from studyrunner.cdm.estimation import estimate
 from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.itemfit.bootstrap import bootstrap
+from studyrunner.cdm.itemfit.bootstrap import stone_p_values
 from studyrunner.cdm.itemfit.statistics import classified_counts, mad, power_divergence, pseudo_counts, rmsea
 from studyrunner.cdm.models import labels
 from studyrunner.cdm.parallel import Progress
@@ -130,7 +130,7 @@ def item_fit(
 
     pseudo = pseudo_counts(fit.solution)
     if names := asked["em_stone"]:
-        p_values, failed = bootstrap(
+        p_values, failed = stone_p_values(
             fit.solution, [statistics[n] for n in names], resamples, resampling, workers, progress
         )
         for name, p_value in zip(names, p_values, strict=True):

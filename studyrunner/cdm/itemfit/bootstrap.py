@@ -14,7 +14,7 @@ REFIT_TOLERANCE = 0.1  # a test shows that p-values do not move when refits go f
 REFIT_STEPS = 1000
 
 
-def bootstrap(
+def stone_p_values(
     solution: Solution,
     statistics: Sequence[Statistic],
     resamples: int,

@@ -1,0 +1,211 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special
+
+from studyrunner import cdm
+from studyrunner.cdm.compiled.patterns import pack
+from studyrunner.cdm.design import design
+from studyrunner.cdm.estimation import estimate
+from studyrunner.cdm.models import MODELS
+from studyrunner.errors import UserError
+from tests.cdm import twins
+from tests.cdm.twins import fitted_table, simulated
+from tests.shared import dataset
+
+
+@pytest.mark.parametrize("model", [*MODELS, ["dina", "dino", "gdina", "lcdm", "acdm", "llm", "rrum"] * 3])
+def test_known_parameters_are_recovered(model):
+    responses, q, table, profiles = simulated(1, 40_000, model, missing=0.1)
+    fit = cdm.fit(responses, q, model=model, starts=1)
+    np.testing.assert_allclose(fitted_table(fit), table, atol=0.04)
+    np.testing.assert_allclose(fit.attributes.mastery, profiles.mean(axis=0), atol=0.015)
+    assert fit.loglik == pytest.approx(twins.e_step(responses, fitted_table(fit), fit.profiles.probability.values)[0])
+
+
+@pytest.mark.parametrize("seed", range(28))
+def test_em_never_falls_and_ends_at_a_maximum(seed):
+    model = list(MODELS)[seed % 7]
+    responses, q, *_ = simulated(seed, [150, 1000][seed % 2], model, missing=0.2 * (seed % 3 == 0))
+    structure = ["free", "free", "higher_order", "independent"][seed % 4]
+    plan = design(q, model, structure=structure, monotone=seed % 5 == 0)
+    path = [estimate(plan, responses, max_steps=steps).loglik for steps in range(1, 25)]
+    assert np.diff(path).min() > -1e-8
+    solution = estimate(plan, responses)
+    assert solution.converged
+    assert estimate(plan, responses, start=solution.theta, tolerance=1e-9).loglik - solution.loglik < 2e-4
+    assert 1e-4 - 1e-7 < solution.success.min() <= solution.success.max() < 1 - 1e-4 + 1e-7
+
+
+def test_higher_order_fit_is_the_maximum_that_a_general_optimiser_finds():
+    responses, q, *_ = simulated(2, 800)
+    fit = cdm.fit(responses, q, structure="higher_order")
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    profiles = twins.every_profile(3)
+
+    def loss(parameters):
+        p = special.expit(parameters[:3] + parameters[3:] * nodes[:, None])
+        prior = weights / weights.sum() @ np.where(profiles[None], p[:, None], 1 - p[:, None]).prod(axis=2)
+        return -twins.e_step(responses, fitted_table(fit), prior)[0]
+
+    best = optimize.minimize(loss, [0, 0, 0, 1, 1, 1])
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-3)
+    np.testing.assert_allclose(fit.attributes[["intercept", "slope"]].T.values.ravel(), best.x, atol=0.01)
+    assert fit.n_parameters == 2 * 21 + 6
+
+
+def test_independent_attributes_multiply():
+    fit = cdm.fit(*simulated(3, 20_000, correlation=0, mastery=[0.3, 0.5, 0.8])[:2], structure="independent")
+    mastery = fit.attributes.mastery.to_numpy()
+    np.testing.assert_allclose(mastery, [0.3, 0.5, 0.8], atol=0.015)
+    np.testing.assert_allclose(fit.profiles.probability, np.where(twins.every_profile(3), mastery, 1 - mastery).prod(1))
+
+
+def test_a_hierarchy_counts_only_what_it_leaves_identifiable():
+    responses, q, table, _ = simulated(4, 20_000, "gdina", hierarchy=[(0, 1), (1, 2)], mastery=0.7)
+    fit = cdm.fit(responses, q, model="gdina", hierarchy=[("A1", "A2"), ("A2", "A3")], starts=1)
+    assert fit.profiles.profile.tolist() == ["000", "100", "110", "111"]
+    assert fit.n_parameters == (q.sum(axis=1) + 1).sum() + 3
+    np.testing.assert_allclose(fitted_table(fit), table[:, [0, 4, 6, 7]], atol=0.04)
+
+
+@pytest.mark.parametrize("model", ["dina", "gdina", "acdm", "llm", "rrum"])
+def test_monotone_fits_never_punish_mastery(model):
+    responses, q, *_ = simulated(5, 300)
+    responses[:, 2] = 1 - responses[:, 2]
+    profiles = twins.every_profile(3)
+    above = (profiles[:, None] >= profiles).all(axis=2)
+
+    def worst(fit):
+        return (fitted_table(fit)[:, :, None] - fitted_table(fit)[:, None])[:, above].min()
+
+    free, monotone = (cdm.fit(responses, q, model=model, monotone=flag) for flag in (False, True))
+    assert worst(free) < -0.1
+    assert any("Non-masters do better than masters on item3" in note for note in free.notes)
+    assert worst(monotone) > -1e-7
+
+
+@pytest.mark.parametrize(
+    ("model", "structure"), [("gdina", "free"), ("llm", "higher_order"), ("rrum", "independent"), ("acdm", "free")]
+)
+def test_standard_errors_are_the_outer_product_of_numerical_scores(model, structure):
+    responses, q, *_ = simulated(6, 3000, model, missing=0.2, q=twins.blueprint(3, 2))
+    fit = cdm.fit(responses, q, model=model, structure=structure, starts=1)
+
+    def person_logliks(theta):
+        at = estimate(fit.design, responses, start=theta, max_steps=1)
+        success, prior = at.success[0], at.expected.prior[0]
+        return np.log(
+            np.exp((responses == 1) @ np.log(success) + (responses == 0) @ np.log1p(-success)) @ prior / prior.sum()
+        )
+
+    theta = fit.solution.theta
+    steps = np.eye(len(theta))[: -1 if structure == "free" else None] * 1e-5
+    scores = np.column_stack([person_logliks(theta + step) - person_logliks(theta - step) for step in steps]) / 2e-5
+    expected = np.linalg.inv(scores.T @ scores).diagonal()[: len(fit.covariance)]
+    np.testing.assert_allclose(fit.covariance.diagonal(), expected, rtol=1e-3)
+
+
+def test_lcdm_is_gdina_on_the_logit_scale():
+    responses, q, *_ = simulated(7, 2000, "gdina")
+    fit = cdm.fit(responses, q, model="lcdm")
+    assert fit.loglik == pytest.approx(cdm.fit(responses, q, model="gdina").loglik)
+    p00, p01, p10, p11 = special.logit(fit.probabilities.query("item == 'item3'").probability)
+    effects = fit.coefficients.query("item == 'item3'").set_index("term").estimate.to_dict()
+    assert effects == pytest.approx(
+        {"intercept": p00, "A2": p10 - p00, "A3": p01 - p00, "A2:A3": p11 - p10 - p01 + p00}
+    )
+
+
+def test_profiles_that_no_item_tells_apart_share_their_probability_equally():
+    q = np.tile([[1, 0], [1, 1]], (5, 1)).astype(bool)
+    fit = cdm.fit(simulated(8, q=q)[0], q)
+    shares = fit.profiles.set_index("profile").probability
+    assert shares["00"] == shares["01"]
+    assert fit.n_parameters == 20 + 3
+    assert "01" not in set(fit.persons().profile)
+
+
+def test_further_starts_get_past_a_local_maximum():
+    responses, q, _ = dataset("sim_dif31")
+    one, several = cdm.fit(responses, q, model="llm", starts=1), cdm.fit(responses, q, model="llm")
+    assert several.loglik > one.loglik + 10
+    assert any("local maxima" in note for note in several.notes)
+
+
+def test_groups_with_their_own_items_are_separate_fits():
+    (first, q, *_), (second, *_) = simulated(9, 500), simulated(10, 300)
+    responses, plan = np.vstack([first, second]), design(q, groups=2, separate=np.ones(len(q), bool))
+    joint = estimate(plan, responses, patterns=pack(responses, plan.classes, np.array([500, 300])))
+    assert joint.loglik == pytest.approx(cdm.fit(first, q).loglik + cdm.fit(second, q).loglik, abs=1e-3)
+
+
+def test_stated_accuracy_is_the_share_classified_rightly():
+    responses, q, _, profiles = simulated(11, 20_000, noise=(0.2, 0.3))
+    scores = cdm.fit(responses, q).scores
+    assert scores.profile_accuracy == pytest.approx((scores.profile == profiles).all(axis=1).mean(), abs=0.01)
+    np.testing.assert_allclose(scores.attribute_accuracy, (scores.profile == profiles).mean(axis=0), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"model": "llm", "structure": "higher_order"}, {"model": "gdina", "hierarchy": [(0, 1)]}]
+)
+def test_a_saved_fit_scores_as_the_fit_does(tmp_path, options):
+    responses, q, *_ = simulated(12, missing=0.1)
+    fit = cdm.fit(responses, q, **options)
+    fit.save(tmp_path / "a fit.json")
+    pd.testing.assert_frame_equal(cdm.score(cdm.load(tmp_path / "a fit.json"), responses).to_frame(), fit.persons())
+    assert json.loads(json.dumps(fit.to_dict(), allow_nan=False))["loglik"] == fit.loglik
+
+
+VERSION_1 = {
+    "format": "studyrunner fit",
+    "version": 1,
+    "attributes": ["add"],
+    "hierarchy": [],
+    "items": [{"item": "a", "model": "dina", "q": [1], "success": {"0": 0.2, "1": 0.9}}],
+    "profiles": {"0": 0.6, "1": 0.4},
+}
+
+
+def test_format_version_1_opens_and_scores_by_bayes_rule(tmp_path):
+    (tmp_path / "fit.json").write_text(json.dumps(VERSION_1))
+    persons = cdm.score(
+        cdm.load(tmp_path / "fit.json"), pd.DataFrame({"id": ["007", "008"], "a": [1, None]})
+    ).to_frame()
+    assert persons.id.tolist() == ["007", "008"]
+    assert persons.mastery_add.tolist() == pytest.approx([0.36 / (0.36 + 0.12), 0.4])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"version": 2}, "newer"), ({"format": "other"}, "not a saved fit"), ({"profiles": {"0": 2, "1": 1}}, "range")],
+)
+def test_other_files_are_refused(tmp_path, change, message):
+    (tmp_path / "fit.json").write_text(json.dumps(VERSION_1 | change))
+    with pytest.raises(UserError, match=message):
+        cdm.load(tmp_path / "fit.json")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "dinah"}, "no model 'dinah'"),
+        ({"model": ["dina"]}, "21 items but 1 models"),
+        ({"model": {"other": "dino"}}, "no such item"),
+        ({"structure": "tree"}, "no attribute structure"),
+        ({"hierarchy": [("A1", "A2"), ("A2", "A1")]}, "circle through A1, A2"),
+        ({"hierarchy": [("A1", "B")]}, "names 'B'"),
+        ({"hierarchy": [("A1", "A2")], "structure": "independent"}, "cannot go with"),
+        ({"starts": 0}, "at least 1"),
+        ({"estimator": "mcmc", "model": "gdina"}, "DINA and DINO"),
+        ({"estimator": "mcmc", "priors": {"guess": (0, 1)}}, "two numbers above 0"),
+        ({"estimator": "mcmc", "draws": 10**9}, "Ask for fewer"),
+        ({"priors": {"guess": (2, 8)}}, "belong to the sampler"),
+    ],
+)
+def test_a_wrong_choice_is_named(options, message):
+    with pytest.raises(UserError, match=message):
+        cdm.fit(*simulated(13, 100)[:2], **options)
