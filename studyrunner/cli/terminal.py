@@ -1,7 +1,6 @@
 """A table laid out for a terminal of a given width. No value is ever cut short."""
 
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,7 +45,7 @@ def lines(names: Sequence[str], rows: Rows, width: int) -> Iterator[str]:
     if not _fits(columns, width) and held:
         constant = [column for column in columns[1:] if len(set(column.cells)) == 1 and "=" not in column.name]
         if stated := [column for column in constant if column.cells[0]]:
-            yield from textwrap.wrap("In every row below: " + _settings(stated, 0), width)
+            yield from _wrapped("In every row below: " + _settings(stated, 0), width)
         columns = [column for column in columns if not any(column is other for other in constant)]
     folded = _foldable(columns, width)
     for number, block in enumerate(_blocks(columns[folded:], width)):
@@ -108,7 +107,7 @@ def _block(headings: list[Column], columns: list[Column], width: int) -> Iterato
     last = ""
     for number, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
         if (heading := _settings(headings, number)) != last:
-            yield from ["", *textwrap.wrap(heading, width)]
+            yield from ["", *_wrapped(heading, width)]
             last = heading
         yield from row(cells)
 
@@ -117,7 +116,8 @@ def _wrapped(text: str, width: int) -> list[str]:
     if cell_len(text) <= width:
         return [text]
     done = [""]
-    for word in _words(text):
+    words = re.findall(r"\S+ *", text)
+    for word in (part for whole in words for part in (_words(whole) if cell_len(whole.rstrip()) > width else [whole])):
         if done[-1] and cell_len(done[-1] + word.rstrip()) > width:
             done.append("")
         done[-1] += word

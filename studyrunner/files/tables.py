@@ -1,12 +1,13 @@
 """Tables as CSV, JSON, Markdown and LaTeX, in which users' text stays text. Nothing here needs pandas."""
 
 import csv
-import io
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 from studyrunner.errors import UserError
@@ -86,17 +87,24 @@ def csv_cell(value: Any) -> Any:
 
 
 def csv_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append))
+    rows, batch = iter(rows), [columns]
+    while batch:
+        writer.writerows(zip(*map(_csv_column, zip(*batch, strict=True)), strict=True))
+        yield from (line[:-2] for line in lines)
+        lines.clear()
+        batch = list(islice(rows, 1000))
 
-    def line(row: Sequence[Any]) -> str:
-        buffer.seek(0)
-        buffer.truncate()
-        writer.writerow([csv_cell(value) for value in row])
-        return buffer.getvalue().removesuffix("\r\n")
 
-    yield line(columns)
-    yield from map(line, rows)
+def _csv_column(values: Sequence[Any]) -> Iterable[Any]:
+    """`csv_cell` of each. An export has millions, nearly all of them plain numbers or repeats."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds in ({str}, {bool}, {float}) and len(distinct := set(values)) < len(values) // 2:
+        return map({value: "" if (cell := csv_cell(value)) is None else str(cell) for value in distinct}.get, values)
+    if kinds <= {int, float} and not math.isnan(sum(filter(None, values))):
+        return values
+    return map(csv_cell, values)
 
 
 def json_text(value: Any, indent: int | None = None) -> str:

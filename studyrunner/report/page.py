@@ -25,10 +25,10 @@ class Bar:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A cell with a value, and its interval beneath."""
+    """A cell with a value, and lines of small print beneath."""
 
     value: str
-    interval: str
+    details: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,8 @@ class Page:
         sections = {title: blocks for title, blocks in self.sections.items() if blocks}
         return environment.get_template("page.html").render(page=self, sections=sections, version=__version__)
 
-    def write(self, path: Path) -> None:
-        write_text(path, self.html())
+    def write(self, path: str | Path) -> None:
+        write_text(Path(path), self.html())
 
 
 def grid(columns: Sequence[str], rows: Iterable[Sequence[Any]], marked: str | None = None) -> Grid:

@@ -94,6 +94,7 @@ class Classes:
         self.observed = counts[:, 1] / (self.persons + 1e-300)
         self.expected = fit.solution.success[0]
         self.error = np.sqrt(self.expected * (1 - self.expected) / (self.persons + 1e-300))
+        self.merged = design.class_sizes > 1
         self.profiles = design.profiles[np.unique(design.class_of, return_index=True)[1]]
 
     def shown(self, item: int) -> np.ndarray:
@@ -105,9 +106,10 @@ class Classes:
     def largest_gap(self, item: int) -> str:
         shown = self.shown(item)
         worst = shown[(np.abs(self.observed - self.expected)[item, shown] / self.error[item, shown]).argmax()]
+        exact = 0 < self.profiles[worst].mean() < 1 and not self.merged[worst]
         return (
             f"The clearest gap is among the {self.persons[item, worst]:,.0f} or so persons who master "
-            f"{needs(self.data, self.profiles[worst])}{' only' if 0 < self.profiles[worst].mean() < 1 else ''}: "
+            f"{needs(self.data, self.profiles[worst])}{' only' if exact else ''}: "
             f"{self.observed[item, worst]:.0%} succeed, where the model expects {self.expected[item, worst]:.0%}."
         )
 
@@ -123,6 +125,8 @@ class Classes:
             "grey band (expected ± 1.96 binomial standard errors). Persons are spread over the classes by their "
             f"posterior probabilities. Shown are up to {MOST_CLASSES} classes of {LEAST_PERSONS} persons or more. "
             f"A class is written as its profile, in the order {', '.join(self.data.attributes)}."
+            + " Profiles that no item tells apart are one class, written as the first of them."
+            * bool(self.merged.any())
         ]
         if flagged:
             blocks.append(Panels([self._image(items.index(item), " (flagged)") for item in flagged], legend=legend))

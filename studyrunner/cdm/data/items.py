@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+import numpy as np
+
 from studyrunner.cdm.data import cells
 from studyrunner.cdm.data.qmatrix import QMatrix, repeats
 from studyrunner.cdm.data.table import Table
@@ -58,7 +60,7 @@ def _account_for_others(
     table: Table, q: QMatrix, places: list[int], free: list[int], missing: Collection[float | str], notes: list[str]
 ) -> None:
     """A column of 0 and 1 is taken for an item that the Q-matrix lacks if it is named like one or stands among them."""
-    others = [place for place in sorted(set(free) - set(places)) if table.keys[place] not in _BACKGROUND]
+    others = [place for place in sorted(set(free) - set(places)) if not _is_background(table, place)]
     binary = [place for place in others if table.is_binary(place, missing)]
     if not binary:
         return
@@ -77,6 +79,10 @@ def _account_for_others(
     )
 
 
+def _is_background(table: Table, place: int) -> bool:
+    return bool(table.names) and table.keys[place] in _BACKGROUND
+
+
 def _shape(key: str) -> str:
     """What the names of a series have in common: e7 and e28b are both e#."""
     return re.sub(r"\d+[a-z]?$|\d+", "#", key)
@@ -88,17 +94,19 @@ def _by_position(
     places = free
     if len(free) > len(q.values):
         places = [place for place in free if table.is_binary(place, missing)]
-    if len(places) > len(q.values) and table.names:
-        places = [place for place in places if table.keys[place] not in _BACKGROUND]
+    if len(places) > len(q.values):
+        places = [place for place in places if not _is_background(table, place)]
     if len(places) != len(q.values):
-        # Had a column been passed over for a bad cell, every later item would get its neighbour's attributes.
         _refuse_count(table, q, free, places)
     if len(places) < len(free):
         for place in set(free) - set(places):
-            if (cells.responses(table.column(place)[:1000], missing).view("u1") <= 1).mean() > 0.9:
+            # Were it an item with a bad cell, every later item would get its neighbour's attributes.
+            coded = cells.responses(table.column(place)[:1000], missing)
+            binary = np.isin(coded, (0, 1)).sum()
+            if not _is_background(table, place) and (places[0] < place < places[-1] or 4 * binary > (coded >= 0).sum()):
                 _refuse_count(table, q, free, free)
         left_out = cells.listed(table.name(place) for place in free if place not in places)
-        notes.append(f"{table.source}: column {left_out} holds no responses, so it is not an item.")
+        notes.append(f"{table.source}: column {left_out} was not taken for an item.")
     if table.names or q.items:
         notes.append(
             f"Items were matched by position, as there are no item names in {(q if table.names else table).source}."

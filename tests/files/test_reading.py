@@ -1,0 +1,241 @@
+import csv
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyreadstat
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from studyrunner.errors import UserError
+from studyrunner.files import regular, text
+from studyrunner.files.read import read
+from tests.files.samples import coded, sample
+from tests.shared import dataset, shared
+
+TABLE, Q = sample()
+CLEAN, CLEAN_Q = TABLE.to_csv(index=False, lineterminator="\n"), Q.to_csv(lineterminator="\n")
+LONG = TABLE.melt(["id", "group"], var_name="item", value_name="response").sort_values("id", kind="stable")
+
+
+def saved(table=TABLE, **options):
+    return table.to_csv(**{"index": False, "lineterminator": "\n"} | options)
+
+
+def retyped(kind):
+    return TABLE.astype(dict.fromkeys(Q.index, kind))
+
+
+@pytest.fixture
+def reading(tmp_path):
+    def run(responses=CLEAN, q=CLEAN_Q, **options):
+        for name, content in (("responses.csv", responses), ("q.csv", q)):
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read(tmp_path / "responses.csv", tmp_path / "q.csv", **{"group": "group"} | options)
+
+    return run
+
+
+def assert_clean(data):
+    assert data.responses.tolist() == coded(TABLE, Q).tolist()
+    assert data.q.tolist() == Q.astype(bool).to_numpy().tolist()
+    assert data.ids.tolist() == TABLE["id"].tolist()
+    assert np.array(data.groups)[data.group].tolist() == TABLE["group"].tolist()
+
+
+WAYS = {
+    "clean": CLEAN,
+    **{f"separator {name!r}": saved(sep=name, na_rep="NA") for name in ";\t| "},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},
+    "aligned": TABLE.to_string(index=False).replace("<NA>", "."),
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip("\n"),
+    "title": "Spring test, form 1\n\n" + CLEAN,
+    "padded title": "Spring test,,,,,,,\nVersion,1,,,,,,\n,,,,,,,\n" + CLEAN,
+    "separator line": "sep=;\n" + saved(sep=";"),
+    "empty rows": CLEAN.replace("\n0009", "\n\n,,,,,,,\n  \n0009") + ",,,,,,,\n\n",
+    "floats": saved(retyped(float)),
+    "long floats": saved(retyped(float), float_format="%.18e"),
+    "decimal commas": saved(retyped(float), sep=";", decimal=","),
+    "truth values": saved(retyped("boolean")).replace("True", "TRUE"),
+    "dots": saved(na_rep="."),
+    "quoted": saved(quoting=csv.QUOTE_ALL),
+    "spaces after commas": saved(quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "shuffled": saved(TABLE[["E4", "E1", "group", "E6", "E2", "id", "E5", "E3"]]),
+    "capitals and padding": saved(TABLE.rename(columns=lambda name: f" {name.swapcase()}\N{NO-BREAK SPACE}")),
+    "comments": saved(TABLE.assign(remark='late, "ill"\nleft early', age=11)),
+    "row numbers": saved(index=True),
+    "R's write.table": saved(TABLE.set_index("id"), index=True, index_label=False, sep=" ", na_rep="NA"),
+    "long": saved(LONG),
+    "long without the missing": saved(LONG.dropna()),
+    "long by item": saved(LONG.sort_values("item", kind="stable"), sep="\t"),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_of_saving_responses_gives_the_clean_result(reading, way):
+    assert_clean(reading(WAYS[way]))
+
+
+@pytest.mark.parametrize(
+    "q",
+    [
+        "Q-matrix, final\n\n" + Q.to_csv(sep=";"),
+        Q.to_csv(header=False),
+        Q.to_csv(index=False),
+        Q.to_csv(index=False, header=False, sep=" "),
+        Q.to_csv(index_label=""),
+        Q.to_csv(index_label=False, sep=" "),
+        Q.reset_index().to_csv(),
+        Q.reset_index(drop=True).to_csv(),
+        Q.set_axis([1, 2, 3], axis=1).to_csv(),
+        Q.assign(text=list("uvwxyz")).to_csv(),
+        Q.astype(bool).to_csv(),
+        Q.replace(0, np.nan).to_csv(),
+    ],
+)
+def test_every_way_of_saving_a_q_matrix_gives_the_clean_result(reading, q):
+    assert_clean(reading(q=q))
+
+
+def test_items_follow_the_order_of_the_q_matrix(reading):
+    data = reading(q=Q[::-1].to_csv())
+    assert data.items == tuple(Q.index[::-1])
+    assert data.responses.tolist() == coded(TABLE, Q)[:, ::-1].tolist()
+
+
+def test_items_with_numbers_for_names_are_matched_by_name(reading):
+    numbers = dict(zip(Q.index, range(1, 7), strict=True))
+    table = TABLE[["id", "group", *Q.index[::-1]]].rename(columns=numbers)
+    assert_clean(reading(saved(table), Q.rename(numbers).to_csv()))
+    assert_clean(reading(saved(table), Q.rename(numbers).to_csv(index_label="")))
+    assert len(reading(saved(table.iloc[:, 2:]), Q.rename(numbers).to_csv(), group=None).responses) == 60
+
+
+def test_a_file_with_no_header_loses_no_row(reading):
+    data = reading(saved(header=False), group="2")
+    assert_clean(data)
+    assert "matched by position" in data.notes[-1]
+    assert_clean(reading(saved(LONG, header=False), group="2", long=["1", "3", "4"]))
+
+
+def test_a_declared_code_is_missing_in_any_spelling(reading):
+    assert_clean(reading(saved(retyped(float), na_rep="9.0"), missing=["9"]))
+    assert_clean(reading(saved(LONG, na_rep="Omit"), missing=["omit", "-99"]))
+
+
+def test_excel(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        TABLE.to_excel(book, sheet_name="Answers", index=False, startrow=2, startcol=1)
+        Q.to_excel(book, sheet_name="Q")
+    book = openpyxl.load_workbook(tmp_path / "book.xlsx")
+    book["Answers"]["A1"] = "Spring test"
+    book["Answers"]["B10"], book["Answers"]["B10"].number_format = 7, "0000"
+    book.save(path := tmp_path / "book.xlsx")
+    assert_clean(read(path, path, group="group", sheet="answers", q_sheet="Q"))
+    with pytest.raises(UserError, match="several sheets. Choose from Answers, Q"):
+        read(path, path)
+    book["Answers"]["E5"] = "#N/A"
+    book.save(path)
+    with pytest.raises(UserError, match=r"\(sheet Answers\), row 5, column E2: '#N/A'"):
+        read(path, path, sheet="Answers", q_sheet="Q")
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("sav", pyreadstat.write_sav), ("dta", pyreadstat.write_dta)])
+def test_spss_and_stata_groups_get_their_labels_and_items_keep_their_codes(tmp_path, suffix, write):
+    table = retyped(float).assign(group=[1, 2] * 30)
+    labels = {"group": {1: "garçon", 2: "fille"}, "E1": {0: "wrong", 1: "right"}}
+    write(table, tmp_path / f"responses.{suffix}", variable_value_labels=labels)
+    write(Q.reset_index(), tmp_path / f"q.{suffix}")
+    assert_clean(read(tmp_path / f"responses.{suffix}", tmp_path / f"q.{suffix}", group="group"))
+
+
+@pytest.mark.parametrize("table", [TABLE, retyped("boolean").set_index("id"), LONG])
+def test_parquet(tmp_path, table):
+    table.to_parquet(tmp_path / "responses.parquet")
+    Q.to_parquet(tmp_path / "q.parquet")
+    assert_clean(read(tmp_path / "responses.parquet", tmp_path / "q.parquet", group="group"))
+
+
+@pytest.mark.parametrize(
+    ("responses", "message"),
+    [
+        ("Title\n\n" + CLEAN.replace("\n0009", "\n\n0009") + "Total,,9,8,7,6,5,4\n", r"csv, line 65, column E1: '9'"),
+        (CLEAN + "0061,fille,1,0", r"line 62 \('0061'\) has 4 cells, but the header has 8"),
+        (CLEAN + "0061,fille,1,0,1,0,1,0,1", "line 62 .* has 9 cells"),
+        (CLEAN.replace("0009", '"0009'), "line 10: a quotation mark is not closed"),
+        (CLEAN + CLEAN, "line 62, column E1: 'E1'"),
+        ("\n \n", "is empty"),
+        (CLEAN.splitlines()[0], "no rows of responses"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not a text file"),
+        (saved(pd.concat([LONG, LONG.iloc[[1]]])), "line 3 and line 362: person 0001 answers item E2 twice"),
+        (saved(LONG).replace("0001,garçon", "0001,fille", 1), "person 0001 is in two groups"),
+        (saved(LONG) + "0001,garçon,extra,1\n", "extra looks like an item"),
+        (saved(LONG) + ",garçon,E1,1\n", "line 362: column id is empty"),
+        (saved(LONG.rename(columns={"item": "task"})), "use --long"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_faulty_file_is_refused_with_its_place(reading, responses, message):
+    with pytest.raises(UserError, match=message):
+        reading(responses)
+
+
+def test_a_bad_cell_never_shifts_the_items_of_a_file_with_no_names(reading):
+    table = TABLE.drop(columns="group").assign(urban=[0, 1] * 30)
+    table.loc[30, "E2"] = 7
+    with pytest.raises(UserError, match="matched by position"):
+        reading(saved(table, header=False), group=None)
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.sav", "a.dta", "a.parquet", "a.xls"])
+def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, name):
+    (tmp_path / name).write_text(CLEAN, encoding="utf-8")
+    with pytest.raises(UserError, match="cannot be read"):
+        read(tmp_path / name, tmp_path / name)
+
+
+def test_a_file_past_the_limit_is_refused(reading, monkeypatch):
+    monkeypatch.setattr(text, "MAX_BYTES", 500)
+    with pytest.raises(UserError, match=r"responses\.csv is larger than the limit"):
+        reading()
+
+
+@pytest.mark.parametrize("long", [False, True])
+def test_a_file_of_many_blocks_equals_its_frame(reading, long):
+    table, _ = sample(12_000)
+    table["id"] = [f"school-{number % 7}-pupil-{number}" for number in range(len(table))]
+    form = table.melt(["id", "group"], var_name="item", value_name="response") if long else table
+    data = reading(saved(form, na_rep="-99").replace("\nschool-1-pupil-9003", "\n\nschool-1-pupil-9003"), missing=[-99])
+    assert data.responses.tolist() == coded(table, Q).tolist()
+    assert data.ids.tolist() == table["id"].tolist()
+    assert np.array(data.groups)[data.group].tolist() == table["group"].tolist()
+
+
+CELLS = st.text('01é" ,\n', max_size=3) | st.text("ab", max_size=20) | st.text("a0", max_size=9).map('"{}"'.format)
+
+
+@settings(max_examples=300, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.lists(CELLS, min_size=2, max_size=2), min_size=1, max_size=3))
+def test_the_quick_parser_agrees_with_the_csv_module_or_declines(rows):
+    content = "x,y\n" + "\n".join(map(",".join, rows))
+    found = regular.columns(io.StringIO(content), ",", 2)
+    if found is not None:
+        expected = [row for row in csv.reader(io.StringIO(content)) if "".join(row).strip()]
+        assert [[cell.decode() for cell in row] for row in zip(*found, strict=True)] == expected
+
+
+@pytest.mark.parametrize("name", ["ecpe", "fraction", "timss2007", "timss2011", "verbal", "sim_dif20"])
+def test_real_files_read_as_pandas_reads_them(name):
+    responses, q, group = dataset(name)
+    data = read(
+        shared("data", name, "responses.csv"), shared("data", name, "q.csv"), group=None if group is None else "group"
+    )
+    assert np.array_equal(data.responses, responses.fillna(-1))
+    assert np.array_equal(data.q, q)
+    assert group is None or np.array(data.groups)[data.group].tolist() == group.tolist()
+    assert not data.notes
