@@ -1,0 +1,104 @@
+"""The groups' item parameters side by side, whether the groups were fitted alone or together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from studyrunner.cdm.covariance import cell_slopes, complete_covariance, information, itemwise_covariance
+from studyrunner.cdm.estimation import Solution
+
+Covariances = Sequence[np.ndarray]  # of each solution's item parameters
+UNINFORMED = 1e4  # a variance above this belongs to a parameter that no person informs
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Some values of each item in each group."""
+
+    values: np.ndarray  # (items, groups, n)
+    covariance: np.ndarray  # (items, groups × n, groups × n)
+
+    @property
+    def variances(self) -> np.ndarray:
+        return self.covariance.diagonal(axis1=1, axis2=2).reshape(self.values.shape)
+
+    @property
+    def known(self) -> np.ndarray:
+        return self.variances < UNINFORMED
+
+
+@dataclass(frozen=True)
+class GroupFits:
+    solutions: Sequence[Solution]  # one for each group, or one for all
+
+    @cached_property
+    def q(self) -> np.ndarray:
+        """(solutions, items, attributes)"""
+        return np.array([solution.design.q for solution in self.solutions])
+
+    @cached_property
+    def n_parameters(self) -> np.ndarray:
+        """(groups, items)"""
+        return np.concatenate([np.diff(s.design.layout.parameters)[s.design.curve_of] for s in self.solutions])
+
+    def persons(self, items: np.ndarray, n: int) -> np.ndarray:
+        """(items, groups, n): the expected persons who answered in each cell, of `items` that have n cells."""
+        return np.concatenate(
+            [
+                s.expected.answers.sum(axis=1)[s.design.layout.cells[s.design.curve_of.T[items], None] + np.arange(n)]
+                for s in self.solutions
+            ],
+            axis=1,
+        )
+
+    @cached_property
+    def mastery(self) -> np.ndarray:
+        """(groups, attributes): the share who master each."""
+        return np.concatenate([s.profile_probabilities @ s.design.profiles for s in self.solutions])
+
+    @cached_property
+    def complete(self) -> Covariances:
+        return [complete_covariance(s, *each) for s, each in zip(self.solutions, self.information, strict=True)]
+
+    @cached_property
+    def itemwise(self) -> Covariances:
+        pairs = zip(self.solutions, self.information, strict=True)
+        return [itemwise_covariance(s, _item_parts(s, each)) for s, each in pairs]
+
+    @cached_property
+    def information(self) -> list[list[np.ndarray]]:
+        return [[information(s, g) for g in range(len(s.design.curve_of))] for s in self.solutions]
+
+    def parameters(self, covariances: Covariances, items: np.ndarray, n: int) -> Estimates:
+        """Of `items` that have n parameters in every group."""
+        places = [s.design.layout.parameters[s.design.curve_of.T[items], None] + np.arange(n) for s in self.solutions]
+        return _gather([s.theta for s in self.solutions], covariances, places)
+
+    def ends(self, covariances: Covariances) -> Estimates:
+        """Each item's success with none of its attributes and with all: guess and 1 − slip."""
+        places, of_cells = [], []
+        for solution, covariance in zip(self.solutions, covariances, strict=True):
+            layout, curve = solution.design.layout, solution.design.curve_of.T
+            places.append(np.stack([layout.cells[curve], layout.cells[curve + 1] - 1], axis=2))
+            slopes = cell_slopes(solution) if layout.design.size else None
+            of_cells.append(covariance if slopes is None else slopes @ covariance @ slopes.T)
+        return _gather([s.expected.p for s in self.solutions], of_cells, places)
+
+
+def _item_parts(solution: Solution, matrices: list[np.ndarray]) -> np.ndarray:
+    size = solution.design.n_item_parameters
+    return np.sum([matrix[:size, :size] for matrix in matrices], axis=0)
+
+
+def _gather(values: Sequence[np.ndarray], covariances: Covariances, places: Sequence[np.ndarray]) -> Estimates:
+    """Pick from each solution the places (items, its groups, n). Different solutions are independent."""
+    picked = np.concatenate([value[place] for value, place in zip(values, places, strict=True)], axis=1)
+    joint, first = np.zeros((len(picked), picked[0].size, picked[0].size)), 0
+    for covariance, place in zip(covariances, places, strict=True):
+        flat = place.reshape(len(place), -1)
+        last = first + flat.shape[1]
+        joint[:, first:last, first:last] = covariance[flat[:, :, None], flat[:, None, :]]
+        first = last
+    return Estimates(picked, joint)

@@ -1,0 +1,156 @@
+"""Each group's own Q-matrix, found by a search that the groups share.
+
+A round fits each group under its present rows, weighs a few other rows for every item by the marginal likelihood, and
+changes all items at once. Free profile probabilities can absorb a wrong row, above all a single attribute's, and so
+hide it from the search. The first rounds therefore use a higher-order structure, which cannot.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyrunner.cdm.compiled.candidates import ALL, ANY, SATURATED
+from studyrunner.cdm.compiled.mstep import BOUND
+from studyrunner.cdm.compiled.patterns import pack
+from studyrunner.cdm.differential.sample import Sample
+from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.models import MODELS, bits, numbers
+from studyrunner.cdm.qmatrix import candidate_rows, explained
+
+CHANGE_PRICE = 2.0  # in log-likelihood, for a common row that is not the given one
+OWN_PRICE = 4.0  # for a group's leaving the common row, when there is one focal group
+LEAST_Z = 2.0  # by which that group must like its row more than the other groups do
+WEIGHED = 2  # new rows for each item and group in a round
+MOST_ROUNDS = 8
+TABLE_FLOATS = 2**21
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """For rows (items, candidates) in each group, against the rows that were fitted: (groups, items, candidates)."""
+
+    gain: np.ndarray  # in log-likelihood
+    variance: np.ndarray  # of that gain
+    price: np.ndarray  # AIC's, for the row's parameters
+
+
+class Search:
+    """Rows of a Q-matrix are binary numbers here, the first attribute highest."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.n_attributes = sample, len(sample.data.attributes)
+        self.given = numbers(sample.data.q)
+        self.kinds = np.array([{"dina": ALL, "dino": ANY}.get(model, SATURATED) for model in sample.models])
+        self.longest = np.array([MODELS[model].most_attributes for model in sample.models])
+        self.patterns = [pack(responses, 2**self.n_attributes) for responses in sample.by_group]
+        self.answered = np.array([(responses >= 0).sum(axis=0) for responses in sample.by_group])
+        self._fitted: dict[int, tuple[tuple[str, bytes], Solution, np.ndarray]] = {}
+
+    def run(self) -> list[Solution]:
+        """Each group's fit under its own Q-matrix."""
+        common, rows = self.given, np.tile(self.given, (len(self.patterns), 1))
+        for structure in dict.fromkeys([self.sample.smooth_structure, self.sample.affordable_structure]):
+            seen = set()
+            while rows.tobytes() not in seen and len(seen) < MOST_ROUNDS:
+                seen.add(rows.tobytes())
+                common, rows = self._round(common, rows, structure)
+        rough = [self._fit(g, own, structure)[0] for g, own in enumerate(rows)]
+        return [self.sample.climb(s.design, s.responses, s.patterns, s.theta) for s in rough]
+
+    def _round(self, common: np.ndarray, rows: np.ndarray, structure: str) -> tuple[np.ndarray, np.ndarray]:
+        solutions, promising = zip(*(self._fit(g, own, structure) for g, own in enumerate(rows)), strict=True)
+        candidates = np.column_stack([self.given, common, rows.T, *promising])  # the earlier wins a tie
+        items = np.arange(len(common))[:, None]
+        pairs, place = np.unique(items << self.n_attributes | candidates, return_inverse=True)
+        item, row = np.divmod(pairs, 2**self.n_attributes)
+        weighed = np.array([self._weigh(solution, item, row) for solution in solutions])
+        evidence = Evidence(*weighed.transpose(1, 0, 2)[:, :, place.reshape(candidates.shape)])
+        shared, own = choose(evidence, candidates != self.given[:, None], self.answered)
+        return candidates[items[:, 0], shared], candidates[items[:, 0], own]
+
+    def _fit(self, group: int, rows: np.ndarray, structure: str) -> tuple[Solution, np.ndarray]:
+        """A rough fit, and the rows that it points to. It starts afresh, so that a wrong row leaves no trace."""
+        key = structure, rows.tobytes()
+        if group not in self._fitted or self._fitted[group][0] != key:
+            plan = self.sample.design_of(bits(rows, self.n_attributes).astype(bool), structure)
+            solution = estimate(plan, self.sample.by_group[group], patterns=self.patterns[group], tolerance=0.5)
+            self._fitted[group] = key, solution, self._promising(solution)
+        return self._fitted[group][1:]
+
+    def _promising(self, solution: Solution) -> np.ndarray:
+        """(items, WEIGHED): the other rows with the best expected log-likelihood. An anchor keeps its own."""
+        rows = candidate_rows(solution.design.q)
+        items, sizes = np.arange(len(rows)), np.bitwise_count(rows)
+        hope = explained(solution, rows)[self.kinds, items] - 2.0**sizes * (self.kinds == SATURATED)[:, None]
+        allowed = (sizes > 0) & (sizes <= self.longest[:, None]) & (rows != rows[:, :1])
+        allowed &= self.sample.tested[:, None]
+        best = items[:, None], np.argsort(np.where(allowed, -hope, np.inf), axis=1)[:, :WEIGHED]
+        return np.where(allowed[best], rows[best], rows[:, :1])
+
+    def _weigh(self, solution: Solution, item: np.ndarray, row: np.ndarray) -> np.ndarray:
+        """The fields of `Evidence` for giving each `item` that `row`, with the other items as they are.
+
+        A person's likelihood changes by the posterior mean of the ratio of new to old probability of their answer.
+        """
+        held, counts = solution.profile_counts
+        profiles, class_of = numbers(solution.design.profiles[held]), solution.design.class_of[held]
+        order = np.argsort(class_of, kind="stable")
+        classes, firsts = np.unique(class_of[order], return_index=True)
+        within = solution.profile_probabilities[0, held] / solution.expected.prior[0, class_of]
+        result, patterns = np.zeros((3, len(item))), solution.patterns
+        width = max(1, TABLE_FLOATS >> max(self.n_attributes, 11))
+        for part in (slice(first, first + width) for first in range(0, len(item), width)):
+            new, result[2, part] = self._success(counts[item[part]], profiles, row[part], self.kinds[item[part]])
+            old = solution.success[0][item[part]][:, class_of]
+            change = np.concatenate([(1 - new) / (1 - old) - 1, new / old - 1]) * within
+            by_class = np.zeros((solution.design.classes, len(change)))
+            by_class[classes] = np.add.reduceat(change.T[order], firsts)
+            for tile, posterior in solution.posterior_tiles():
+                answer = solution.responses[patterns.person[tile]][:, item[part]]
+                means = posterior @ by_class
+                logs = np.log1p(means[:, : len(new)] * (answer == 0) + means[:, len(new) :] * (answer == 1))
+                result[0, part] += patterns.weight[tile] @ logs
+                result[1, part] += patterns.weight[tile] @ logs**2
+        return result
+
+    def _success(
+        self, counts: np.ndarray, profiles: np.ndarray, row: np.ndarray, kind: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Success (rows, profiles) from counts (rows, 2, profiles) pooled within each row's cells, and their number."""
+        pattern, kind = profiles & row[:, None], kind[:, None]
+        cell = np.where(kind == ALL, pattern == row[:, None], np.where(kind == ANY, pattern > 0, pattern))
+        cell += np.arange(len(row))[:, None] << self.n_attributes
+        size = len(row) << self.n_attributes
+        wrong, right = (np.bincount(cell.ravel(), counts[:, answer].ravel(), size) for answer in (0, 1))
+        success = np.clip(right[cell] / np.maximum((wrong + right)[cell], 1e-300), BOUND, 1 - BOUND)
+        return success, (wrong + right > 0).reshape(len(row), -1).sum(axis=1)
+
+
+def choose(evidence: Evidence, is_changed: np.ndarray, answered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each item's common row, (items,), and of each group's row, (groups, items).
+
+    A group leaves the common row only if that pays, and if the gain for each person is larger there than in the other
+    groups. Without that test, two rows that are equally wrong would each win by chance in some large group.
+    """
+    worth = evidence.gain - evidence.price
+    groups, items = np.arange(len(worth))[:, None], np.arange(worth.shape[1])
+    best = (worth - 1e-6 * np.arange(worth.shape[2])).argmax(axis=2)
+    saving = worth[groups, items, best, None] - worth - OWN_PRICE - math.log(len(worth) - 1)
+
+    own_n = np.maximum(answered, 1)[:, :, None]
+    other_n = np.maximum(answered.sum(axis=0) - answered, 1)[:, :, None]
+    own_gain, other_gain = _own_and_others(evidence.gain, best, -1)
+    own_variance, other_variance = _own_and_others(evidence.variance, best, 1)
+    spread = np.sqrt(own_variance / own_n**2 + other_variance / other_n**2)
+    leaves = (saving > 0) & (own_gain / own_n - other_gain / other_n > LEAST_Z * spread)
+
+    total = (worth + saving * leaves).sum(axis=0) - CHANGE_PRICE * is_changed
+    common = (total - 1e-6 * np.arange(worth.shape[2])).argmax(axis=1)
+    return common, np.where(leaves[:, items, common], best, common)
+
+
+def _own_and_others(values: np.ndarray, best: np.ndarray, sign: int) -> list[np.ndarray]:
+    """The value at each group's best row plus or minus that at every row: in the group, and summed over the others."""
+    parts = values, values.sum(axis=0) - values
+    return [np.take_along_axis(part, best[:, :, None], axis=2) + sign * part for part in parts]

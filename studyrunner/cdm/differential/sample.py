@@ -1,0 +1,105 @@
+"""The groups' responses, and the work that several DIF methods share. Each part is computed once, when first used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from studyrunner.cdm.compiled.patterns import Patterns, pack
+from studyrunner.cdm.data import Data
+from studyrunner.cdm.design import Design, design
+from studyrunner.cdm.differential.fits import GroupFits
+from studyrunner.cdm.differential.matching import Matching
+from studyrunner.cdm.differential.outcome import Outcome
+from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.structures import Hierarchy
+
+PERSONS_A_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
+
+
+@dataclass(frozen=True)
+class Sample:
+    data: Data
+    models: Sequence[str]  # one for each item
+    hierarchy: Hierarchy
+    anchors: np.ndarray | None  # (items,), bool: items taken to be free of DIF
+    notes: list[str] = field(default_factory=list)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # of the methods run so far
+
+    @cached_property
+    def tested(self) -> np.ndarray:
+        """(items,), bool"""
+        return np.ones(len(self.data.items), bool) if self.anchors is None else ~self.anchors
+
+    @cached_property
+    def by_group(self) -> list[np.ndarray]:
+        """Each group's responses. Persons with no group are in none."""
+        return [self.data.responses.compress(self.data.group == g, axis=0) for g in range(len(self.data.groups))]
+
+    @cached_property
+    def responses(self) -> np.ndarray:
+        """(persons, items), in runs by group."""
+        return np.concatenate(self.by_group)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(responses) for responses in self.by_group])
+
+    @cached_property
+    def group(self) -> np.ndarray:
+        """Of each row of `responses`."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def matching(self) -> Matching:
+        return Matching(self.responses, self.group, len(self.sizes), self.anchors)
+
+    @property
+    def smooth_structure(self) -> str:
+        """The attribute structure with the fewest parameters that lets attributes correlate."""
+        return "higher_order" if len(self.data.attributes) >= 3 and not self.hierarchy else "free"
+
+    @property
+    def affordable_structure(self) -> str:
+        """Free profile probabilities if every group has the persons for them."""
+        is_enough = self.sizes.min() >= PERSONS_A_PROFILE * 2 ** len(self.data.attributes)
+        return "free" if is_enough else self.smooth_structure
+
+    @cached_property
+    def design(self) -> Design:
+        """For one group, or for all taken as one."""
+        return self.design_of(self.data.q)
+
+    @cached_property
+    def patterns(self) -> Patterns:
+        """For a fit to all groups together."""
+        return pack(self.responses, self.design.classes, self.sizes)
+
+    @cached_property
+    def fits(self) -> GroupFits:
+        """Each group with its own parameters for all items but the anchors."""
+        if self.anchors is None:
+            return GroupFits([self.climb(self.design, responses) for responses in self.by_group])
+        return GroupFits([self.climb(self.joint_design(self.tested), self.responses, self.patterns)])
+
+    def design_of(self, q: np.ndarray, structure: str = "free") -> Design:
+        return design(q, self.models, structure=structure, hierarchy=self.hierarchy)
+
+    def joint_design(self, separate: np.ndarray) -> Design:
+        """For all groups, which share the parameters of all items but the `separate` ones."""
+        return design(self.data.q, self.models, hierarchy=self.hierarchy, groups=len(self.sizes), separate=separate)
+
+    def pooled(self, items: np.ndarray) -> Solution:
+        """A rough fit to some items that is blind to the groups, for classifying persons."""
+        models = [model for model, kept in zip(self.models, items, strict=True) if kept]
+        plan = design(self.data.q[items], models, structure=self.affordable_structure, hierarchy=self.hierarchy)
+        return estimate(plan, self.responses.compress(items, axis=1), tolerance=0.1)
+
+    def climb(
+        self, design: Design, responses: np.ndarray, patterns: Patterns | None = None, start: np.ndarray | None = None
+    ) -> Solution:
+        solution = estimate(design, responses, patterns=patterns, start=start)
+        if not solution.converged:
+            self.notes.append("A fit did not converge, so the model-based tests may be inaccurate.")
+        return solution

@@ -1,0 +1,64 @@
+"""SIBTEST (Shealy and Stout, 1993): the difference in success between groups matched on their true score."""
+
+import numpy as np
+
+from studyrunner.cdm.differential.matching import Matching
+from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneity, largest
+
+SMALLEST_CELL = 2
+LEAST_RELIABILITY = 0.2  # the correction divides by it, and a small form's estimate can be zero or less
+
+
+def test(matching: Matching) -> Outcome:
+    """Each group's success rates by score on the other anchors, moved to a common true score and averaged.
+
+    The variance of a rate is pooled over the stratum's groups, because a small cell's own variance is often zero.
+    `beta` is the reference group's average less the focal group's.
+    """
+    counts = matching.counts  # (forms, scores, groups, items), the studied item included
+    right = counts.right[:, 1:]
+    size = right + counts.wrong[:, :-1]
+    rate = right / np.maximum(size, 1)
+    took = size.any(axis=(0, 1))  # (groups, items)
+    usable = np.zeros(size.shape, bool)
+    usable[:, 1:-1] = (size[:, 1:-1] >= SMALLEST_CELL) & (size[:, :-2] > 0) & (size[:, 2:] > 0)
+    total = size.sum(axis=2, keepdims=True)
+    weight = total * (usable | ~took).all(axis=2, keepdims=True)
+    weight /= np.maximum(weight.sum(axis=(0, 1)), 1)
+    pooled = right.sum(axis=2, keepdims=True) / np.maximum(total, 1)
+    spread = pooled * (1 - pooled) * total / np.maximum(total - 1, 1)
+
+    correction, its_variance = _regression_correction(rate, size, weight, matching)
+    average = (weight * rate).sum(axis=(0, 1)) + correction
+    variance = (weight**2 * spread / np.maximum(size, 1)).sum(axis=(0, 1)) + its_variance
+    beta = largest(np.where(took[0] & took[1:] & (variance[0] > 0), average[0] - average[1:], np.nan))
+    covariance = variance.T[:, :, None] * np.eye(len(took))
+    return chi_square(*homogeneity(average.T[:, :, None], covariance, took.T[:, :, None]), beta=beta)
+
+
+def _regression_correction(
+    rate: np.ndarray, size: np.ndarray, weight: np.ndarray, matching: Matching
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the move to a common true score adds to each group's average, and to its variance, (groups, items).
+
+    Groups of different ability differ in true score at the same observed score. A group's true score is its
+    regression on the observed score, whose slope is KR-20; the rates' local slope carries the gap over to the item.
+    """
+    score = np.arange(size.shape[1])[:, None, None]
+    n = size.sum(axis=1, keepdims=True)
+    mean = (size * score).sum(axis=1, keepdims=True) / np.maximum(n, 1)
+    variance = (size * (score - mean) ** 2).sum(axis=1, keepdims=True) / np.maximum(n, 1)
+
+    cell = matching.form * matching.n_groups + matching.group
+    persons = np.bincount(cell, minlength=matching.n_forms * matching.n_groups).reshape(*n.shape[:3], 1)
+    easiness = (size * rate).sum(axis=1, keepdims=True) / np.maximum(n, 1)
+    answered = matching.anchors * n / np.maximum(persons, 1)
+    length, noise = (a.sum(axis=3, keepdims=True) - a for a in (answered, answered * easiness * (1 - easiness)))
+    kr20 = length / np.maximum(length - 1, 1) * (1 - noise / np.maximum(variance, 1e-12))
+    reliability = np.clip(kr20, LEAST_RELIABILITY, 1.0)
+
+    true_score = mean + reliability * (score - mean)
+    common = ((n > 0) * true_score).sum(axis=2, keepdims=True) / np.maximum((n > 0).sum(axis=2, keepdims=True), 1)
+    slope = weight * (np.roll(rate, -1, axis=1) - np.roll(rate, 1, axis=1)) / (2 * reliability)
+    by_mean = (slope * (1 - reliability)).sum(axis=1, keepdims=True)
+    return (slope * (common - true_score)).sum(axis=(0, 1)), (by_mean**2 * variance / np.maximum(n, 1)).sum(axis=(0, 1))

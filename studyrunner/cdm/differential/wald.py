@@ -1,0 +1,27 @@
+"""Wald tests of the difference between groups in an item's parameters."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from studyrunner.cdm.differential.fits import Covariances, Estimates, GroupFits
+from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneity, largest
+
+
+def test(fits: GroupFits, covariances: Covariances) -> Outcome:
+    """All of an item's parameters at once, with their number of df for each focal group that took the item."""
+    sizes = fits.n_parameters[0]
+    statistic, df = np.empty(len(sizes)), np.empty(len(sizes), int)
+    for size in set(sizes.tolist()):
+        items = sizes == size
+        found = fits.parameters(covariances, items, size)
+        statistic[items], df[items] = homogeneity(found.values, found.covariance, found.known)
+    return with_effects(chi_square(statistic, df), fits, fits.ends(covariances))
+
+
+def with_effects(outcome: Outcome, fits: GroupFits, ends: Estimates) -> Outcome:
+    """Add the focal group's guess and slip less the reference group's."""
+    values = np.where(ends.known, ends.values, np.nan).T  # (2, groups, items)
+    guess, success = values[:, 1:] - values[:, :1]
+    effects = {"delta_guess": largest(guess), "delta_slip": -largest(success)}
+    return replace(outcome, effects=effects, fits=fits, ends=ends)
