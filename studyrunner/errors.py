@@ -1,5 +1,13 @@
-"""The one exception that stands for a user's mistake."""
+"""The exceptions that a command turns into a message."""
 
 
 class UserError(ValueError):
     """Input that cannot be used. The message names the cause and the cure; a command prints it and exits with 2."""
+
+
+class RunError(RuntimeError):
+    """A run that cannot go on. What is stored is sound; a command prints the message and exits with 1."""
+
+
+class OutageError(RunError):
+    """The database or the scheduler has failed, as when the disk is full. Once it is back, the run can be resumed."""

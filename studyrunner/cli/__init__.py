@@ -1,17 +1,18 @@
 """The `studyrunner` command. Each module holds a group of commands, and imports what is heavy inside them."""
 
+import gc
 import os
 import sys
 
 import typer
 
 from studyrunner import __version__
-from studyrunner.cli import analyse, publish
-from studyrunner.errors import UserError
+from studyrunner.cli import analyse, publish, querying, running
+from studyrunner.errors import RunError, UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.add_typer(analyse.app)
-app.add_typer(publish.app)
+for module in (running, querying, publish, analyse):
+    app.add_typer(module.app)
 
 
 def _print_version(asked: bool) -> None:
@@ -28,14 +29,16 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # collections during imports, and at exit, would add a fifth of a second
     try:
         try:
             app(prog_name="studyrunner")
         finally:
+            gc.freeze()
             sys.stdout.flush()
-    except UserError as error:
+    except (UserError, RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, UserError) else 1)
     except BrokenPipeError:
         # The reader, such as `head`, has what it wants. Python flushes once more at exit, which must go nowhere.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,1 @@
+"""The database: its tables, the coordinator's writes, and the SQL that turns results into tables."""

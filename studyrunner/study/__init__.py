@@ -1,0 +1,1 @@
+"""A study: its definition and code, its conditions and random streams, and how replications are computed."""

@@ -1,0 +1,13 @@
+"""Runs the revisions on the connection that `studyrunner.store.migrate` hands over, inside its transaction."""
+
+from alembic import context
+
+from studyrunner.store.tables import VERSION_TABLE
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    version_table=VERSION_TABLE,
+    transactional_ddl=True,
+)
+with context.begin_transaction():
+    context.run_migrations()

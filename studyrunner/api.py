@@ -1,0 +1,159 @@
+"""Running and reading studies from Python. Each function does what the command of its name does.
+
+`db` is a path or a URL, by default $STUDYRUNNER_DB or else studyrunner.db. `where` maps a column to a value, or to a
+list of values of which any will do.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from studyrunner.engine import actions, coordinator
+from studyrunner.engine.cluster import Place
+from studyrunner.engine.coordinator import Permissions
+from studyrunner.engine.reporter import Reporter
+from studyrunner.store import adhoc
+from studyrunner.store.address import Address
+from studyrunner.store.database import NoDatabaseError, connect
+from studyrunner.store.progress import Progress, Table, all_progress
+from studyrunner.store.reading import By, open_study
+from studyrunner.study.template import write_template
+from studyrunner.study.where import Where
+
+DTYPES = {"real": "float64", "integer": "Int64", "boolean": "boolean"}
+
+
+def _frame(table: Table) -> pd.DataFrame:
+    frame = pd.DataFrame(table.rows, columns=table.columns)
+    return frame.astype({name: float for name in ("value", "mcse") if name in frame})
+
+
+def new(name: str | Path) -> Path:
+    """Write a small study to edit, NAME.toml and NAME.py, and return the path of the first."""
+    return write_template(name)
+
+
+def register(study: str | os.PathLike[str], *, db: Address = None) -> Progress:
+    """Check a study and store its definition, running nothing."""
+    reporter = Reporter()
+    return coordinator.register(actions.find(study, db, reporter.tell), db, reporter)
+
+
+def run(
+    study: str | os.PathLike[str],
+    *,
+    db: Address = None,
+    replications: int | None = None,
+    where: Where | None = None,
+    target_mcse: float | None = None,
+    max_replications: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    slurm: str | Path | None = None,
+    timeout: float | None = None,
+    retry_failed: bool = False,
+    redo: bool = False,
+    accept_code_change: bool = False,
+    quiet: bool = False,
+) -> pd.DataFrame:
+    """Run what is missing of a study file, or of a bundled or registered study, and return its summary."""
+    asked, reporter = actions.request(replications, where, target_mcse, max_replications, timeout), Reporter(quiet)
+    place, may = Place(workers, scheduler, slurm), Permissions(retry_failed, redo, accept_code_change)
+    return _frame(actions.run(actions.find(study, db, reporter.tell), asked, db, place, may, reporter))
+
+
+def resume(
+    name: str | None = None,
+    *,
+    db: Address = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    slurm: str | Path | None = None,
+    timeout: float | None = None,
+    retry_failed: bool = False,
+    redo: bool = False,
+    accept_code_change: bool = False,
+    quiet: bool = False,
+) -> pd.DataFrame:
+    """Carry on with what was last asked for, and return the summary."""
+    reporter = Reporter(quiet)
+    place, may = Place(workers, scheduler, slurm), Permissions(retry_failed, redo, accept_code_change)
+    return _frame(actions.run(*actions.last_asked(name, db, timeout, reporter.tell), db, place, may, reporter))
+
+
+def list_studies(*, db: Address = None) -> pd.DataFrame:
+    """The registered studies, and how far each has come."""
+    try:
+        with connect(db) as database:
+            found = all_progress(database)
+    except NoDatabaseError:
+        found = []
+    return pd.DataFrame(map(asdict, found), columns=[field.name for field in fields(Progress)])
+
+
+def status(name: str, *, db: Address = None) -> Progress:
+    """How far a study has come."""
+    with open_study(name, db) as study:
+        return study.progress()
+
+
+def summary(
+    name: str, *, by: By = None, where: Where | None = None, alpha: float = 0.05, db: Address = None
+) -> pd.DataFrame:
+    """The performance measures with their Monte Carlo errors, by method and by these factor columns and tags."""
+    with open_study(name, db) as study:
+        return _frame(study.summary(by, where, alpha))
+
+
+def compare(
+    name: str, *, by: By = None, where: Where | None = None, alpha: float = 0.05, db: Address = None
+) -> pd.DataFrame:
+    """The measures beside the study's published values."""
+    with open_study(name, db) as study:
+        return _frame(study.compare(by, where, alpha))
+
+
+def results(name: str, *, where: Where | None = None, db: Address = None) -> pd.DataFrame:
+    """The rows of the view NAME_results, in the order of condition, replication, method and target."""
+    with open_study(name, db) as study:
+        columns = study.result_columns
+        dtypes = {column: DTYPES[kind] for column, kind in columns.items() if kind in DTYPES}
+        chunks = [pd.DataFrame(rows, columns=list(columns)).astype(dtypes) for rows in study.results(where)]
+    frame = pd.concat(chunks or [pd.DataFrame(columns=list(columns)).astype(dtypes)], ignore_index=True)
+    whole = [column for column, kind in columns.items() if kind in ("integer", "boolean") and not frame[column].hasnans]
+    return frame.astype({column: frame[column].dtype.numpy_dtype for column in whole}).infer_objects()
+
+
+def sql(query: str, *, db: Address = None) -> pd.DataFrame:
+    """The rows of one read-only SELECT."""
+    with adhoc.query(query, db) as (columns, rows):
+        return pd.DataFrame(rows, columns=columns)
+
+
+def failures(name: str, *, db: Address = None) -> pd.DataFrame:
+    """Failures and warnings grouped by cause, each with its first unit."""
+    with open_study(name, db) as study:
+        return _frame(study.problems())
+
+
+def replay(
+    name: str,
+    *,
+    condition: int,
+    replication: int,
+    analyses: Sequence[str] = (),
+    save: str | Path | None = None,
+    db: Address = None,
+) -> pd.DataFrame:
+    """Run one replication again in this process, and return its results. An exception in it is raised as it is."""
+    path: Any = save and Path(save)
+    return _frame(actions.rerun(name, condition, replication, analyses, path, db, Reporter().tell))
+
+
+def delete(name: str, *, db: Address = None) -> None:
+    """Remove a study and all its results. Unlike the command, this does not ask."""
+    actions.delete(name, db, Reporter().tell)

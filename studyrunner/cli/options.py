@@ -1,0 +1,36 @@
+"""The options that commands about studies share."""
+
+from typing import Annotated
+
+import typer
+
+from studyrunner.errors import UserError
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="A registered study.")]
+DbOption = Annotated[
+    str | None,
+    typer.Option("--db", metavar="PATH|URL", help="The database. Default: $STUDYRUNNER_DB, or else studyrunner.db."),
+]
+ByOption = Annotated[
+    str | None,
+    typer.Option("--by", metavar="COLUMN,COLUMN", help="Factor columns and tags to group by; the others are pooled."),
+]
+WhereOption = Annotated[
+    list[str] | None,
+    typer.Option("--where", metavar="COLUMN=VALUE", help="Keep to this value. Repeat it for more columns or values."),
+]
+AlphaOption = Annotated[float, typer.Option("--alpha", help="A p-value below this is a rejection.")]
+
+
+def parse_by(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+def parse_where(pairs: list[str] | None) -> dict[str, list[str]]:
+    where: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        column, equals, value = pair.partition("=")
+        if not equals:
+            raise UserError(f"--where {pair} has no equals sign. Write it as --where COLUMN=VALUE.")
+        where.setdefault(column.strip(), []).append(value.strip())
+    return where

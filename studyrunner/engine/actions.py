@@ -1,0 +1,136 @@
+"""What can be done to a study, by name or by file. The commands and the Python functions both come here."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from studyrunner.engine import coordinator, replay
+from studyrunner.engine.cluster import Place
+from studyrunner.engine.coordinator import Permissions
+from studyrunner.engine.reporter import Reporter
+from studyrunner.errors import UserError
+from studyrunner.folders import bundled_studies
+from studyrunner.store import catalogue, lease
+from studyrunner.store.address import Address
+from studyrunner.store.database import NoDatabaseError, connect
+from studyrunner.store.progress import Table, all_progress
+from studyrunner.store.reading import StoredStudy, open_study, study_names
+from studyrunner.store.request import Request
+from studyrunner.study.columns import suggest
+from studyrunner.study.definition import MAX_REPLICATIONS
+from studyrunner.study.load import Study, load
+from studyrunner.study.where import Where, describe, listed
+
+Tell = Callable[[str], None]
+
+
+def find(study: str | os.PathLike[str], db: Address, tell: Tell) -> Study:
+    """A study file, or else the registered or bundled study of that name, or else NAME.toml."""
+    name, path = str(study), Path(study)
+    if path.is_file() or path.suffix == ".toml":
+        return load(path)
+    try:
+        with connect(db) as database:
+            if name in (registered := study_names(database)):
+                return current(StoredStudy(database, name), tell)
+    except NoDatabaseError:
+        registered = []
+    if name in bundled_studies():
+        return load(bundled_studies()[name])
+    if Path(f"{name}.toml").is_file():
+        return load(Path(f"{name}.toml"))
+    cure = suggest(name, [*registered, *bundled_studies()])
+    raise UserError(f"{name} is neither a study file nor a registered or bundled study. {cure}")
+
+
+def current(stored: StoredStudy, tell: Tell) -> Study:
+    """A registered study as its file now has it, or, where that file is gone, from the database's copy."""
+    path = Path(stored.path)
+    if path.is_file() and (study := load(path)).definition.name == stored.name:
+        return study
+    tell(f"{path} no longer holds {stored.name}, so the copy in the database is used.")
+    return Study(stored.definition, path, stored.source, stored.files(), stored.published)
+
+
+def request(
+    replications: int | None,
+    where: Where | None,
+    target_mcse: float | None,
+    max_replications: int | None,
+    timeout: float | None,
+) -> Request:
+    for name, count in {"replications": replications, "max-replications": max_replications}.items():
+        if count is not None and not (1 <= count <= MAX_REPLICATIONS and count == int(count)):
+            raise UserError(f"--{name} is {count}, but it must be a whole number from 1 to {MAX_REPLICATIONS:,}.")
+    for name, number in {"target-mcse": target_mcse, "timeout": timeout}.items():
+        if number is not None and not 0 < number < math.inf:
+            raise UserError(f"--{name} is {number}, but it must be above 0.")
+    if max_replications and not target_mcse:
+        raise UserError("--max-replications caps what --target-mcse adds. Give both, or use --replications.")
+    chosen = {
+        name: [getattr(v, "item", lambda v=v: v)() for v in listed(value)] for name, value in (where or {}).items()
+    }
+    counts = [None if count is None else int(count) for count in (replications, max_replications)]
+    return Request(counts[0], chosen, target_mcse, counts[1], timeout)
+
+
+def last_asked(name: str | None, db: Address, timeout: float | None, tell: Tell) -> tuple[Study, Request]:
+    """A study and its last request. With no name it is the one unfinished study, or else the last that ran."""
+    with connect(db) as database:
+        if name is None:
+            studies = all_progress(database)
+            if not studies:
+                raise NoDatabaseError(database.url)
+            unfinished = [study for study in studies if study.state in ("interrupted", "stopped", "registered")]
+            begun = [study for study in unfinished if study.state != "registered"] or unfinished
+            if len(begun) > 1:
+                raise UserError(f"Several studies are unfinished. Name one: {', '.join(s.name for s in begun)}.")
+            name = max(begun or studies, key=lambda study: study.updated or "").name
+        stored = StoredStudy(database, name)
+        asked = replace(
+            stored.request, timeout=request(None, None, None, None, timeout).timeout or stored.request.timeout
+        )
+        return current(stored, tell), asked
+
+
+def run(study: Study, asked: Request, db: Address, place: Place, may: Permissions, reporter: Reporter) -> Table:
+    """Compute what is missing, and return the summary of the conditions that were asked for."""
+    coordinator.run(study, asked, db, place, may, reporter)
+    with open_study(study.definition.name, db) as stored:
+        return stored.summary(where=asked.where)
+
+
+def rerun(
+    name: str, condition_id: int, replication: int, analyses: Sequence[str], save: Path | None, db: Address, tell: Tell
+) -> Table:
+    with open_study(name, db) as stored:
+        if condition_id not in stored.condition_ids:
+            raise UserError(
+                f"{name} has no condition {condition_id}. Its ids run from {min(stored.condition_ids)} to "
+                f"{max(stored.condition_ids)}; `studyrunner failures` and the view {name}_results show them."
+            )
+        condition = stored.definition.conditions[stored.condition_ids.index(condition_id)]
+        study = current(stored, tell)
+        if (study.source, study.files) != (stored.source, stored.files()):
+            tell("The study's files have been edited since its last run. They are replayed as they are now.")
+    if replication < 1:
+        raise UserError(f"There is no replication {replication}. They count from 1.")
+    if study.definition.columns.keys() != condition.keys():
+        raise UserError(f"The factors in {study.path} are no longer those of the stored conditions. Undo that edit.")
+    for analysis in analyses:
+        if analysis not in study.definition.analyses:
+            raise UserError(f"{name} has no analysis {analysis!r}. {suggest(analysis, study.definition.analyses)}")
+    tell(f"Replication {replication} of {describe(condition) or name}")
+    records = replay.replay(study, condition, replication, analyses or list(study.definition.analyses), save, tell)
+    columns: list[Any] = list({column: None for record in records for column in record})
+    return Table(columns, [tuple(map(record.get, columns)) for record in records])
+
+
+def delete(name: str, db: Address, tell: Tell) -> None:
+    with open_study(name, db):  # refuses an unknown study without making a database
+        pass
+    with connect(db, write=True, tell=tell) as database, lease.hold(database, name):
+        database.write(lambda connection: catalogue.remove(connection, StoredStudy(database, name).id, name))

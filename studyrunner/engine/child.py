@@ -1,0 +1,89 @@
+"""The process in which a study's code runs: `python -m studyrunner.engine.child FOLDER PARENT_PID`.
+
+It reads a job and then batches from standard input, and answers each on standard output, all pickled.
+"""
+
+import ctypes
+import faulthandler
+import mmap
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import IO, Any
+
+from threadpoolctl import threadpool_limits
+
+from studyrunner.study.code import importing, unpack
+from studyrunner.study.job import Job, versions
+from studyrunner.study.replicate import Replicator
+
+PR_SET_PDEATHSIG = 1
+
+
+def die_with(parent: int) -> None:
+    if sys.platform == "linux":
+        # The kernel's signal also ends compiled code that never lets another thread run.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+        return
+
+    def watch() -> None:
+        import psutil
+
+        while psutil.pid_exists(parent):
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """Keep the pipes from the study's code, whose prints go to standard error."""
+    requests, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return requests, answers
+
+
+def serve(folder: Path) -> None:
+    requests, answers = take_pipes()
+
+    def answer(message: Any) -> None:
+        pickle.dump(message, answers, protocol=5)
+        answers.flush()
+
+    with (folder / "marker").open("r+b") as file, (folder / "crash").open("ab") as crash:
+        marker: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+        faulthandler.enable(crash, all_threads=False)
+        job: Job = pickle.load(requests)
+        own = versions(job.versions)
+        if differing := [
+            f"{name} {own.get(name, '(none)')}, not {v}" for name, v in job.versions.items() if own.get(name) != v
+        ]:
+            return answer(f"it has {'; '.join(differing)}. Install the coordinator's versions there")
+        with importing(job.files, unpack(job.files, Path(job.folder), folder / "study")):
+            try:
+                replicator = Replicator(job, marker)
+            except Exception as error:
+                cause = "".join(traceback.format_exception_only(error)).strip()
+                return answer(f"it cannot import the study's code: {cause}. Install there what the study needs")
+            threadpool_limits(1)
+            answer(None)
+            while True:
+                # Bytes within bytes: the worker passes a packet on without opening it.
+                answer(pickle.dumps(replicator.run(*pickle.load(requests)), protocol=5))
+
+
+if __name__ == "__main__":
+    die_with(int(sys.argv[2]))
+    try:
+        serve(Path(sys.argv[1]))
+    except (EOFError, BrokenPipeError):
+        os._exit(0)

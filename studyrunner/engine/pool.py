@@ -1,0 +1,162 @@
+"""Sending batches to the workers and getting packets back, whatever happens to the workers meanwhile."""
+
+import math
+import pickle
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from studyrunner import __version__
+from studyrunner.engine import cluster
+from studyrunner.engine.plan import Plan, isolate
+from studyrunner.engine.task import PROCESSES, Ended, Process, run_batch
+from studyrunner.errors import OutageError, RunError, UserError
+from studyrunner.study.job import GENERATING, IDLE, Job, Piece, count_replications, cut
+from studyrunner.study.packet import Packet, Problem
+
+BATCH_SECONDS = 0.5  # long enough to hide Dask's cost for a task, and no more than a crash may waste
+ATTEMPTS = 3  # at a unit whose process dies: the first death may have had another cause
+MAX_UNEXPLAINED = 10  # deaths in a row, for each worker, outside any unit
+
+
+class Pool(ExitStack):
+    """The workers of one run. Nothing is started until there is something to compute."""
+
+    def __init__(self, job: Job, place: cluster.Place, timeout: float | None, tell: Callable[[str], None]) -> None:
+        super().__init__()
+        self.job, self.place, self.timeout, self.tell = job, place, timeout, tell
+        self.run = uuid.uuid4().hex
+        self.pace = math.inf  # seconds a replication, lately
+        self.deaths: Counter[Piece] = Counter()
+        self.unexplained = 0
+        self.slots, self.slots_due = 0, 0.0
+
+    @cached_property
+    def client(self) -> Any:
+        job = pickle.dumps(self.job)
+        self.callback(PROCESSES.end, self.run)
+        for _ in range(self.place.local_workers()):  # they import the study while this process imports Dask
+            PROCESSES.give(self.run, Process(job))
+        client = self.enter_context(cluster.connect(self.place))
+        self.callback(PROCESSES.end, self.run)  # first of all, or closing the cluster would wait for its tasks
+        # As a task's result the job goes to each worker once, and the scheduler can make it again if they all leave.
+        self.sent_job = client.submit(bytes, job, key=f"job-{self.run}")
+        return client
+
+    def compute(self, plan: Plan, waiting: Callable[[], None] = lambda: None) -> Iterator[Packet]:
+        """Packets that hold each unit of the plan once, in any order. `waiting` is called while none comes."""
+        flying: dict[Any, list[Piece]] = {}
+        alone: deque[list[Piece]] = deque()  # suspects in a death
+        arrived: SimpleQueue[Any] = SimpleQueue()
+
+        def top_up() -> None:
+            # Two batches a worker: it has the next at hand, and the coordinator's memory is bounded.
+            while (alone or plan.remaining) and len(flying) < 2 * self._count_slots():
+                seconds = BATCH_SECONDS * max(1, self.slots / 16)
+                share = math.ceil(plan.remaining / (2 * self.slots))
+                size = min(seconds / self.pace, max(share, 0.05 / self.pace))
+                pieces = alone.popleft() if alone else plan.take(max(1, int(size)))
+                arguments = __version__, self.run, self.sent_job, pickle.dumps((pieces, 2 * seconds)), self.timeout
+                future = self.client.submit(run_batch, *arguments, pure=False)
+                flying[future] = pieces
+                future.add_done_callback(arrived.put)
+
+        while flying or alone or plan.remaining:
+            try:
+                top_up()
+                future = arrived.get(timeout=0.25)
+                pieces = flying.pop(future)
+                packet = self._settle(self._outcome(future), pieces, plan, alone)
+                top_up()
+            except Empty:
+                packet = None
+                self._check_scheduler()
+                waiting()
+            except UserError:
+                raise
+            except Exception:
+                self._check_scheduler(patience=1)
+                raise
+            if packet:
+                yield packet
+
+    def _count_slots(self) -> int:
+        client = self.client
+        if time.monotonic() > self.slots_due:
+            self._check_scheduler()
+            threads = sum(client.nthreads().values())
+            if not threads and not self.slots:
+                self.tell("Waiting for a worker to join the scheduler.")
+            self.slots, self.slots_due = max(1, threads), time.monotonic() + 2
+        return self.slots
+
+    def _check_scheduler(self, patience: float = 0) -> None:
+        time.sleep(patience)
+        if "client" in vars(self) and self.client.status != "running":
+            raise OutageError("The connection to the Dask scheduler was lost.") from None
+
+    def _outcome(self, future: Any) -> Any:
+        from distributed import KilledWorker
+
+        try:
+            while True:
+                try:
+                    return future.result(timeout=1)
+                except TimeoutError:  # its worker left with it, and it is being computed again
+                    self._check_scheduler()
+        except KilledWorker as error:
+            return error
+        except (ImportError, AttributeError, TypeError) as error:
+            raise UserError(
+                f"A worker is refused: it cannot run studyrunner {__version__}'s task ({error}). "
+                "Install that version there."
+            ) from None
+        finally:
+            future.release()
+
+    def _settle(self, outcome: Any, pieces: list[Piece], plan: Plan, alone: deque[list[Piece]]) -> Packet | None:
+        """The packet to store, if any. What the batch left undone goes back to be done."""
+        if isinstance(outcome, str):
+            raise UserError(outcome)
+        if isinstance(outcome, bytes):
+            packet: Packet = pickle.loads(outcome)
+            plan.put_back(cut(pieces, packet.replications)[1])
+            pace = packet.seconds / packet.replications
+            self.pace, self.unexplained = pace if pace < self.pace / 2 else (pace + self.pace) / 2, 0
+            return packet
+        if not isinstance(outcome, Ended):
+            # Whole Dask workers went down with this batch, several times, as when SLURM ends a job over its memory.
+            if count_replications(pieces) > 1:
+                alone.extend(cut(pieces, count_replications(pieces) // 2))
+                return None
+            if len(pieces[0].analyses) > 1:
+                alone.extend([pieces[0]._replace(analyses=(name,))] for name in pieces[0].analyses)
+                return None
+            outcome = Ended(0, 0, "the Dask worker died")
+        if outcome.step == IDLE or outcome.replication >= count_replications(pieces):
+            self.unexplained += 1
+            if self.unexplained > MAX_UNEXPLAINED * self.slots:
+                raise RunError(f"The workers cannot start the study: {outcome.cause}. {outcome.traceback}".strip())
+            plan.put_back(pieces)
+            return None
+        analyses = cut(pieces, outcome.replication)[1][0].analyses
+        suspect, rest = isolate(
+            pieces, outcome.replication, analyses if outcome.step == GENERATING else [analyses[outcome.step]]
+        )
+        plan.put_back(rest)
+        self.deaths[suspect] += 1
+        if not outcome.timed_out and self.deaths[suspect] < ATTEMPTS:
+            alone.append([suspect])
+            return None
+        del self.deaths[suspect]
+        category = "Timeout" if outcome.timed_out else "WorkerDied"
+        message = ("While generating the data, " if outcome.step == GENERATING else "In the analysis, ") + outcome.cause
+        traceback = f"{outcome.traceback.replace(chr(0), '')}{category}: {message}\n"
+        return Packet(
+            0, failures=[Problem(*suspect[:2], name, category, message, traceback) for name in suspect.analyses]
+        )

@@ -1,0 +1,40 @@
+"""Adding replications until a condition's rates are precise enough."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from studyrunner.store.layout import Selection
+from studyrunner.store.reading import StoredStudy
+from studyrunner.study.columns import RATES, shown
+
+DEFAULT_CAP = 10_000
+LEAST_GROWTH, MOST_GROWTH = 1.1, 10
+
+
+def raised(study: StoredStudy, wanted: Mapping[int, int], target: float, cap: int) -> tuple[dict[int, int], int]:
+    """The conditions that need more replications, with how many in all; and how many need more but are at the cap.
+
+    A condition is judged on its first `wanted` replications alone, whatever else is stored, so that an interrupted run
+    takes the same steps again.
+    """
+    definition = study.definition
+    by_count = defaultdict(list)
+    for place, count in wanted.items():
+        by_count[count].append(place)
+    more, capped = {}, 0
+    for count, places in by_count.items():
+        ids = [study.condition_ids[place] for place in places]
+        selection = Selection(ids, measures=[*RATES, "coverage"], replications=(1, count))
+        worst: dict[tuple[object, ...], float] = defaultdict(float)
+        for *levels, _, _, _, mcse, used, _ in study.summarise(list(definition.columns), selection, 0.05).rows:
+            # A rate of 0 or 1 has an error of zero, however few the replications. One more could move it by 1 / used.
+            error = max(mcse or 0, 1 / (used + 1)) if used else 0
+            worst[tuple(levels)] = max(worst[tuple(levels)], error)
+        for place in places:
+            error = worst[tuple(shown(definition.conditions[place][c], kind) for c, kind in definition.columns.items())]
+            if error > target and count >= cap:
+                capped += 1
+            elif error > target:
+                more[place] = min(cap, math.ceil(count * min(max((error / target) ** 2, LEAST_GROWTH), MOST_GROWTH)))
+    return more, capped

@@ -1,0 +1,73 @@
+"""Trying one replication before the rest, so that a typo costs seconds and only one worker compiles."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from studyrunner.engine.plan import Plan, isolate
+from studyrunner.engine.pool import Pool
+from studyrunner.study.job import Piece, count_replications
+from studyrunner.study.packet import Packet, Problem
+
+MIN_TRIES, MAX_TRIES, PATIENCE = 3, 20, 10.0  # more than the least number of tries are made only within the seconds
+SLOW = 3.0
+GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this share of the conditions spread the tries over them
+
+
+@dataclass(frozen=True)
+class Trial:
+    packets: list[Packet]
+    failing: dict[str, list[Problem]]  # the analyses that never succeeded
+    is_hopeless: bool
+
+    def only_failures(self) -> Packet:
+        problems = [problem for problems in self.failing.values() for problem in problems]
+        return Packet(0, failures=problems)
+
+    def explain(self) -> str:
+        name, problems = max(self.failing.items(), key=lambda item: item[1][0].is_slip)
+        return (
+            f"{problems[0].traceback.rstrip()}\nThe analysis {name} failed in all {len(problems)} replications tried."
+        )
+
+
+def try_first(pool: Pool, work: dict[int, list[Piece]]) -> Trial:
+    """Compute one replication, taking it out of `work`.
+
+    One failure may be bad luck in the data, so an analysis that fails is tried in other conditions too. The trial is
+    hopeless if nothing succeeds, or if an analysis always fails with the kind of error that a slip in the code gives.
+    """
+    started = time.monotonic()
+    notices = ["Trying one replication before the rest. A first run also compiles numerical code, once."]
+
+    def waiting() -> None:
+        if notices and time.monotonic() - started > SLOW:
+            pool.tell(notices.pop())
+
+    packets: list[Packet] = []
+    failing: dict[str, list[Problem]] = {}
+    analyses: Sequence[str] = list(pool.job.analyses)
+    for attempt in range(MAX_TRIES):
+        firsts = {place: _first(pieces, analyses) for place, pieces in work.items()}
+        places = [place for place, first in firsts.items() if first is not None]
+        if not places or (attempt >= MIN_TRIES and time.monotonic() - started > PATIENCE):
+            break
+        place = places[int(attempt * GOLDEN % 1 * len(places))]
+        piece, work[place] = isolate(work[place], firsts[place] or 0, analyses)
+        for packet in pool.compute(Plan({place: [piece]}), waiting):
+            packets.append(packet)
+            for problem in packet.failures:
+                failing.setdefault(problem.analysis, []).append(problem)
+            for block in packet.blocks:
+                failing.pop(block.analysis, None)
+        if not (analyses := list(failing)):
+            break
+    has_slip = any(all(problem.is_slip for problem in problems) for problems in failing.values())
+    return Trial(packets, failing, has_slip or not any(packet.blocks for packet in packets))
+
+
+def _first(pieces: Sequence[Piece], analyses: Sequence[str]) -> int | None:
+    """The place among the pieces' replications of the first that has one of these analyses."""
+    found = next((number for number, piece in enumerate(pieces) if set(piece.analyses) & set(analyses)), None)
+    return None if found is None else count_replications(pieces[:found])

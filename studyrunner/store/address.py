@@ -1,0 +1,83 @@
+"""From what the user gave as `--db` to an engine, never showing a password."""
+
+import os
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from studyrunner.errors import UserError
+
+Address = str | os.PathLike[str] | None
+
+LOCAL_FILE_SYSTEMS = (
+    *("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay"),
+    *("apfs", "hfs", "ufs", "ntfs", "ntfs3", "refs", "exfat", "vfat", "fat32"),
+)
+POSTGRES_OPTIONS = {"connect_timeout": 10, "keepalives_idle": 30, "client_encoding": "utf8"}
+
+
+def locate(address: Address) -> URL:
+    text = os.fspath(address or os.environ.get("STUDYRUNNER_DB") or "studyrunner.db")
+    if ":/" not in text[2:] and "password=" not in text:
+        return URL.create("sqlite", database=str(Path(text).expanduser().resolve()))
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or "@" in f"{url.host}{url.database if url.password else ''}":
+        raise UserError(
+            "The database's URL cannot be read. Write it as postgresql://user:password@host:5432/database, "
+            "with any @ in the password as %40."
+        )
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise UserError("The database must be a SQLite file or Postgres. Give a path, or a postgresql:// URL.")
+    return locate(Path(str(url.database)))
+
+
+def display(url: URL) -> str:
+    if url.get_backend_name() == "sqlite":
+        return str(url.database)
+    bare = URL.create("postgresql", url.username, None, url.host, url.port, url.database, url.query)
+    return bare.difference_update_query(["password", "sslpassword"]).render_as_string()
+
+
+def postgres_engine(url: URL) -> Engine:
+    options = {name: value for name, value in POSTGRES_OPTIONS.items() if name not in url.query}
+    try:
+        return create_engine(url, poolclass=NullPool, connect_args=options)
+    except ImportError:
+        raise UserError("Postgres needs psycopg. Install it with: pip install 'studyrunner[postgres]'") from None
+
+
+def sqlite_engine(path: Path, write: bool) -> Engine:
+    def connect() -> sqlite3.Connection:
+        # A writer waits briefly and tries again, since Ctrl-C cannot break into SQLite's own wait.
+        uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
+        connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=0.5 if write else 60)
+        connection.execute("PRAGMA foreign_keys = ON" if write else "PRAGMA query_only = ON")
+        # Python runs its signal handlers only between bytecodes, so a long query must return to some.
+        connection.set_progress_handler(lambda: 0, 2_000_000)
+        return connection
+
+    engine = create_engine("sqlite://", creator=connect, poolclass=NullPool)
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # Left to itself, the driver would run DDL outside the transaction.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.info.get("writing") else "BEGIN")
+
+    return engine
+
+
+def is_on_local_disk(path: Path) -> bool:
+    """WAL shares memory between the processes that open a file, which only a disk of this machine allows."""
+    import psutil
+
+    holders: list[Any] = [disk for disk in psutil.disk_partitions(all=True) if path.is_relative_to(disk.mountpoint)]
+    disk = max(reversed(holders), key=lambda disk: len(disk.mountpoint), default=None)
+    return disk is not None and disk.fstype.lower() in LOCAL_FILE_SYSTEMS and "remote" not in disk.opts.split(",")

@@ -1,0 +1,56 @@
+"""A user's own query, which can read but not write."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from studyrunner.errors import UserError
+from studyrunner.store.address import Address
+from studyrunner.store.database import Database, connect, sqlite_code
+
+READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+DESCRIBING = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "integrity_check", "quick_check")
+
+
+def _authorise(action: int, name: str | None, *_: Any) -> int:
+    """The connection refuses writes already. This refuses the ways round that: PRAGMA, ATTACH and VACUUM INTO."""
+    allowed = action in READING or (action == sqlite3.SQLITE_PRAGMA and name in DESCRIBING)
+    # A table-valued function, such as json_each, asks to update the schema as it declares its columns.
+    declaring = action == sqlite3.SQLITE_UPDATE and name == "sqlite_master"
+    return sqlite3.SQLITE_OK if allowed or declaring else sqlite3.SQLITE_DENY
+
+
+@contextmanager
+def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
+    """The columns and rows of one SELECT statement."""
+    with connect(db) as database:
+        try:
+            if database.path:
+                database.driver.set_authorizer(_authorise)
+                cursor = database.driver.cursor()
+            else:
+                # A cursor on the server takes one statement, and only a query, so that none can end the transaction.
+                database.driver.read_only = True
+                cursor = database.driver.cursor(name="query")
+                cursor.itersize = 10_000
+            try:
+                cursor.execute(sql)
+                if not cursor.description:
+                    raise UserError("The query is empty. Give one SELECT statement.")
+                yield [column[0] for column in cursor.description], iter(cursor)
+            finally:
+                cursor.close()
+        except database.errors as error:
+            if sqlite_code(error) == sqlite3.SQLITE_INTERRUPT:
+                raise
+            cause = getattr(getattr(error, "diag", None), "message_primary", None) or database.cause(error)
+            raise UserError(
+                f"The query failed: {cause}. `sql` is read-only, and runs one SELECT.{_views(database)}"
+            ) from None
+
+
+def _views(database: Database) -> str:
+    database.driver.rollback() if not database.path else database.driver.set_authorizer(None)
+    names = [row[0] for row in database.driver.execute("SELECT name FROM studies ORDER BY name LIMIT 5")]
+    return " The views are " + ", ".join(f"{name}_results, {name}_summary" for name in names) + "." if names else ""

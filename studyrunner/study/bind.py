@@ -1,0 +1,125 @@
+"""Matching a study's factors, settings and options to what its functions ask for."""
+
+import difflib
+import importlib
+import inspect
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from studyrunner.errors import UserError
+from studyrunner.study.code import importing, imports, split_call, unpack
+from studyrunner.study.columns import suggest
+from studyrunner.study.definition import Definition, Function, at
+from studyrunner.study.job import Call, Job, versions
+from studyrunner.study.load import Study
+
+NUMERICAL_LIBRARIES = ("numba", "numpy", "pandas", "scipy")
+POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@contextmanager
+def imported(study: Study) -> Iterator[Path]:
+    """Let this process import the study's modules. Gives the folder that they take for their own."""
+    with tempfile.TemporaryDirectory() as spare:
+        folder = unpack(study.files, study.path.parent, Path(spare))
+        with importing(study.files, folder), redirect_stdout(sys.stderr):
+            yield folder
+
+
+def bind(study: Study, tell: Callable[[str], None]) -> Job:
+    """Import the study's functions, without calling them, and settle the arguments of each."""
+    definition = study.definition
+    defaulted: set[str] = set()
+    with at(str(study.path)), imported(study):
+        with at("generate"):
+            generate = _call(definition.generate, definition, defaulted)
+        analyses = {}
+        for name, analysis in definition.analyses.items():
+            with at(f"analyses.{name}"):
+                analyses[name] = _call(analysis, definition, defaulted)
+        _check_used(definition, [generate, *analyses.values()], defaulted, tell)
+    modules = {split_call(call.reference)[0] for call in (generate, *analyses.values())}
+    modules |= {name for path, source in study.files.items() if path.endswith(".py") for name in imports(source, path)}
+    own = {path.split("/")[0].removesuffix(".py") for path in study.files}
+    libraries = {module.split(".")[0] for module in modules} - own
+    return Job(
+        definition.seed,
+        definition.conditions,
+        generate,
+        analyses,
+        definition.methods_of,
+        study.files,
+        str(study.path.parent),
+        versions([*NUMERICAL_LIBRARIES, *libraries]),
+    )
+
+
+def _import(call: str) -> Callable[..., Any]:
+    name, function = split_call(call)
+    try:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        place = f" at line {frames[0].lineno} of {Path(frames[0].filename).name}" if frames else ""
+        raise UserError(
+            f"importing {name} failed{place}, with {type(error).__name__}: {error}. Mend that first."
+        ) from error
+    if not callable(getattr(module, function, None)):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
+        raise UserError(f"{call.rpartition(':')[0]} has no function {function!r}. {suggest(function, own)}")
+    return getattr(module, function)
+
+
+def _call(function: Function, definition: Definition, defaulted: set[str]) -> Call:
+    signature = inspect.signature(_import(function.call))
+    options = function.model_dump(exclude={"call"}, exclude_none=True)
+    offered = {*definition.columns, *definition.settings, *options}
+    rest = list(signature.parameters.values())
+    if function is not definition.generate:
+        if not rest or rest[0].kind not in POSITIONAL or rest[0].name in {*offered, "rng"}:
+            raise UserError(f"{function.call} must take the data first, as in def analyse(data, rng).")
+        rest.pop(0)
+    rng = next((parameter for parameter in rest if parameter.name == "rng"), None)
+    if not rng and rest and rest[0].kind in POSITIONAL and rest[0].name not in offered:
+        rng = rest[0] if rest[0].default is rest[0].empty else None
+    if (not rng and function is definition.generate) or (rng and rng.kind is rng.POSITIONAL_ONLY):
+        raise UserError(f"{function.call} must take the random generator, as a parameter named rng.")
+    rest = [parameter for parameter in rest if parameter is not rng]
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest)
+    named = {p.name: p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    for option in options:
+        if option not in named and not takes_any:
+            cure = "Add it to the function." if option == "methods" or not named else suggest(option, named)
+            raise UserError(f"{function.call} has no parameter {option!r}. {cure}")
+    for name, parameter in named.items():
+        if name not in offered and parameter.default is parameter.empty:
+            raise UserError(
+                f"{function.call} needs {name!r}, which is no factor column, setting or option. "
+                f"Add it to the study file, or rename it. {suggest(name, sorted(offered)) if offered else ''}".strip()
+            )
+    defaulted |= named.keys() - offered
+    wanted = offered if takes_any and function is definition.generate else named
+    settings = {name: value for name, value in definition.settings.items() if name in wanted}
+    factors = tuple(column for column in definition.columns if column in wanted and column not in options)
+    return Call(function.call, settings | options, factors, rng.name if rng else None)
+
+
+def _check_used(definition: Definition, calls: list[Call], defaulted: set[str], tell: Callable[[str], None]) -> None:
+    """A misspelt setting would leave a parameter at its default, and the results silently wrong."""
+    used = {name for call in calls for name in (*call.fixed, *call.factors)}
+    entries = {f"settings.{name}": [name] for name in definition.settings}
+    entries |= {f"factors.{name}": list(levels[0]) for name, levels in definition.levels.items()}
+    for key, names in entries.items():
+        for name in set(names) - used:
+            if close := difflib.get_close_matches(name, defaulted, n=1, cutoff=0.8):
+                raise UserError(
+                    f"{key}: no function takes {name!r}, while {close[0]!r} is left at its default. "
+                    f"Spell them alike, or set {close[0]} too."
+                )
+        if not used & set(names):
+            tell(f"No function takes {key}, so it has no effect on what they compute.")

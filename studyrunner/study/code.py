@@ -1,0 +1,168 @@
+"""A study's files: finding those that its functions need, and importing them from a copy held in memory.
+
+Workers run the copy, so they need no shared disk, and an edit made during a run cannot reach it.
+"""
+
+import ast
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+from typing import Any
+
+from studyrunner.errors import UserError
+
+Files = dict[str, bytes]  # by path within the study's folder, with forward slashes
+
+DATA_SUFFIXES = (".csv", ".tsv", ".json", ".npy", ".npz", ".parquet", ".xlsx", ".pickle", ".pkl", ".dat")
+MAX_BYTES = 100 * 2**20
+
+
+def split_call(call: str) -> tuple[str, str]:
+    """The module and the function that `file.py:function` or `package.module:function` names."""
+    place, _, function = call.rpartition(":")
+    module = place.removeprefix("./").removesuffix(".py").replace("/", ".")
+    if not function.isidentifier() or not all(module.split(".")):
+        raise UserError(
+            f'{call!r} names no function. Write "file.py:function" for a file in or below the study file\'s folder, '
+            'or "package.module:function".'
+        )
+    return module, function
+
+
+def paths_of(module: str) -> tuple[str, str]:
+    stem = module.replace(".", "/")
+    return f"{stem}/__init__.py", f"{stem}.py"
+
+
+def path_in(files: Files, module: str) -> str | None:
+    return next((path for path in paths_of(module) if path in files), None)
+
+
+@lru_cache(maxsize=256)
+def parse(source: bytes, path: str) -> ast.Module:
+    try:
+        return ast.parse(source, path)
+    except (SyntaxError, ValueError) as error:
+        raise UserError(f"{path} is not valid Python: {error}. Mend it, and save it as UTF-8.") from None
+
+
+def imported_from(node: ast.ImportFrom, path: str) -> str:
+    """The full name of the module in `from module import ...`, as written in the file at `path`."""
+    package = PurePosixPath(path).parts[: -node.level] if node.level else ()
+    return ".".join([*package, *filter(None, [node.module])])
+
+
+def imports(source: bytes, path: str) -> Iterator[str]:
+    """Every name that an import in the file may load as a module."""
+    for node in ast.walk(parse(source, path)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{imported_from(node, path)}.{alias.name}".lstrip(".") for alias in node.names)
+
+
+def strings(value: Any) -> Iterator[str]:
+    """The text in a syntax tree or in a study file's values, any of which may name a data file."""
+    if isinstance(value, ast.AST):
+        value = [node.value for node in ast.walk(value) if isinstance(node, ast.Constant)]
+    if isinstance(value, str):
+        yield value.removeprefix("./")
+    elif isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from strings(part)
+
+
+def collect(folder: Path, modules: Iterable[str], paths: Iterable[str] = (), package: str = "") -> Files:
+    """The files in `folder` that hold these modules and paths, and those that they import or name in turn."""
+    files: Files = {}
+
+    def add_module(module: str) -> None:
+        parts = module.split(".")
+        if package in ("", parts[0]):
+            for length in range(1, len(parts) + 1):
+                for path in paths_of(".".join(parts[:length])):
+                    add(path)
+
+    def add(path: str) -> None:
+        if path in files or not _is_within(folder, path):
+            return
+        if (folder / path).stat().st_size + sum(map(len, files.values())) > MAX_BYTES:
+            raise UserError(
+                f"With {path}, the study's files pass the limit of {MAX_BYTES >> 20} MiB that is stored and sent to "
+                "workers. Keep that file elsewhere, and read it by its full path."
+            )
+        files[path] = source = (folder / path).read_bytes()
+        if path.endswith(".py"):
+            for module in imports(source, path):
+                add_module(module)
+            for text in strings(parse(source, path)):
+                if text.endswith(DATA_SUFFIXES):
+                    add(text)
+
+    for module in modules:
+        add_module(module)
+    for path in paths:
+        add(path)
+    return files
+
+
+def _is_within(folder: Path, path: str) -> bool:
+    try:
+        return not Path(path).anchor and ".." not in Path(path).parts and (folder / path).is_file()
+    except OSError:  # text that cannot be a file's name
+        return False
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+    def __init__(self, files: Files, folder: Path) -> None:
+        self.files, self.folder = files, folder
+
+    def holds(self, module: str) -> bool:
+        prefix = module.replace(".", "/") + "/"
+        return bool(path_in(self.files, module)) or any(p.startswith(prefix) and p.endswith(".py") for p in self.files)
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if path_in(self.files, fullname):
+            return importlib.util.spec_from_loader(fullname, self)
+        return importlib.machinery.ModuleSpec(fullname, None, is_package=True) if self.holds(fullname) else None
+
+    def get_filename(self, fullname: str) -> str:
+        return str(self.folder / str(path_in(self.files, fullname)))
+
+    def get_data(self, path: str) -> bytes:
+        return self.files[Path(path).relative_to(self.folder).as_posix()]
+
+
+@contextmanager
+def importing(files: Files, folder: Path) -> Iterator[None]:
+    """Make `import` find the study's modules as if they lay in `folder`, and forget them afterwards."""
+    importer = _Importer(files, folder)
+    roots = {path.split("/")[0].removesuffix(".py") for path in files if path.endswith(".py")}
+
+    def take_out() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in roots}
+
+    hidden = take_out()
+    sys.meta_path.insert(0, importer)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(importer)
+        take_out()
+        sys.modules.update(hidden)
+
+
+def unpack(files: Files, origin: Path, spare: Path) -> Path:
+    """A folder that holds the files: the study's own where this machine has it unchanged, or else `spare`."""
+    if all(_is_within(origin, path) and (origin / path).read_bytes() == content for path, content in files.items()):
+        return origin
+    for path, content in files.items():
+        (spare / path).parent.mkdir(parents=True, exist_ok=True)
+        (spare / path).write_bytes(content)
+    return spare

@@ -1,0 +1,149 @@
+"""A fingerprint of the code that one function can reach, blind to comments, docstrings, layout and other functions."""
+
+import ast
+import hashlib
+import importlib.util
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from studyrunner.study.code import Files, collect, imported_from, parse, path_in, split_call, strings
+
+EVERYTHING = "*"
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+UNSEEN_FIELDS = {"returns", "type_comment", "kind", "ctx"}
+
+
+def fingerprint(call: str, files: Files) -> dict[str, str]:
+    """A digest for each definition and data file that the function reaches, under a name to show the user."""
+    module, function = split_call(call)
+    walk = _Walk(files if path_in(files, module) else _installed(module))
+    walk.follow(f"{module}.{function}")
+    return {"the choice of function": call} | {name: digest("".join(parts)) for name, parts in walk.found.items()}
+
+
+def digest(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:16]
+
+
+def _installed(module: str) -> Files:
+    """The source of an importable module, with what it imports from its own package."""
+    spec = importlib.util.find_spec(module)
+    if not spec or not spec.origin or not spec.origin.endswith(".py"):
+        return {}
+    depth = module.count(".") + spec.origin.endswith("__init__.py")
+    return collect(Path(spec.origin).parents[depth], [module], package=module.split(".")[0])
+
+
+class _Walk:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.found: dict[str, list[str]] = {}
+        self.seen: set[tuple[str, str]] = set()
+
+    def follow(self, dotted: str) -> None:
+        """Take in what a full name, such as `helpers.fit`, stands for, if it is in the study's files."""
+        parts = dotted.split(".")
+        for length in range(len(parts), 0, -1):
+            if path := path_in(self.files, ".".join(parts[:length])):
+                self.reach(path, "")
+                self.reach(path, ".".join(parts[length:]) or EVERYTHING)
+                return
+
+    def reach(self, path: str, dotted: str) -> None:
+        """Take in the top-level statements that bind a name. The empty name stands for those run for their effect."""
+        if (path, dotted) in self.seen:
+            return
+        self.seen.add((path, dotted))
+        name = dotted.split(".")[0]
+        body = parse(self.files[path], path).body
+        own = {node.name for node in body if isinstance(node, DEFINITIONS)}
+        parts = []
+        for node in body:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for target in _import_targets(node, path, dotted):
+                    self.follow(target)
+                parts += _import_targets(node, path, name)
+            elif not _is_inert(node) and (name == EVERYTHING or name in _binds(node, own)):
+                parts.append(_dump(node))
+                self.read(node, path)
+        if parts:
+            label = {"": "the top level", EVERYTHING: "something"}.get(name, name)
+            self.found[f"{label} in {path}"] = parts
+
+    def read(self, statement: ast.stmt, path: str) -> None:
+        names = set(_names(statement))
+        inner = [node for node in ast.walk(statement) if isinstance(node, ast.Import | ast.ImportFrom)]
+        for dotted in sorted(names):
+            self.reach(path, EVERYTHING if dotted in ("globals", "eval", "exec") else dotted)
+            for node in inner:
+                for target in _import_targets(node, path, dotted):
+                    self.follow(target)
+        for node in inner if not isinstance(statement, DEFINITIONS) else ():
+            for target in _import_targets(node, path, EVERYTHING):  # as under a top-level `try`
+                self.follow(target)
+        for text in strings(statement):
+            if text in self.files and not text.endswith(".py"):
+                self.found[text] = [digest(self.files[text])]
+
+
+def _import_targets(node: ast.Import | ast.ImportFrom, path: str, dotted: str) -> list[str]:
+    """The full names that `dotted` may stand for through this import."""
+    name, dot, rest = dotted.partition(".")
+    targets = []
+    for alias in node.names if name else ():
+        if isinstance(node, ast.ImportFrom):
+            bound, full = alias.asname or alias.name, f"{imported_from(node, path)}.{alias.name}".lstrip(".")
+        else:
+            bound = alias.asname or alias.name.split(".")[0]
+            full = alias.name if alias.asname else bound
+        if bound == "*":
+            targets.append(full.removesuffix("*") + dotted)
+        elif name in (bound, EVERYTHING):
+            targets.append(full + dot + rest)
+    return sorted(set(targets))
+
+
+def _binds(node: ast.stmt, own: set[str]) -> set[str]:
+    """The names that a top-level statement defines, and the empty name if it may act on anything else."""
+    if isinstance(node, DEFINITIONS):
+        registered = any(name in own for decorator in node.decorator_list for name in _names(decorator))
+        return {node.name, ""} if registered else {node.name}
+    if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        if all(isinstance(target, ast.Name) for target in targets):
+            return {name for target in targets for name in _names(target)}
+    return {""}
+
+
+def _is_inert(node: Any) -> bool:
+    """A docstring, or the block that runs only when the file is a script."""
+    if isinstance(node, ast.If):
+        return ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _fields(node: ast.AST) -> Iterator[tuple[str, Any]]:
+    """The fields that can alter a result. Empty ones are left out, since each Python version adds some."""
+    for name, value in ast.iter_fields(node):
+        if name not in UNSEEN_FIELDS and value not in (None, []) and (name, type(node)) != ("annotation", ast.arg):
+            yield name, [part for part in value if not _is_inert(part)] if isinstance(value, list) else value
+
+
+def _names(node: Any) -> Iterator[str]:
+    """The names that code uses, each with the attributes taken from it: `np.random.normal`."""
+    attributes: list[str] = []
+    while isinstance(node, ast.Attribute):
+        attributes.insert(0, node.attr)
+        node = node.value
+    if isinstance(node, ast.Name):
+        yield ".".join([node.id, *attributes])
+    elif isinstance(node, ast.AST | list):
+        for part in node if isinstance(node, list) else [value for _, value in _fields(node)]:
+            yield from _names(part)
+
+
+def _dump(node: Any) -> str:
+    if isinstance(node, ast.AST):
+        return f"{type(node).__name__}({','.join(f'{name}={_dump(value)}' for name, value in _fields(node))})"
+    return f"[{','.join(map(_dump, node))}]" if isinstance(node, list) else ascii(node)

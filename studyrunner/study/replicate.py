@@ -1,0 +1,165 @@
+"""Computing replications: generate the data, run each analysis, and keep its results, warnings or failure."""
+
+import copy
+import math
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from studyrunner.study.collect import Codes, Results, Targets
+from studyrunner.study.columns import OutputError
+from studyrunner.study.job import GENERATING, IDLE, Call, Job, Piece
+from studyrunner.study.packet import Packet, Problem
+from studyrunner.study.streams import Stream, condition_key
+
+MAX_ROWS = 100_000  # a packet ends with the replication that passes this
+SLIPS = (NameError, AttributeError, TypeError, ImportError, LookupError, FileNotFoundError, OutputError)
+NOISE = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+
+
+class Step:
+    """One of a study's functions, with its stream."""
+
+    def __init__(self, call: Call, seed: int, name: str = "") -> None:
+        self.call, self.function, self.stream = call, call.function(), Stream(seed, name)
+
+    def bound(self, condition: dict[str, Any]) -> Callable[..., Any]:
+        """The function in one condition, to be called with the replication's number, and the data if it takes any."""
+        function, stream, rng, key = self.function, self.stream, self.call.rng, condition_key(condition)
+        arguments = self.call.fixed | {column: condition[column] for column in self.call.factors}
+        mutable = {name: value for name, value in arguments.items() if isinstance(value, list | dict)}
+
+        def call(replication: int, *data: Any) -> Any:
+            if rng:
+                arguments[rng] = stream.at(key, replication)
+            if mutable:  # a function that altered a list would alter the replications after it
+                arguments.update(copy.deepcopy(mutable))
+            return function(*data, **arguments)
+
+        return call
+
+
+class Replicator:
+    """Runs a job's functions in this process, which must be able to import them.
+
+    `marker` always holds the place in the batch of the replication under way, and of the analysis within it. In shared
+    memory, it tells another process which unit hung or crashed.
+    """
+
+    def __init__(self, job: Job, marker: MutableSequence[int] | None = None) -> None:
+        self.job = job
+        self.marker = [0, IDLE] if marker is None else marker
+        self.generate = Step(job.generate, job.seed)
+        self.analyses = {name: Step(call, job.seed, name) for name, call in job.analyses.items()}
+
+    def run(self, pieces: Sequence[Piece], seconds: float = math.inf) -> Packet:
+        """Compute the pieces in order: at least one replication, and none that would start after `seconds`."""
+        started = time.perf_counter()
+        batch = _Batch(self.job)
+        done = 0
+        with _recording() as caught:
+            for _ in self._replications(pieces, batch, caught):
+                self.marker[0] = done = done + 1
+                if time.perf_counter() - started > seconds or batch.rows > MAX_ROWS:
+                    break
+        self.marker[1] = IDLE
+        return batch.packet(done, time.perf_counter() - started)
+
+    def _replications(self, pieces: Sequence[Piece], batch: "_Batch", caught: list[Any]) -> Iterator[None]:
+        marker = self.marker
+        marker[0] = 0
+        for place, start, stop, names in pieces:
+            condition = self.job.conditions[place]
+            generate = self.generate.bound(condition)
+            steps = [(n, self.analyses[n].bound(condition), batch.results[n]) for n in names]
+            last = len(steps) - 1
+            for replication in range(start, stop):
+                marker[1] = GENERATING
+                try:
+                    data, columns = generated(generate(replication))
+                    rows = batch.targets.add(columns)
+                except (Exception, SystemExit) as error:
+                    batch.note(place, replication, names, caught, error, self.job.generate)
+                    yield
+                    continue
+                if caught:
+                    batch.note(place, replication, names, caught)
+                for index, (name, analyse, results) in enumerate(steps):
+                    marker[1] = index
+                    try:
+                        # Each gets its own copy, or one that sorted the data in place would alter the others' results.
+                        own = data if index == last else copy.deepcopy(data)
+                        results.add(analyse(replication, own), rows, place, replication)
+                        batch.rows += results.units[-1][2]
+                    except (Exception, SystemExit) as error:
+                        batch.note(place, replication, [name], caught, error, self.job.analyses[name])
+                    if caught:
+                        batch.note(place, replication, [name], caught)
+                yield
+
+
+def generated(output: Any) -> tuple[Any, Any]:
+    if not isinstance(output, tuple) or len(output) != 2:
+        raise OutputError('It must return the data and the columns, as in: return data, {"target": "mean"}')
+    return output
+
+
+@contextmanager
+def _recording() -> Iterator[list[Any]]:
+    with warnings.catch_warnings(record=True) as caught:
+        # Filters that the study set itself come first, and stay in force.
+        for category in NOISE:
+            warnings.simplefilter("ignore", category, append=True)
+        warnings.simplefilter("always", append=True)
+        yield caught
+
+
+def _storable(text: str, limit: int) -> str:
+    text = text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
+
+
+class _Batch:
+    def __init__(self, job: Job) -> None:
+        self.targets = Targets(list(job.conditions[0]))
+        self.results = {name: Results(name, methods, self.targets) for name, methods in job.methods.items()}
+        self.failures: list[Problem] = []
+        self.warnings: dict[Problem, None] = {}
+        self.rows = 0
+
+    def note(
+        self,
+        condition: int,
+        replication: int,
+        analyses: Sequence[str],
+        caught: list[Any],
+        error: BaseException | None = None,
+        call: Call | None = None,
+    ) -> None:
+        """Put the warnings caught so far, and the error if there is one, against these analyses."""
+        units = [(condition, replication, analysis) for analysis in analyses]
+        for warning in caught:
+            message = _storable(str(warning.message), 1000)
+            self.warnings |= dict.fromkeys(Problem(*unit, warning.category.__name__, message) for unit in units)
+        caught.clear()
+        if error and call:
+            frames = error.__traceback__
+            while frames and Path(frames.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
+                frames = frames.tb_next
+            message = f"{call.reference}: {error}" if isinstance(error, OutputError) else str(error)
+            text = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+            if isinstance(error, OutputError):
+                text = f"OutputError: {message}\n"
+            details = type(error).__name__, _storable(message, 1000), _storable(text, 20_000), isinstance(error, SLIPS)
+            self.failures += [Problem(*unit, *details) for unit in units]
+        self.rows += len(units)
+
+    def packet(self, replications: int, seconds: float) -> Packet:
+        strata = Codes(lambda stratum: stratum)
+        blocks = [results.block(strata) for results in self.results.values() if results.units]
+        labels, tags = self.targets.labels.entries, self.targets.tags
+        return Packet(replications, seconds, blocks, strata.entries, labels, tags, self.failures, list(self.warnings))
