@@ -17,7 +17,6 @@ from studyrunner.cli.inputs import (
     Methods,
     ModelName,
     Report,
-    Seed,
     grouped,
     named,
     option,
@@ -81,7 +80,6 @@ def dif(
         list[str] | None, option(metavar="ITEM", help="An item known to be free of DIF. May be repeated.")
     ] = None,
     model: ModelName = "dina",
-    seed: Seed = 0,
     report: Report = None,
     format: FormatOption = Format.table,
 ) -> None:
@@ -91,7 +89,7 @@ def dif(
     """
     data = files.read((report, HTML), group=group, reference=reference)
     anchors = [named(name, data.items, "item") for name in anchor] if anchor else None
-    result = cdm.dif(data, methods=method, anchors=anchors, rng=seed, **items.arguments(data, model))
+    result = cdm.dif(data, methods=method, anchors=anchors, **items.arguments(data, model))
     files.finish(result, data, report, "dif")
     _show_tests(result, format)
 
@@ -131,12 +129,15 @@ def reduce(
     to: Annotated[
         list[str] | None, option(metavar="MODEL", help="A simpler model to test. May be repeated. By default, all.")
     ] = None,
+    resamples: Annotated[int, option(metavar="N", min=1, help="Data sets that calibrate each model's p-values.")] = 30,
     format: FormatOption = Format.table,
 ) -> None:
     """Test, item by item, whether a simpler model than G-DINA will do."""
     data = files.read()
     fitted = cdm.fit(data, **fitting.arguments(data, "gdina"))
-    result = cdm.reduce_items(fitted, [name.lower() for name in to]) if to else cdm.reduce_items(fitted)
+    models = {"models": [name.lower() for name in to]} if to else {}
+    with progress("Resampling") as advance:
+        result = cdm.reduce_items(fitted, **models, resamples=resamples, rng=fitting.seed, progress=advance)
     files.finish(result, data)
     table = result.columns()
     show(*split(table | {"suggested": [result.suggested[item] for item in table["item"]]}), format)

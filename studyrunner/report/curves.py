@@ -1,0 +1,175 @@
+"""A study's measure against one factor, in panels by others: as a file, or as part of a report."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Sheet
+from matplotlib.lines import Line2D
+
+from studyrunner.errors import UserError
+from studyrunner.files.write import replacing
+from studyrunner.report import canvas
+from studyrunner.report.measures import RATES, Summaries, Z, level_text, name_of, setting
+from studyrunner.report.page import Panels, joined
+from studyrunner.study.definition import Figure
+
+MOST_PANELS = 48
+Point = dict[str, Any]  # a row of a summary
+
+
+@dataclass(frozen=True)
+class Curves:
+    figure: Figure
+    points: list[Point]
+    baseline: list[Point]
+    levels: dict[str | None, list[Any]]  # of x, rows, columns and method; one level, None, for what is not used
+    aim: float | None  # what the measure should be
+    caption: str
+
+    @classmethod
+    def of(cls, summaries: Summaries, figure: Figure) -> "Curves":
+        by = [name for name in (figure.rows, figure.columns, figure.x) if name]
+        if len(set(by)) < len(by):
+            raise UserError("The x axis, the rows and the columns of a figure each need a factor of their own.")
+        where = figure.where | ({"method": figure.methods} if figure.methods else {})
+        points = summaries.of(figure.measure, by, where)
+        if not points:
+            raise UserError(
+                f"No stored result gives {figure.measure} for these conditions. Run them, or choose others."
+            )
+        baseline = []
+        if figure.baseline:
+            baseline = summaries.of(
+                figure.measure, [n for n in by if n not in figure.baseline], where | figure.baseline
+            )
+        levels: dict[str | None, list[Any]] = {None: [None]}
+        levels |= {name: summaries.levels(name, points) for name in (*by, "method")}
+        if (panels := len(levels[figure.rows]) * len(levels[figure.columns])) > MOST_PANELS:
+            raise UserError(f"That makes {panels} panels, and the limit is {MOST_PANELS}. Keep fewer with --where.")
+        aim = {"type_i_error": summaries.alpha, "coverage": 0.95, "bias": 0, "relative_bias": 0}.get(figure.measure)
+        pooled = summaries.pooled(by, where)
+        caption = [
+            "Bars are 95% Monte Carlo intervals.",
+            f"Conditions: {setting(figure.where)}." * bool(figure.where),
+            f"Pooled over {joined(pooled)}." if pooled else "",
+            f"Dashed lines: {setting(figure.baseline)}." * bool(baseline),
+            f"The dotted line is at {aim:g}." if aim is not None else "",
+        ]
+        return cls(figure, points, baseline, levels, aim, " ".join(filter(None, caption)))
+
+    def panels(self) -> Iterator[tuple[dict[str, Any], str]]:
+        """What each panel holds fixed, and its title, row by row."""
+        for row in self.levels[self.figure.rows]:
+            for column in self.levels[self.figure.columns]:
+                fixed = {
+                    name: level for name, level in ((self.figure.rows, row), (self.figure.columns, column)) if name
+                }
+                yield fixed, "\n".join(setting({name: level}) for name, level in fixed.items())
+
+    def legend(self) -> list[tuple[str, dict[str, Any]]]:
+        entries = [(method, canvas.series(number)) for number, method in enumerate(self.levels["method"])]
+        if self.baseline:
+            entries.append(("baseline", {"color": canvas.GREY, "marker": "o", **canvas.HOLLOW}))
+        return entries
+
+    def draw(self, fixed: dict[str, Any], axes: Axes) -> None:
+        x, methods = self.figure.x, self.levels["method"]
+        places = self._x_axis(axes)
+        gap = min(np.diff(sorted(places.values())), default=1.0)
+        spread = min(0.5 * gap, 0.025 * len(methods) * max(np.ptp(list(places.values())), gap))
+        for number, method in enumerate(methods):
+            shift, style = spread * ((number + 0.5) / len(methods) - 0.5), canvas.series(number)
+            at = [place + shift for place in places.values()]
+            if self.baseline:
+                values = self._series(self.baseline, fixed | {"method": method}, x, list(places))[0]
+                axes.plot(at, values, markersize=4, linewidth=0.9, **style, **canvas.HOLLOW)
+            values, errors = self._series(self.points, fixed | {"method": method}, x, list(places))
+            axes.errorbar(at, values, Z * errors, elinewidth=0.9, **style)
+        if self.aim is not None:
+            axes.axhline(self.aim, color=canvas.INK, linestyle=":", linewidth=0.9, zorder=1)
+        axes.set(ylim=self._y_limits(), ylabel=name_of(self.figure.measure), xlabel=canvas.clipped(x, 40))
+        axes.set_xlim(min(places.values()) - 0.35 * gap, max(places.values()) + 0.35 * gap)
+        axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
+        axes.grid(axis="y")
+
+    @staticmethod
+    def _series(points: list[Point], fixed: dict[str, Any], x: str, levels: list[Any]) -> np.ndarray:
+        """Values and their errors, (2, levels). A baseline that lacks a column holds for each of its levels."""
+        own = {point.get(x): point for point in points if all(point.get(n, v) == v for n, v in fixed.items())}
+        found = [own.get(level, own.get(None, {})) for level in levels]
+        return np.array([[point.get(name) for point in found] for name in ("value", "mcse")], dtype=float)
+
+    def _x_axis(self, axes: Axes) -> dict[Any, float]:
+        """Each level's place. Numbers keep their distances, on a log scale if they span a wide range."""
+        levels = self.levels[self.figure.x]
+        places = list(map(float, range(len(levels))))
+        if all(type(level) in (int, float) and math.isfinite(level) for level in levels):
+            levels = sorted(levels)
+            places = [math.log(level) for level in levels] if 0 < 15 * levels[0] < levels[-1] else levels
+        names = [canvas.clipped(level_text(level)) for level in levels]
+        step = math.ceil(len(names) / 12)
+        crowded = (max(map(len, names)) + 1) * len(names[::step]) > 36
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        axes.set_xticks(places[::step], names[::step], **slant)
+        return dict(zip(levels, places, strict=True))
+
+    def _y_limits(self) -> tuple[float, float]:
+        """The same in all panels."""
+        ends = [p["value"] + side * Z * (p["mcse"] or 0) for p in self.points + self.baseline for side in (-1, 1)]
+        ends = [end for end in ends if math.isfinite(end)] + ([] if self.aim is None else [self.aim])
+        low, high = min(ends, default=0), max(ends, default=1)
+        if self.figure.measure in RATES:
+            low, high = max(low, 0) if self.figure.measure == "coverage" else 0, min(high, 1)
+        margin = 0.04 * (high - low) or 0.04
+        return low - margin, high + margin
+
+    def for_page(self) -> Panels:
+        images = [
+            canvas.image(partial(self.draw, fixed), f"{self.figure.title}. {title}", title)
+            for fixed, title in self.panels()
+        ]
+        across = len(self.levels[self.figure.columns])
+        legend = [canvas.key(label, **style) for label, style in self.legend()]
+        return Panels(images, across if across <= 4 else 3, legend, self.caption)
+
+    def save(self, path: Path, *, captioned: bool = True) -> Sequence[str]:
+        """Write a PNG, SVG or PDF file, and return notes for the user."""
+        down, across = len(self.levels[self.figure.rows]), len(self.levels[self.figure.columns])
+        entries, width = self.legend(), max(5.2, 0.6 + 2.3 * across)
+        side_by_side = max(1, int(width / (0.6 + 0.075 * min(30, max(len(label) for label, _ in entries)))))
+        title = textwrap.fill(self.figure.title, int(10.5 * width)) * captioned
+        caption = textwrap.fill(self.caption, int(17 * width)) * captioned
+        head = 0.25 * len(title.splitlines()) + 0.2 * math.ceil(len(entries) / side_by_side) + 0.2
+        foot = 0.14 * len(caption.splitlines()) + 0.1 * captioned
+        height = head + foot + 0.5 + down * (2.7 if down == across == 1 else 2.15)
+        with canvas.styled(), warnings.catch_warnings(record=True, action="always") as caught, replacing(path) as draft:
+            sheet = Sheet((width, height))
+            sheet.set_layout_engine("constrained", rect=(0, foot / height, 1, 1 - (head + foot) / height))
+            for axes, (fixed, name) in zip(
+                sheet.subplots(down, across, squeeze=False).flat, self.panels(), strict=True
+            ):
+                self.draw(fixed, axes)
+                axes.set_title("\n".join(canvas.clipped(line, 32) for line in name.splitlines()), fontsize=8.5)
+                axes.label_outer()
+            sheet.text(0.5, 1 - 0.08 / height, title, ha="center", va="top", fontsize=11, weight="bold")
+            sheet.text(0.1 / width, 0.06 / height, caption, va="bottom", fontsize=7.5, color="#454c55")
+            sheet.legend(
+                [Line2D([], [], **style) for _, style in entries],
+                [" " + canvas.clipped(label, 30) for label, _ in entries],  # a label that starts with _ is dropped
+                loc="lower center",
+                bbox_to_anchor=(0.5, 1 - head / height),
+                ncols=side_by_side,
+                handletextpad=0.3,
+                borderaxespad=0,
+            )
+            sheet.savefig(draft, dpi=300)
+        lacking = path.suffix.lower() != ".svg" and any("Glyph" in str(warning.message) for warning in caught)
+        return ["The font lacks some letters of these names. Write SVG, which keeps them."] * lacking

@@ -1,0 +1,107 @@
+"""A stored study's performance measures, and their tables with Monte Carlo intervals."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from studyrunner.report.page import MOST_ROWS, Estimate, Grid
+from studyrunner.store.progress import Table
+from studyrunner.store.reading import StoredStudy
+from studyrunner.study import columns, where
+
+Z = 1.96
+RATES = (*columns.RATES, "coverage")
+_NAMES = {
+    "type_i_error": "Type I error",
+    "empirical_se": "Empirical SE",
+    "model_se": "Model SE",
+    "mse": "MSE",
+    "rmse": "RMSE",
+}
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Summaries:
+    study: StoredStudy
+    alpha: float = 0.05
+
+    def of(self, measure: str, by: Sequence[str], chosen: Mapping[str, Any]) -> list[Record]:
+        found = records(self.study.summary(by, {**chosen, "measure": measure}, self.alpha))
+        return [record for record in found if record["value"] is not None]
+
+    @cached_property
+    def measures(self) -> list[str]:
+        """Those that the study's results give."""
+        found = {record["measure"] for record in records(self.study.summary([], None, self.alpha)) if record["n_used"]}
+        return [measure for measure in columns.MEASURES if measure in found]
+
+    def levels(self, column: str, found: list[Record]) -> list[Any]:
+        """The levels that these rows have, in the study's order."""
+        present = dict.fromkeys(record[column] for record in found)
+        order = self.study.definition.methods if column == "method" else self.study.levels(column)
+        return [level for level in dict.fromkeys([*order, *present]) if level in present]
+
+    def pooled(self, by: Sequence[str], chosen: Mapping[str, Any]) -> list[str]:
+        """The factor columns that vary within a row of a summary."""
+        definition = self.study.definition
+        factors = {name: value for name, value in chosen.items() if name in definition.columns}
+        conditions = [definition.conditions[place] for place in where.select(definition.conditions, factors)]
+
+        def cells(names: Sequence[str]) -> int:
+            return len({str([condition.get(name) for name in names]) for condition in conditions})
+
+        return [name for name in definition.columns if cells([*by, name]) > cells(by)]
+
+
+def records(table: Table) -> list[Record]:
+    return [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+
+
+def name_of(measure: str) -> str:
+    return _NAMES.get(measure, measure.replace("_", " ").capitalize())
+
+
+def level_text(value: Any) -> str:
+    if isinstance(value, list):
+        return " or ".join(map(level_text, value))
+    return f"{value:.10g}" if isinstance(value, float) else columns.shown(value, "text") or ""
+
+
+def setting(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {level_text(value)}" for name, value in values.items())
+
+
+def wide(found: list[Record], by: Sequence[str], methods: Sequence[str]) -> Grid:
+    """One measure, with a row for each level of `by` and a column for each method."""
+    errors = sorted(record["mcse"] for record in found if record["mcse"] and math.isfinite(record["mcse"]))
+    decimals = 3
+    if errors and found[0]["measure"] not in RATES:
+        decimals = min(8, max(0, 1 - math.floor(math.log10(Z * errors[len(errors) // 2]))))
+    cells: dict[tuple[str, ...], dict[str, Estimate]] = {}
+    for record in found:
+        cells.setdefault(tuple(level_text(record[name]) for name in by), {})[record["method"]] = _estimate(
+            record, decimals
+        )
+    rows = [[*levels, *(own.get(method, "") for method in methods)] for levels, own in cells.items()]
+    numeric = [False] * len(by) + [True] * len(methods)
+    return Grid([*by, *methods], rows[:MOST_ROWS], numeric, left_out=max(0, len(rows) - MOST_ROWS))
+
+
+def _estimate(record: Record, decimals: int) -> Estimate:
+    def text(value: float) -> str:
+        return f"{value:z,.{decimals}f}".replace("-", "−")
+
+    value, details = record["value"], []
+    if value is not None and record["mcse"] is not None:
+        ends = [value - Z * record["mcse"], value + Z * record["mcse"]]
+        ends = [min(max(end, 0), 1) for end in ends] if record["measure"] in RATES else ends
+        details.append(f"{text(ends[0])} to {text(ends[1])}")
+    if record["n_failed"]:
+        details.append(f"{record['n_failed']:,} failed")
+    if record.get("published") is not None:
+        details.append(f"published {text(record['published'])}")
+    return Estimate("" if value is None else text(value), details)

@@ -1,0 +1,183 @@
+"""The report of a simulation study. It reads the database, and runs none of the study's code."""
+
+import json
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from studyrunner.errors import UserError
+from studyrunner.report.curves import Curves
+from studyrunner.report.figures import default_figures
+from studyrunner.report.measures import Record, Summaries, Z, level_text, name_of, records, setting, wide
+from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid, joined
+from studyrunner.store.progress import Progress
+from studyrunner.store.reading import By, StoredStudy
+from studyrunner.study.columns import MEASURES
+from studyrunner.study.definition import Function
+
+OPEN_ROWS = 24  # a longer table is folded away
+LONGEST_FILE = 100_000  # bytes of a study's file that are shown
+
+
+def page(study: StoredStudy, by: By = None, alpha: float = 0.05) -> Page:
+    summaries, progress = Summaries(study, alpha), study.progress()
+    sections = {
+        "Design": _design(study),
+        "Progress and failures": _progress(study, progress),
+        "Figures": list(_figures(summaries)),
+        "Results": _results(summaries, study.grouping(by)),
+        "Beside the published values": _published(summaries),
+        "Reproducing it": _reproduction(study, progress),
+    }
+    return Page(study.name, study.definition.description or "A simulation study", _verdict(progress), sections)
+
+
+def _verdict(progress: Progress) -> str:
+    size = f"{progress.conditions:,} condition{'s' * (progress.conditions > 1)} with {progress.replications:,} replications"
+    failed = f"{progress.failed:,} of {progress.done:,} units failed." if progress.failed else "Nothing failed."
+    if not progress.done:
+        return f"Not yet run: {size} planned."
+    if progress.done < progress.total:
+        return f"Not finished: {progress.done:,} of {progress.total:,} units are done, in {size} planned. {failed}"
+    return f"Finished: {size}. {failed}"
+
+
+def _design(study: StoredStudy) -> list[Block]:
+    definition = study.definition
+    factors = []
+    for name, levels in definition.levels.items():
+        if list(levels[0]) == [name]:
+            factors.append((name, ", ".join(level_text(level[name]) for level in levels)))
+        else:
+            factors.append((name, f"{len(levels)} levels of {joined(levels[0])}"))
+    tables = [
+        Folded(
+            f"The levels of {name}",
+            [grid(list(levels[0]), ([level_text(own[key]) for key in levels[0]] for own in levels))],
+        )
+        for name, levels in definition.levels.items()
+        if list(levels[0]) != [name]
+    ]
+    functions = [("data", _call(definition.generate))]
+    for name, analysis in definition.analyses.items():
+        functions.append((name, _call(analysis) + (f", giving {joined(analysis.methods)}" if analysis.methods else "")))
+    blocks: list[Block] = [Heading("Factors, fully crossed"), Findings(factors), *tables] if factors else []
+    if definition.settings:
+        values = {
+            name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)
+            for name, v in definition.settings.items()
+        }
+        blocks += [Heading("The same in every condition"), Facts(values)]
+    return [*blocks, Heading("Functions"), Findings(functions)]
+
+
+def _call(function: Function) -> str:
+    return function.call + (f" with {setting(function.model_extra)}" if function.model_extra else "")
+
+
+def _progress(study: StoredStudy, progress: Progress) -> list[Block]:
+    counts = {"Units done": f"{progress.done:,} of {progress.total:,}", "Failed": f"{progress.failed:,}"}
+    blocks: list[Block] = [
+        Facts({"State": progress.state, **counts, "With a warning": f"{progress.warned:,}"}),
+        "A unit is one analysis of one replication. One that fails is counted, and never drawn again.",
+    ]
+    for title, table in (("Failures", study.failures()), ("Warnings", study.warnings())):
+        if table.rows:
+            blocks += [Heading(f"{title}, each cause with its first unit"), grid(*table)]
+    return blocks
+
+
+def _figures(summaries: Summaries) -> Iterator[Block]:
+    for number, figure in enumerate(summaries.study.definition.figures or default_figures(summaries), 1):
+        yield Heading(f"Figure {number}. {figure.title}")
+        try:
+            yield Curves.of(summaries, figure).for_page()
+        except UserError as error:  # the rest of the report is still worth having
+            yield f"It cannot be drawn. {error}"
+
+
+def _by_measure(summaries: Summaries, found: list[Record], by: list[str]) -> Iterator[Block]:
+    for measure in (*MEASURES, "failed"):
+        if own := [record for record in found if record["measure"] == measure]:
+            table = wide(own, by, summaries.levels("method", own))
+            used = sorted(record["n_used"] for record in own)
+            count = f"{used[0]:,}" if used[0] == used[-1] else f"{used[0]:,} to {used[-1]:,}"
+            blocks: list[Block] = [table, f"A value rests on {count} replications."]
+            if len(table.rows) > OPEN_ROWS:
+                yield Folded(f"{name_of(measure)}: {len(table.rows) + table.left_out:,} rows", blocks)
+            else:
+                yield from (Heading(name_of(measure)), *blocks)
+
+
+def _results(summaries: Summaries, by: list[str]) -> list[Block]:
+    found = records(summaries.study.summary(by, None, summaries.alpha))
+    if not found:
+        return []
+    pooled = summaries.pooled(by, {})
+    lead = f"Under each value is its 95% Monte Carlo interval. A test rejects at p < {summaries.alpha:g}."
+    return [lead + (f" Rows are pooled over {joined(pooled)}." if pooled else ""), *_by_measure(summaries, found, by)]
+
+
+def _published(summaries: Summaries) -> list[Block]:
+    study, published = summaries.study, summaries.study.definition.published
+    if not published or not study.published:
+        return []
+    table = study.compare(None, None, summaries.alpha)
+    found = [record for record in records(table) if record["difference"] is not None]
+    if not found:
+        return ["There are no results yet for the conditions that were published."]
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for record in found:
+        groups.setdefault((name_of(record["measure"]), record["method"]), []).append(record)
+    overview = [(*names, *_agreement(own)) for names, own in sorted(groups.items(), key=lambda pair: pair[0][0])]
+    renamed = [f"{ours} for their {theirs}" for theirs, ours in published.methods.items() if theirs != ours]
+    facts = [
+        f"Source: {published.source}" * bool(published.source),
+        f"Our conditions: {setting(published.where)}." * bool(published.where),
+        f"Our methods: {joined(renamed)}." if renamed else "",
+        "Our intervals leave out the Monte Carlo error of the published values.",
+    ]
+    heads = ["Measure", "Method", "Values", "Our mean", "Their mean", "Mean absolute difference", "Inside our interval"]
+    by = table.columns[: table.columns.index("method")]
+    return [Notes([fact for fact in facts if fact]), grid(heads, overview), *_by_measure(summaries, found, by)]
+
+
+def _agreement(own: list[Record]) -> tuple[Any, ...]:
+    means = (round(fmean(record[name] for record in own), 3) for name in ("value", "published"))
+    inside = sum(abs(record["difference"]) <= Z * (record["mcse"] or 0) for record in own)
+    return len(own), *means, round(fmean(abs(record["difference"]) for record in own), 3), inside
+
+
+def _reproduction(study: StoredStudy, progress: Progress) -> list[Block]:
+    runs = records(study.runs())
+    history = [
+        (
+            run["run"],
+            run["started"],
+            run["updated"],
+            run["state"],
+            run["units"],
+            ", ".join(map(" ".join, run["versions"].items())),
+        )
+        for run in runs
+    ]
+    request = runs[-1]["request"] if runs else {}
+    options = f" --replications {progress.replications}" * (progress.replications != study.definition.replications)
+    options += f" --target-mcse {request['target_mcse']}" if request.get("target_mcse") else ""
+    files: list[Block] = [Folded(f"{study.name}.toml", [Code(study.source)])]
+    for name, content in study.files().items():
+        if name.endswith(".py") and len(content) <= LONGEST_FILE:
+            files.append(Folded(name, [Code(content.decode(errors="replace"))]))
+        elif not name.endswith(".toml"):
+            files.append(f"{name} ({len(content):,} bytes) is stored in the database, and not shown here.")
+    return [
+        f"Every random draw follows from the seed {study.definition.seed}, the condition and the number of the "
+        "replication. Put the files below in a folder, install the same versions, and run:",
+        Code(f"studyrunner run {study.name}.toml{options}"),
+        *files,
+        *(
+            [Heading("Runs"), grid(["Run", "Started", "Last written", "State", "Units", "Versions"], history)]
+            if runs
+            else []
+        ),
+    ]
