@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from studyrunner.cdm.compiled.em import Expected, climb
-from studyrunner.cdm.compiled.estep import TILE_FLOATS, Work, posteriors, tabulate, workspace
+from studyrunner.cdm.compiled.estep import Work, posteriors, tabulate, workspace
 from studyrunner.cdm.compiled.mstep import BOUND, confine
 from studyrunner.cdm.compiled.patterns import Patterns, pack
 from studyrunner.cdm.design import Design
@@ -88,7 +88,7 @@ def posterior_tiles(
     work = loaded(patterns, success, prior)
     tabulate(patterns, work)
     first, last = patterns.bounds[group : group + 2].tolist()
-    size = min(2048, TILE_FLOATS // len(work.prior))
+    size = len(work.scale)
     for start in range(first, last, size):
         tile = np.empty((min(size, last - start), len(work.prior)))
         posteriors(patterns, work, start, tile)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from studyrunner.cdm.covariance import cell_slopes, covariance, scored_classes
+from studyrunner.cdm.covariance import cell_slopes, covariance, scored_classes, small_sample_factor
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.estimation import Solution
@@ -79,7 +79,8 @@ class Fit:
     @cached_property
     def covariance(self) -> np.ndarray:
         """Of the item parameters, in the order of `design.parameters`."""
-        return covariance(self.solution, self._error_kind)
+        factor = small_sample_factor(self.solution) if self._error_kind == "complete" else 1
+        return covariance(self.solution, self._error_kind) * factor
 
     @cached_property
     def _error_kind(self) -> str:
