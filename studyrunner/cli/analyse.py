@@ -152,6 +152,8 @@ def _show_tests(result: "ItemTests", format: Format) -> None:
     for number, method in enumerate(result.methods if format == Format.table else ()):
         own = [record for record in records if record["method"] == method]
         filled = [name for name in names if name == "p_value" or any(plain(row[name]) not in (None, "") for row in own)]
+        if "verdict" in filled:  # before the effect sizes, which a narrow terminal puts below
+            filled.insert(filled.index("flagged") + 1, filled.pop(filled.index("verdict")))
         emit([""] * bool(number))
         show(filled, ([record[name] for name in filled] for record in own))
     for method in result.methods:

@@ -1,6 +1,7 @@
 """The options that the commands for a user's own data share, and what they lead to."""
 
 import inspect
+import os
 import shlex
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -101,7 +102,9 @@ class Files(Responses):
         note(*(sentence for sentence in result.notes if sentence not in data.notes))
         if report:
             source = f"{self.responses.name}, with the Q-matrix {self.q.name}"
-            command = shlex.join(["studyrunner", *sys.argv[1:]])
+            # A report is sent to others, who need not see this computer's folders.
+            words = (Path(word).name if os.path.isfile(word) or Path(word) == report else word for word in sys.argv[1:])
+            command = shlex.join(["studyrunner", *words])
             import_module(f"studyrunner.report.{kind}").page(result, source, command).write(report)
             note(f"Wrote {report}.")
 

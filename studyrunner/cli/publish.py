@@ -11,6 +11,7 @@ import typer
 from studyrunner.cli.inputs import HTML, Methods, option
 from studyrunner.cli.options import AlphaOption, ByOption, DbOption, NameArgument, WhereOption, parse_by, parse_where
 from studyrunner.cli.output import note, progress
+from studyrunner.cli.querying import PivotOption
 from studyrunner.errors import UserError
 from studyrunner.files import tables
 from studyrunner.files.write import WRITERS, check_outputs, write_table
@@ -93,15 +94,14 @@ def export(
     ] = None,
     by: ByOption = None,
     where: WhereOption = None,
-    pivot: Annotated[
-        str | None, option(metavar="COLUMN,COLUMN", help="Spread a summary's levels over columns.")
-    ] = None,
+    pivot: PivotOption = None,
     alpha: AlphaOption = 0.05,
     db: DbOption = None,
 ) -> None:
     """Write a study's results, or a summary, to a file.
 
-    Results go to .csv, .parquet or .json. A summary may also go to .xlsx, .md or .tex; those, --by and --pivot imply it.
+    Results go to .csv, .parquet or .json. A summary may also go to .xlsx, .md or .tex.
+    Those, --by and --pivot choose the summary.
     """
     summarised = by is not None or pivot is not None or output.suffix.lower() not in STREAMED
     table = table or ("summary" if summarised else "results")

@@ -68,7 +68,7 @@ def describe(data: Data) -> str:
     if data.group is not None:
         counts = np.bincount(data.group[data.group >= 0])
         groups = [f"{name} ({count:,})" for name, count in zip(data.groups, counts, strict=True)]
-        text += f" The reference group {groups[0]} is compared with {', '.join(groups[1:])}."
+        text += f" Groups: {', '.join(groups)}; the first is the reference."
     return text
 
 

@@ -84,7 +84,7 @@ class Curves:
         x, methods = self.figure.x, self.levels["method"]
         places = self._x_axis(axes)
         gap = min(np.diff(sorted(places.values())), default=1.0)
-        spread = min(0.5 * gap, 0.025 * len(methods) * max(np.ptp(list(places.values())), gap))
+        spread = min(0.5 * gap, 0.04 * len(methods) * max(np.ptp(list(places.values())), gap))
         for number, method in enumerate(methods):
             shift, style = spread * ((number + 0.5) / len(methods) - 0.5), canvas.series(number)
             at = [place + shift for place in places.values()]

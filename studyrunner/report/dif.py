@@ -28,8 +28,8 @@ def page(result: Dif, source: str = "", command: str = "") -> Page:
     ]
     verdict = _headline(len(result.items), judged if verdicts else names, len(names))
     flagged: list[Block] = [
-        "On these items, persons of the same mastery seem to have different chances, depending on their group. That is a "
-        "reason to review an item's content; whether the difference is unfair is a judgement about that content.",
+        "On these items, persons of the same mastery seem to have different chances, depending on their group. "
+        "That is a reason to review an item's content; whether the difference is unfair depends on that content.",
         Findings(findings),
     ]
     tests: list[Block] = [parts.FLAGGING]

@@ -21,6 +21,7 @@ def default_figures(summaries: Summaries) -> list[Figure]:
     return [
         Figure(title=f"{name_of(measure)} by {x}", measure=measure, x=x, rows=rows, columns=columns)
         for measure in summaries.measures
+        if measure not in ("relative_bias", "mse")  # drawn as bias and RMSE
     ]
 
 

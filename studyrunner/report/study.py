@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+from studyrunner.cdm.data.cells import counted
 from studyrunner.errors import UserError
 from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
@@ -33,7 +34,7 @@ def page(study: StoredStudy, by: By = None, alpha: float = 0.05) -> Page:
 
 
 def _verdict(progress: Progress) -> str:
-    size = f"{progress.conditions:,} condition{'s' * (progress.conditions > 1)} with {progress.replications:,} replications"
+    size = f"{counted(progress.conditions, 'condition')} with {counted(progress.replications, 'replication')}"
     failed = f"{progress.failed:,} of {progress.done:,} units failed." if progress.failed else "Nothing failed."
     if not progress.done:
         return f"Not yet run: {size} planned."

@@ -1,0 +1,92 @@
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import studyrunner
+from studyrunner.errors import UserError
+from studyrunner.report.curves import Curves
+from studyrunner.report.measures import Summaries, wide
+from studyrunner.store.reading import open_study
+from tests.files.commands import command
+from tests.files.samples import HOSTILE
+
+slow = pytest.mark.slow
+
+
+def test_an_interval_is_normal_and_a_rate_stays_in_range():
+    record = {"method": "a", "measure": "power", "value": 0.99, "mcse": 0.01, "n_failed": 0}
+    assert wide([record], [], ["a"]).rows[0][0].details == ["0.970 to 1.000"]
+    assert wide([record | {"measure": "bias"}], [], ["a"]).rows[0][0].details == ["0.970 to 1.010"]
+
+
+@slow
+def test_a_panel_draws_the_known_power_and_its_baseline_dashed(db):
+    with open_study("odd", db) as study:
+        curves = Curves.of(Summaries(study), study.definition.figures[0])
+    assert [fixed["label"] for fixed, _ in curves.panels()] == [HOSTILE[0], "=1+1", "$x$"]
+    curves.draw({"label": "$x$"}, axes := Figure().subplots())
+    lines = [line for line in axes.lines if len(line.get_ydata()) == 3]
+    assert [line.get_linestyle() for line in lines] == ["--", "-", "--", "-"]
+    drawn = np.array([line.get_ydata() for line in lines], dtype=float)
+    np.testing.assert_array_equal(drawn, [[0, 0, 0], [0.25, 0.5, 1], [0, 0, np.nan], [0.25, 0.5, np.nan]])
+    assert lines[1].get_marker() != lines[3].get_marker()
+
+
+@slow
+def test_names_stay_text_in_a_plot(db, tmp_path):
+    command("plot", "odd", "-o", tmp_path / "plot.svg", "--x", "label", "--rows", "n", "--title", "$x$ <b>", "--db", db)
+    texts = {text.strip() for text in ElementTree.parse(tmp_path / "plot.svg").getroot().itertext()}
+    assert {"=1+1", "a_b%", "$x$", "_$x^$", "=fragile", "$x$ <b>", "n = 40"} <= texts
+
+
+@slow
+@pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("PDF", b"%PDF")])
+def test_plot_writes_the_format_of_its_name(db, tmp_path, suffix, start):
+    command("plot", "odd", "-o", tmp_path / f"plot.{suffix}", "--db", db)
+    assert (tmp_path / f"plot.{suffix}").read_bytes().startswith(start)
+
+
+@slow
+def test_exported_results_are_those_of_the_view(db, tmp_path):
+    view = studyrunner.sql("SELECT * FROM odd_results ORDER BY condition_id, replication, method, target", db=db)
+    for name, read in (("all.csv", pd.read_csv), ("all.parquet", pd.read_parquet)):
+        command("export", "odd", "-o", tmp_path / name, "--db", db)
+        found = read(tmp_path / name).replace({"'=1+1": "=1+1", "'=fragile": "=fragile"})
+        found = found.sort_values(["condition_id", "replication", "method", "target"])
+        assert list(found) == list(view)
+        assert len(found) == 400 * 4
+        for column in ("n", "label", "method", "is_null", "p_value"):
+            assert found[column].tolist() == view[column].tolist()
+
+
+@slow
+def test_a_summary_goes_to_excel_in_a_papers_layout(db, tmp_path):
+    command("export", "odd", "-o", tmp_path / "t.xlsx", "--pivot", "n", "--where", "method=_$x^$", "--db", db)
+    sheet = pd.read_excel(tmp_path / "t.xlsx", index_col="label")
+    assert sheet.index.tolist() == HOSTILE
+    assert sheet["n=20"].tolist() == [0.5, 0.5, 0, 0.5]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("export -o {folder}/published.csv", "would overwrite"),
+        ("export -o {folder}/odd.db", "would overwrite"),
+        ("report -o {folder}/odd.toml", "would overwrite"),
+        ("export -o t.xlsx --table results", "Results are written as they are"),
+        ("plot -o t.jpg", r"\.png or \.svg or \.pdf"),
+        ("plot -o t.png --figure 2", "no figure 2"),
+        ("plot -o t.png --x size", "no column 'size'"),
+        ("plot -o t.png --measure bias", "No stored result gives bias"),
+        ("plot -o t.png --x n --rows n", "a factor of their own"),
+    ],
+)
+def test_a_mistake_is_explained_and_nothing_is_written(db, tmp_path, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=message):
+        command(*(word.format(folder=db.parent) for word in words.split()), "odd", "--db", db)
+    assert not list(tmp_path.iterdir())
