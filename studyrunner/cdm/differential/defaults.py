@@ -3,9 +3,9 @@
 import numpy as np
 
 from studyrunner.cdm.differential.methods import run
-from studyrunner.cdm.differential.outcome import quadratic_form
-from studyrunner.cdm.differential.q_aware import ATTRIBUTES
+from studyrunner.cdm.differential.outcome import Outcome, quadratic_form
 from studyrunner.cdm.differential.sample import Sample
+from studyrunner.cdm.models import MODELS
 from studyrunner.cdm.results import ALPHA, chi_square_p
 
 PERSONS_A_PARAMETER = 10
@@ -13,30 +13,32 @@ MASTERY_ALPHA = 0.01
 
 
 def default_methods(sample: Sample) -> list[str]:
-    """`wald_q_aware`, and of `wald_complete`, `mh_purified` and `logistic_purified` those that hold their size."""
-    methods = ["wald_q_aware"]
+    """Two Wald tests and two purified ones, less those that would not hold their size; `mh_profile` stands in."""
     needed = PERSONS_A_PARAMETER * (sample.design.n_item_parameters + sample.design.classes - 1)
+    small = f"a group has fewer than {needed:,} persons"
     if sample.sizes.min() >= needed:
-        methods.append("wald_complete")
+        methods = ["wald_q_aware", "wald_complete"]
+    elif all(MODELS[model].gate for model in sample.models):
+        methods = ["wald_q_aware"]
+        sample.notes.append(_left_out("wald_complete", f"{small}, and it would miss DIF that wald_q_aware finds"))
     else:
-        sample.notes.append(
-            f"wald_complete was left out: with fewer than {needed:,} persons in a group it misses DIF that "
-            "wald_q_aware finds. Name it as a method to run it anyway."
-        )
-    if mastery_p_value(sample) >= MASTERY_ALPHA:
-        methods += ["mh_purified", "logistic_purified"]
-    else:
-        sample.notes.append(
-            "mh_purified and logistic_purified were left out: the groups differ in mastery, and matching on the "
-            "total score then flags fair items. Name them as methods to run them anyway."
-        )
-    return methods
+        methods = ["mh_profile"]
+        reason = f"{small}, and under this model they would flag fair items; dina and dino need fewer"
+        sample.notes.append(_left_out("wald_q_aware and wald_complete", reason))
+    if mastery_p_value(sample, run(sample, methods[0])) >= MASTERY_ALPHA:
+        return [*methods, "mh_purified", "logistic_purified"]
+    reason = "the groups differ in mastery, and matching on the total score would flag fair items"
+    sample.notes.append(_left_out("mh_purified and logistic_purified", reason))
+    return list(dict.fromkeys([*methods, "mh_profile"]))
 
 
-def mastery_p_value(sample: Sample) -> float:
+def _left_out(methods: str, reason: str) -> str:
+    return f"Left out {methods}: {reason}. A method that is named always runs."
+
+
+def mastery_p_value(sample: Sample, outcome: Outcome) -> float:
     """Whether the groups' mean posterior mastery differs, in a fit to the fair items that is blind to the groups."""
-    outcome = run(sample, "wald_q_aware")
-    is_fair = ~(outcome.p_value < ALPHA) & (outcome.effects["verdict"] != ATTRIBUTES)
+    is_fair = ~(outcome.p_value < ALPHA) & (outcome.fits is None or ~outcome.fits.differs)
     solution = sample.pooled(is_fair if is_fair.any() else ~is_fair)
     plan, within = solution.design, solution.profile_probabilities[0]
     within = within / solution.expected.prior[0, plan.class_of]

@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from studyrunner.cdm.covariance import cell_slopes, complete_covariance, information, itemwise_covariance
-from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.design import Design
+from studyrunner.cdm.estimation import Solution, start_from
 
 Covariances = Sequence[np.ndarray]  # of each solution's item parameters
 UNINFORMED = 1e4  # a variance above this belongs to a parameter that no person informs
+JOINT_FLOATS = 2**26  # in the groups' information matrices of one fit
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class GroupFits:
     def q(self) -> np.ndarray:
         """(solutions, items, attributes)"""
         return np.array([solution.design.q for solution in self.solutions])
+
+    @property
+    def differs(self) -> np.ndarray:
+        """(items,): whether groups that were fitted alone have different rows."""
+        return (self.q != self.q[0]).any(axis=(0, 2))
 
     @cached_property
     def n_parameters(self) -> np.ndarray:
@@ -71,6 +78,20 @@ class GroupFits:
     def information(self) -> list[list[np.ndarray]]:
         return [[information(s, g) for g in range(len(s.design.curve_of))] for s in self.solutions]
 
+    def start_of(self, plan: Design) -> np.ndarray:
+        """Where a fit to all groups should start, whose items tell apart all the profiles that these fits' do."""
+        firsts = np.unique(plan.class_of, return_index=True)[1]  # a profile of each class
+        shares = np.concatenate([s.profile_probabilities for s in self.solutions])
+        members = np.array([np.bincount(plan.class_of, row) for row in shares])
+        counts = []
+        for s in self.solutions:
+            classes = s.design.class_of[firsts]
+            counts.append(s.expected.counts[..., classes] / s.expected.prior[:, None, None, classes])
+        wrong, right = (np.concatenate(counts) * members[:, None, None]).transpose(2, 0, 3, 1).reshape(2, -1)
+        cell, n_cells = plan.layout.cell.ravel(), plan.layout.cells[-1]
+        passed, failed = (np.bincount(cell, answers, n_cells) + 1e-6 for answers in (right, wrong))
+        return start_from(plan, passed / (passed + failed), shares)
+
     def parameters(self, covariances: Covariances, items: np.ndarray, n: int) -> Estimates:
         """Of `items` that have n parameters in every group."""
         places = [s.design.layout.parameters[s.design.curve_of.T[items], None] + np.arange(n) for s in self.solutions]
@@ -85,6 +106,10 @@ class GroupFits:
             slopes = cell_slopes(solution) if layout.design.size else None
             of_cells.append(covariance if slopes is None else slopes @ covariance @ slopes.T)
         return _gather([s.expected.p for s in self.solutions], of_cells, places)
+
+
+def is_manageable(plan: Design) -> bool:
+    return len(plan.curve_of) * plan.n_item_parameters**2 <= JOINT_FLOATS
 
 
 def _item_parts(solution: Solution, matrices: list[np.ndarray]) -> np.ndarray:

@@ -114,7 +114,7 @@ def _regress(
                         reach = abs(move)
             for p in range(n):
                 beta[j, p] += step[p] * (np.log(1 + reach) / reach if reach > 1.0 else 1.0)
-            last = gain < 1e-8 or iteration == 98
+            last = gain < 1e-5 or iteration == 98  # what is left after this step is about the gain's square
 
 
 @lru_cache
@@ -143,7 +143,7 @@ def _by_item(counts: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return right, size, np.zeros((len(right), 2 * (right.shape[1] + right.shape[2] - 1)))
 
 
-def test(counts: Counts) -> Outcome:
+def compare(counts: Counts) -> Outcome:
     """The likelihood ratio of score + group + their product against score alone, with 2 df for each focal group.
 
     The effect is the gain in Nagelkerke's R².

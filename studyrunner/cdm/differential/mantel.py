@@ -11,7 +11,7 @@ from studyrunner.cdm.results import ALPHA
 ETS_SCALE = -2.35
 
 
-def test(counts: Counts, *, continuity: bool = True) -> Outcome:
+def compare(counts: Counts, *, continuity: bool = True) -> Outcome:
     """The groups' right answers against what the strata's margins lead one to expect, with groups − 1 df.
 
     The covariance is the hypergeometric one. The continuity correction applies where one difference is tested.

@@ -12,11 +12,11 @@ from studyrunner.cdm.differential.sample import Sample
 
 
 def _on_score(method: ModuleType, sample: Sample) -> Outcome:
-    return method.with_effects(method.test(sample.matching.counts), sample.matching.counts)
+    return method.with_effects(method.compare(sample.matching.counts), sample.matching.counts)
 
 
 def _purified(method: ModuleType, sample: Sample, first: Outcome) -> Outcome:
-    outcome, counts = purify(method.test, sample.matching, first)
+    outcome, counts = purify(method.compare, sample.matching, first)
     return first if outcome is first else method.with_effects(outcome, counts)
 
 
@@ -26,7 +26,7 @@ def _on_profile(sample: Sample) -> Outcome:
     likeliest = np.concatenate([posterior.argmax(axis=1) for _, posterior in solution.posterior_tiles()])
     classes, stratum = np.unique(likeliest, return_inverse=True)
     counts = sample.matching.by_stratum(stratum[solution.patterns.pattern], len(classes))
-    return mantel.with_effects(mantel.test(counts, continuity=False), counts)
+    return mantel.with_effects(mantel.compare(counts, continuity=False), counts)
 
 
 METHODS: dict[str, Callable[[Sample], Outcome]] = {
@@ -35,11 +35,11 @@ METHODS: dict[str, Callable[[Sample], Outcome]] = {
     "mh_profile": _on_profile,
     "logistic": lambda sample: _on_score(logistic, sample),
     "logistic_purified": lambda sample: _purified(logistic, sample, run(sample, "logistic")),
-    "sibtest": lambda sample: sibtest.test(sample.matching),
-    "wald_itemwise": lambda sample: wald.test(sample.fits, sample.fits.itemwise),
-    "wald_complete": lambda sample: wald.test(sample.fits, sample.fits.complete),
-    "wald_q_aware": q_aware.test,
-    "lr": ratio.test,
+    "sibtest": lambda sample: sibtest.compare(sample.matching),
+    "wald_itemwise": lambda sample: wald.compare(sample.fits, sample.fits.itemwise),
+    "wald_complete": lambda sample: wald.compare(sample.fits, sample.fits.complete),
+    "wald_q_aware": q_aware.compare,
+    "lr": ratio.compare,
 }
 
 

@@ -6,33 +6,24 @@ hide it from the search. The first rounds therefore use a higher-order structure
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from studyrunner.cdm.compiled.candidates import ALL, ANY, SATURATED
 from studyrunner.cdm.compiled.mstep import BOUND
 from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.differential.sample import ROUGH, Sample
+from studyrunner.cdm.estimation import Solution, estimate, posterior_tiles
 from studyrunner.cdm.models import MODELS, bits, numbers
 from studyrunner.cdm.qmatrix import candidate_rows, explained
 
 CHANGE_PRICE = 2.0  # in log-likelihood, for a common row that is not the given one
 OWN_PRICE = 4.0  # for a group's leaving the common row, when there is one focal group
-LEAST_Z = 2.0  # by which that group must like its row more than the other groups do
+LEAST_Z = 2.5  # by which that group must like its row more than the other groups do
 WEIGHED = 2  # new rows for each item and group in a round
 MOST_ROUNDS = 8
 TABLE_FLOATS = 2**21
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """For rows (items, candidates) in each group, against the rows that were fitted: (groups, items, candidates)."""
-
-    gain: np.ndarray  # in log-likelihood
-    variance: np.ndarray  # of that gain
-    price: np.ndarray  # AIC's, for the row's parameters
 
 
 class Search:
@@ -51,22 +42,41 @@ class Search:
         """Each group's fit under its own Q-matrix."""
         common, rows = self.given, np.tile(self.given, (len(self.patterns), 1))
         for structure in dict.fromkeys([self.sample.smooth_structure, self.sample.affordable_structure]):
-            seen = set()
+            seen: set[bytes] = set()
             while rows.tobytes() not in seen and len(seen) < MOST_ROUNDS:
                 seen.add(rows.tobytes())
                 common, rows = self._round(common, rows, structure)
+        rows = np.array([self._confirmed(g, common, rows, structure) for g in range(len(rows))])
         rough = [self._fit(g, own, structure)[0] for g, own in enumerate(rows)]
-        return [self.sample.climb(s.design, s.responses, s.patterns, s.theta) for s in rough]
+        return [self.sample.climb(s.design, s.responses, s.patterns, s.theta, ROUGH) for s in rough]
+
+    def _confirmed(self, group: int, common: np.ndarray, rows: np.ndarray, structure: str) -> np.ndarray:
+        """A group's rows, less those that suit the groups of the common row just as well.
+
+        Where the model is only roughly right, two rows can be about equally wrong, and each would win by chance in
+        some group. So the group's fit is applied to the others' persons too, and their mean gains are compared.
+        """
+        own, item = rows[group].copy(), np.flatnonzero(rows[group] != common)
+        if len(item):
+            solution = self._fit(group, own, structure)[0]
+            gain, squares, _ = self._weigh(solution, item, common[item], range(len(rows))).transpose(1, 0, 2)
+            sides = np.array([rows[:, item] == own[item], rows[:, item] == common[item]])
+            n = np.maximum((sides * self.answered[:, item]).sum(axis=1), 1)
+            mean, square = (sides * gain).sum(axis=1) / n, (sides * squares).sum(axis=1) / n
+            is_clear = mean[1] - mean[0] > LEAST_Z * np.sqrt(((square - mean**2).clip(0) / n).sum(axis=0))
+            own[item] = np.where(is_clear, own[item], common[item])
+        return own
 
     def _round(self, common: np.ndarray, rows: np.ndarray, structure: str) -> tuple[np.ndarray, np.ndarray]:
         solutions, promising = zip(*(self._fit(g, own, structure) for g, own in enumerate(rows)), strict=True)
-        candidates = np.column_stack([self.given, common, rows.T, *promising])  # the earlier wins a tie
+        candidates = np.column_stack([self.given, common, rows.T, *promising])
         items = np.arange(len(common))[:, None]
         pairs, place = np.unique(items << self.n_attributes | candidates, return_inverse=True)
         item, row = np.divmod(pairs, 2**self.n_attributes)
-        weighed = np.array([self._weigh(solution, item, row) for solution in solutions])
-        evidence = Evidence(*weighed.transpose(1, 0, 2)[:, :, place.reshape(candidates.shape)])
-        shared, own = choose(evidence, candidates != self.given[:, None], self.answered)
+        gain, _, cells = np.concatenate([self._weigh(s, item, row, [g]) for g, s in enumerate(solutions)]).transpose(
+            1, 0, 2
+        )
+        shared, own = choose((gain - cells)[:, place.reshape(candidates.shape)], candidates != self.given[:, None])
         return candidates[items[:, 0], shared], candidates[items[:, 0], own]
 
     def _fit(self, group: int, rows: np.ndarray, structure: str) -> tuple[Solution, np.ndarray]:
@@ -88,9 +98,10 @@ class Search:
         best = items[:, None], np.argsort(np.where(allowed, -hope, np.inf), axis=1)[:, :WEIGHED]
         return np.where(allowed[best], rows[best], rows[:, :1])
 
-    def _weigh(self, solution: Solution, item: np.ndarray, row: np.ndarray) -> np.ndarray:
-        """The fields of `Evidence` for giving each `item` that `row`, with the other items as they are.
+    def _weigh(self, solution: Solution, item: np.ndarray, row: np.ndarray, groups: Sequence[int]) -> np.ndarray:
+        """What giving each `item` that `row`, with the other items as they are, does for the persons of `groups`.
 
+        (groups, 3, rows): their summed gains in log-likelihood, their summed squared gains, and the row's cells.
         A person's likelihood changes by the posterior mean of the ratio of new to old probability of their answer.
         """
         held, counts = solution.profile_counts
@@ -98,20 +109,22 @@ class Search:
         order = np.argsort(class_of, kind="stable")
         classes, firsts = np.unique(class_of[order], return_index=True)
         within = solution.profile_probabilities[0, held] / solution.expected.prior[0, class_of]
-        result, patterns = np.zeros((3, len(item))), solution.patterns
+        result = np.zeros((len(groups), 3, len(item)))
         width = max(1, TABLE_FLOATS >> max(self.n_attributes, 11))
         for part in (slice(first, first + width) for first in range(0, len(item), width)):
-            new, result[2, part] = self._success(counts[item[part]], profiles, row[part], self.kinds[item[part]])
+            new, result[:, 2, part] = self._success(counts[item[part]], profiles, row[part], self.kinds[item[part]])
             old = solution.success[0][item[part]][:, class_of]
             change = np.concatenate([(1 - new) / (1 - old) - 1, new / old - 1]) * within
             by_class = np.zeros((solution.design.classes, len(change)))
             by_class[classes] = np.add.reduceat(change.T[order], firsts)
-            for tile, posterior in solution.posterior_tiles():
-                answer = solution.responses[patterns.person[tile]][:, item[part]]
-                means = posterior @ by_class
-                logs = np.log1p(means[:, : len(new)] * (answer == 0) + means[:, len(new) :] * (answer == 1))
-                result[0, part] += patterns.weight[tile] @ logs
-                result[1, part] += patterns.weight[tile] @ logs**2
+            for sums, g in zip(result, groups, strict=True):
+                patterns = self.patterns[g]
+                for tile, posterior in posterior_tiles(patterns, solution.success[0], solution.expected.prior[0]):
+                    answer = self.sample.by_group[g][patterns.person[tile]][:, item[part]]
+                    means = posterior @ by_class
+                    logs = np.log1p(means[:, : len(new)] * (answer == 0) + means[:, len(new) :] * (answer == 1))
+                    sums[0, part] += patterns.weight[tile] @ logs
+                    sums[1, part] += patterns.weight[tile] @ logs**2
         return result
 
     def _success(
@@ -127,30 +140,10 @@ class Search:
         return success, (wrong + right > 0).reshape(len(row), -1).sum(axis=1)
 
 
-def choose(evidence: Evidence, is_changed: np.ndarray, answered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The place of each item's common row, (items,), and of each group's row, (groups, items).
-
-    A group leaves the common row only if that pays, and if the gain for each person is larger there than in the other
-    groups. Without that test, two rows that are equally wrong would each win by chance in some large group.
-    """
-    worth = evidence.gain - evidence.price
-    groups, items = np.arange(len(worth))[:, None], np.arange(worth.shape[1])
-    best = (worth - 1e-6 * np.arange(worth.shape[2])).argmax(axis=2)
-    saving = worth[groups, items, best, None] - worth - OWN_PRICE - math.log(len(worth) - 1)
-
-    own_n = np.maximum(answered, 1)[:, :, None]
-    other_n = np.maximum(answered.sum(axis=0) - answered, 1)[:, :, None]
-    own_gain, other_gain = _own_and_others(evidence.gain, best, -1)
-    own_variance, other_variance = _own_and_others(evidence.variance, best, 1)
-    spread = np.sqrt(own_variance / own_n**2 + other_variance / other_n**2)
-    leaves = (saving > 0) & (own_gain / own_n - other_gain / other_n > LEAST_Z * spread)
-
-    total = (worth + saving * leaves).sum(axis=0) - CHANGE_PRICE * is_changed
-    common = (total - 1e-6 * np.arange(worth.shape[2])).argmax(axis=1)
-    return common, np.where(leaves[:, items, common], best, common)
-
-
-def _own_and_others(values: np.ndarray, best: np.ndarray, sign: int) -> list[np.ndarray]:
-    """The value at each group's best row plus or minus that at every row: in the group, and summed over the others."""
-    parts = values, values.sum(axis=0) - values
-    return [np.take_along_axis(part, best[:, :, None], axis=2) + sign * part for part in parts]
+def choose(worth: np.ndarray, is_changed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the worth of rows (groups, items, candidates), the places of the common rows and of each group's."""
+    worth = worth - 1e-6 * np.arange(worth.shape[2])  # the earlier wins a tie
+    apart = worth.max(axis=2) - OWN_PRICE - math.log(len(worth) - 1)
+    common = (np.maximum(worth, apart[:, :, None]).sum(axis=0) - CHANGE_PRICE * is_changed).argmax(axis=1)
+    leaves = apart > worth[:, np.arange(len(common)), common]
+    return common, np.where(leaves, worth.argmax(axis=2), common)

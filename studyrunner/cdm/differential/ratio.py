@@ -4,14 +4,12 @@ import numpy as np
 
 from studyrunner.cdm.differential import wald
 from studyrunner.cdm.differential.outcome import Outcome, chi_square
-from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.estimation import estimate, start_from
+from studyrunner.cdm.differential.sample import ROUGH, Sample
 
-TOLERANCE = 1e-3  # on the log-likelihood, of which the statistic is twice a difference
 EMPTY = 0.5  # of a person: a cell with less gives no degree of freedom
 
 
-def test(sample: Sample) -> Outcome:
+def compare(sample: Sample) -> Outcome:
     """What the likelihood loses when the groups must share one item's parameters as well as the anchors'.
 
     The other items stay free in both fits, so that their DIF does not leak into the test of this one.
@@ -19,16 +17,10 @@ def test(sample: Sample) -> Outcome:
     free = sample.fits
     n_items = len(sample.data.items)
     loglik = sum(solution.loglik for solution in free.solutions)
-    counts = np.concatenate([solution.expected.counts for solution in free.solutions]).transpose(2, 0, 3, 1)
-    wrong, right = counts.reshape(2, -1)  # in the order of a layout's cells: groups, classes, items
-    shares = np.concatenate([solution.profile_probabilities for solution in free.solutions])
     statistic, df = np.zeros(n_items), np.zeros(n_items, int)
     for item in np.flatnonzero(sample.tested):
         plan = sample.joint_design(sample.tested & (np.arange(n_items) != item))
-        cell, n_cells = plan.layout.cell.ravel(), plan.layout.cells[-1]
-        passed, failed = (np.bincount(cell, answers, n_cells) + 1e-6 for answers in (right, wrong))
-        start = start_from(plan, passed / (passed + failed), shares)
-        shared = estimate(plan, sample.responses, patterns=sample.patterns, start=start, tolerance=TOLERANCE)
+        shared = sample.climb(plan, sample.responses, sample.patterns, free.start_of(plan), ROUGH)
         statistic[item] = 2 * (loglik - shared.loglik)
         filled = (free.persons(np.array([item]), len(plan.item_curves[item].patterns))[0] > EMPTY).astype(int)
         most = free.n_parameters[0, item]

@@ -52,7 +52,7 @@ class Dif(ItemTests):
             gap = self._widest_gap({name: column[j] for name, column in by_item.items()}) if is_flagged else ""
             explanations.append(
                 {
-                    NO_DIFFERENCE: "Persons with the same attributes do as well in every group, as far as the data show.",
+                    NO_DIFFERENCE: "Persons with the same attributes do equally well, as far as the data show.",
                     PARAMETERS: f"Persons with the same attributes do not do equally well. {gap}",
                     ATTRIBUTES: f"The item asks for different attributes ({columns['attributes'][j]}). {gap}",
                     None: "The item could not be tested: too few answers are comparable.",

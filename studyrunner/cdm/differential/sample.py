@@ -9,12 +9,14 @@ import numpy as np
 from studyrunner.cdm.compiled.patterns import Patterns, pack
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.design import Design, design
-from studyrunner.cdm.differential.fits import GroupFits
+from studyrunner.cdm.differential.fits import GroupFits, is_manageable
 from studyrunner.cdm.differential.matching import Matching
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.estimation import TOLERANCE, Solution, estimate
 from studyrunner.cdm.structures import Hierarchy
+from studyrunner.errors import UserError
 
+ROUGH = 1e-3  # a tolerance on the log-likelihood for refits; a test shows that it moves no p-value that matters
 PERSONS_A_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
 
 
@@ -81,14 +83,21 @@ class Sample:
         """Each group with its own parameters for all items but the anchors."""
         if self.anchors is None:
             return GroupFits([self.climb(self.design, responses) for responses in self.by_group])
-        return GroupFits([self.climb(self.joint_design(self.tested), self.responses, self.patterns)])
+        plan = self.joint_design(self.tested)
+        if not is_manageable(plan):
+            raise UserError(
+                f"With anchors, the groups' {plan.n_item_parameters:,} item parameters are too many for one fit. "
+                "Leave the anchors out, which model-based methods do not need, or compare fewer groups at a time."
+            )
+        return GroupFits([self.climb(plan, self.responses, self.patterns)])
 
     def design_of(self, q: np.ndarray, structure: str = "free") -> Design:
         return design(q, self.models, structure=structure, hierarchy=self.hierarchy)
 
-    def joint_design(self, separate: np.ndarray) -> Design:
+    def joint_design(self, separate: np.ndarray, q: np.ndarray | None = None) -> Design:
         """For all groups, which share the parameters of all items but the `separate` ones."""
-        return design(self.data.q, self.models, hierarchy=self.hierarchy, groups=len(self.sizes), separate=separate)
+        q = self.data.q if q is None else q
+        return design(q, self.models, hierarchy=self.hierarchy, groups=len(self.sizes), separate=separate)
 
     def pooled(self, items: np.ndarray) -> Solution:
         """A rough fit to some items that is blind to the groups, for classifying persons."""
@@ -97,9 +106,14 @@ class Sample:
         return estimate(plan, self.responses.compress(items, axis=1), tolerance=0.1)
 
     def climb(
-        self, design: Design, responses: np.ndarray, patterns: Patterns | None = None, start: np.ndarray | None = None
+        self,
+        design: Design,
+        responses: np.ndarray,
+        patterns: Patterns | None = None,
+        start: np.ndarray | None = None,
+        tolerance: float = TOLERANCE,
     ) -> Solution:
-        solution = estimate(design, responses, patterns=patterns, start=start)
+        solution = estimate(design, responses, patterns=patterns, start=start, tolerance=tolerance)
         if not solution.converged:
             self.notes.append("A fit did not converge, so the model-based tests may be inaccurate.")
         return solution

@@ -9,7 +9,7 @@ SMALLEST_CELL = 2
 LEAST_RELIABILITY = 0.2  # the correction divides by it, and a small form's estimate can be zero or less
 
 
-def test(matching: Matching) -> Outcome:
+def compare(matching: Matching) -> Outcome:
     """Each group's success rates by score on the other anchors, moved to a common true score and averaged.
 
     The variance of a rate is pooled over the stratum's groups, because a small cell's own variance is often zero.

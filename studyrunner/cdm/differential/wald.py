@@ -8,7 +8,7 @@ from studyrunner.cdm.differential.fits import Covariances, Estimates, GroupFits
 from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneity, largest
 
 
-def test(fits: GroupFits, covariances: Covariances) -> Outcome:
+def compare(fits: GroupFits, covariances: Covariances) -> Outcome:
     """All of an item's parameters at once, with their number of df for each focal group that took the item."""
     sizes = fits.n_parameters[0]
     statistic, df = np.empty(len(sizes)), np.empty(len(sizes), int)
