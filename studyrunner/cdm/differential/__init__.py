@@ -40,7 +40,8 @@ def dif(
     `responses` is (persons, items), `q` is (items, attributes), and `group` has a value for each person or names a
     column. `methods` are from `METHODS`; by default, those that hold their size on data like these. `anchors` are
     names, or places counted from 0, of items known to be free of DIF: persons are matched on them, the groups share
-    their parameters, and they are not tested. No method draws random numbers, so `rng` changes nothing.
+    their parameters, and they are not tested. `rng` matters only where the groups omit so differently that answers
+    must be dropped at random; a note then says so, and without it the seed is 0.
     """
     data = check(responses, q, group, reference=reference)
     if data.group is None:
@@ -50,7 +51,8 @@ def dif(
     models = model_names(check_models(model, data.items), len(data.items))
     for name in set(models):
         model_named(name)
-    sample = Sample(data, models, check_hierarchy(hierarchy, data.attributes), _check_anchors(anchors, data))
+    prerequisites = check_hierarchy(hierarchy, data.attributes)
+    sample = Sample(data, models, prerequisites, _check_anchors(anchors, data), 0 if rng is None else rng)
     names = default_methods(sample) if methods is None else _check_methods(methods)
     outcomes = {name: run(sample, name) for name in names}
     columns = {name: outcome.columns(sample.tested) for name, outcome in outcomes.items()}

@@ -1,5 +1,7 @@
 """Which methods run when none is named: those whose error rates can be trusted on the data in hand."""
 
+import math
+
 import numpy as np
 
 from studyrunner.cdm.differential.methods import run
@@ -14,7 +16,9 @@ MASTERY_ALPHA = 0.01
 
 def default_methods(sample: Sample) -> list[str]:
     """Two Wald tests and two purified ones, less those that would not hold their size; `mh_profile` stands in."""
-    needed = PERSONS_A_PARAMETER * (sample.design.n_item_parameters + sample.design.classes - 1)
+    parameters = sample.design.n_item_parameters + sample.design.classes - 1
+    # A bias in the variances moves a χ² by its df, whose spread grows only as their root.
+    needed = round(PERSONS_A_PARAMETER * parameters * math.sqrt(len(sample.sizes) - 1))
     small = f"a group has fewer than {needed:,} persons"
     if sample.sizes.min() >= needed:
         methods = ["wald_q_aware", "wald_complete"]
@@ -39,7 +43,7 @@ def _left_out(methods: str, reason: str) -> str:
 def mastery_p_value(sample: Sample, outcome: Outcome) -> float:
     """Whether the groups' mean posterior mastery differs, in a fit to the fair items that is blind to the groups."""
     is_fair = ~(outcome.p_value < ALPHA) & (outcome.fits is None or ~outcome.fits.differs)
-    solution = sample.pooled(is_fair if is_fair.any() else ~is_fair)
+    solution = sample.pooled(sample.responses, is_fair if is_fair.any() else ~is_fair)
     plan, within = solution.design, solution.profile_probabilities[0]
     within = within / solution.expected.prior[0, plan.class_of]
     by_class = np.column_stack([np.bincount(plan.class_of, within * column) for column in plan.profiles.T])

@@ -12,7 +12,7 @@ from studyrunner.cdm.estimation import Solution, start_from
 
 Covariances = Sequence[np.ndarray]  # of each solution's item parameters
 UNINFORMED = 1e4  # a variance above this belongs to a parameter that no person informs
-JOINT_FLOATS = 2**26  # in the groups' information matrices of one fit
+JOINT_FLOATS = 2**25  # in the groups' information matrices of one fit
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def _purified(method: ModuleType, sample: Sample, first: Outcome) -> Outcome:
 
 def _on_profile(sample: Sample) -> Outcome:
     """Mantel–Haenszel within each person's most likely class. Classes are many and small: no continuity correction."""
-    solution = sample.pooled(np.ones(len(sample.data.items), bool))
+    solution = sample.pooled(sample.matching.responses, np.ones(len(sample.data.items), bool))
     likeliest = np.concatenate([posterior.argmax(axis=1) for _, posterior in solution.posterior_tiles()])
     classes, stratum = np.unique(likeliest, return_inverse=True)
     counts = sample.matching.by_stratum(stratum[solution.patterns.pattern], len(classes))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Sample:
     models: Sequence[str]  # one for each item
     hierarchy: Hierarchy
     anchors: np.ndarray | None  # (items,), bool: items taken to be free of DIF
+    rng: Any = 0
     notes: list[str] = field(default_factory=list)
     outcomes: dict[str, Outcome] = field(default_factory=dict)  # of the methods run so far
 
@@ -55,7 +57,13 @@ class Sample:
 
     @cached_property
     def matching(self) -> Matching:
-        return Matching(self.responses, self.group, len(self.sizes), self.anchors)
+        matching = Matching(self.responses, self.group, len(self.sizes), self.anchors, self.rng)
+        if matching.is_thinned:
+            self.notes.append(
+                "The groups omit so differently that their scores cannot be compared. For the matched tests, "
+                "answers were dropped at random until the groups omitted alike."
+            )
+        return matching
 
     @property
     def smooth_structure(self) -> str:
@@ -99,11 +107,11 @@ class Sample:
         q = self.data.q if q is None else q
         return design(q, self.models, hierarchy=self.hierarchy, groups=len(self.sizes), separate=separate)
 
-    def pooled(self, items: np.ndarray) -> Solution:
+    def pooled(self, responses: np.ndarray, items: np.ndarray) -> Solution:
         """A rough fit to some items that is blind to the groups, for classifying persons."""
         models = [model for model, kept in zip(self.models, items, strict=True) if kept]
         plan = design(self.data.q[items], models, structure=self.affordable_structure, hierarchy=self.hierarchy)
-        return estimate(plan, self.responses.compress(items, axis=1), tolerance=0.1)
+        return estimate(plan, responses.compress(items, axis=1), tolerance=0.1)
 
     def climb(
         self,
