@@ -1,7 +1,7 @@
 """Commands that test the items of a user's own data."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -59,7 +59,13 @@ def itemfit(
     data = files.read((report, HTML))
     fitted = cdm.fit(data, **fitting.arguments(data, model))
     with progress("Testing items") as advance:
-        sampling = {"draws": draws, "burn_in": burn_in, "chains": chains, "rng": fitting.seed, "workers": workers}
+        sampling: dict[str, Any] = {
+            "draws": draws,
+            "burn_in": burn_in,
+            "chains": chains,
+            "rng": fitting.seed,
+            "workers": workers,
+        }
         result = cdm.item_fit(fitted, method, resamples=resamples, power=power, progress=advance, **sampling)
     files.finish(result, data, report, "itemfit")
     _show_tests(result, format)

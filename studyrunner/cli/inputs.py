@@ -39,7 +39,7 @@ Methods = Annotated[list[str] | None, option("--method", metavar="NAME", help="A
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take a dataclass whose fields are options, so that options which go together are written once."""
     own = inspect.signature(command).parameters
-    groups = {name: part.annotation for name, part in own.items() if is_dataclass(part.annotation)}
+    groups: dict[str, Any] = {name: part.annotation for name, part in own.items() if is_dataclass(part.annotation)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @wraps(command)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -75,7 +75,8 @@ def note(*sentences: str) -> None:
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
     """A callback `(done, total)`. Work that lasts gets a bar on a terminal, and elsewhere a line now and then."""
-    due, bars = time.monotonic() + (0.5 if sys.stderr.isatty() else 10), []
+    due = time.monotonic() + (0.5 if sys.stderr.isatty() else 10)
+    bars: list[Any] = []
 
     def advance(done: int, total: int) -> None:
         nonlocal due

@@ -113,12 +113,12 @@ def export(
         if table == "results":
             _export_results(study, parse_where(where), output)
             return
-        found = getattr(study, table)(parse_by(by), parse_where(where), alpha)
-        if pivot:
-            found = tables.pivot(
-                *found, parse_by(pivot) or [], ["value", "published" if table == "compare" else "mcse"]
+        columns, rows = getattr(study, table)(parse_by(by), parse_where(where), alpha)
+        if across := parse_by(pivot):
+            columns, rows = tables.pivot(
+                columns, rows, across, ["value", "published" if table == "compare" else "mcse"]
             )
-        write_table(output, *found)
+        write_table(output, columns, rows)
 
 
 def _export_results(study: "StoredStudy", where: dict[str, Any], output: Path) -> None:

@@ -66,20 +66,25 @@ def _labels(table: Table, place: int, *, fold: bool) -> tuple[list[str], np.ndar
         raise UserError(
             f"{table.source}, {row}: column {table.name(place)} is empty. Every row needs a person and an item."
         )
-    _, merged = cells.factorize(np.array([cells.key(text) for text in labels] if fold else labels, dtype=object))
+    keys = [cells.key(text) for text in labels] if fold else labels
+    if len(set(keys)) == len(keys):
+        return labels, places
+    _, merged = cells.factorize(np.array(keys, dtype=object))
     return [labels[first] for first in np.unique(merged, return_index=True)[1]], merged[places]
 
 
 def _groups(table: Table, place: int, ids: list[str], person: np.ndarray) -> np.ndarray:
     distinct, places = cells.factorize(table.shown(place))
     keys = np.array(["" if cells.is_blank(value) else cells.key(value) for value in distinct])
-    given, level = np.flatnonzero((keys != "")[places]), np.unique(keys, return_inverse=True)[1]
+    level = np.unique(keys, return_inverse=True)[1]
+    given = np.flatnonzero((keys != "")[places]) if "" in keys else slice(None)
+    persons, places = person[given], places[given]
     chosen = np.full(len(ids), len(distinct))
-    chosen[person[given]] = places[given]
-    if (differs := level[places[given]] != level[chosen[person[given]]]).any():
-        row = given[differs.argmax()]
+    chosen[persons] = places
+    if (differs := level.take(places) != np.append(level, -1)[chosen].take(persons)).any():
+        at = differs.argmax()
         raise UserError(
-            f"{table.source}, {table.row(row)}: person {ids[person[row]]} is in two groups, "
-            f"{cells.listed([distinct[places[row]], distinct[chosen[person[row]]]])}. Give each person one group."
+            f"{table.source}, {table.row(np.arange(len(person))[given][at])}: person {ids[persons[at]]} is in two groups, "
+            f"{cells.listed([distinct[places[at]], distinct[chosen[persons[at]]]])}. Give each person one group."
         )
     return np.array([*distinct, None], dtype=object)[chosen]

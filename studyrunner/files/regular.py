@@ -44,14 +44,16 @@ def _block(text: str, separator: str, width: int) -> list[np.ndarray] | None:
         closed = (ends[quoted] >= starts[quoted]) & (data[ends[quoted]] == ord('"'))
         if not closed.all() or np.count_nonzero(data == ord('"')) != 2 * len(quoted):
             return None
-    lengths, starts = (ends - starts).reshape(-1, width), starts.reshape(-1, width)
+    lengths = (ends - starts).reshape(-1, width)
     if lengths.max() > LONGEST or (separator == " " and not lengths.all()):  # a run of spaces is one separator
         return None
     words = np.ndarray(len(raw) - 7, "<u8", raw, strides=1)  # the eight bytes that start at each byte
-    short = np.ndarray(len(raw) - 3, "<u4", raw, strides=1).take(starts) & _KEEP_SHORT.take(lengths, mode="clip")
+    short = np.ndarray(len(raw) - 3, "<u4", raw, strides=1).take(starts).reshape(-1, width) & _KEEP_SHORT.take(
+        lengths, mode="clip"
+    )
     found = list(short.T.copy().view("S4"))
     for place in np.flatnonzero(np.bincount(np.flatnonzero(lengths > 4) % width)):
-        start, length = starts[:, place], lengths[:, place]
+        start, length = starts[place::width], lengths[:, place]
         parts = [words[start + at] & _KEEP.take(length - at, mode="clip") for at in range(0, length.max(), 8)]
         found[place] = np.column_stack(parts).view(f"S{8 * len(parts)}")[:, 0]
     return found

@@ -20,6 +20,7 @@ from studyrunner.report import canvas
 from studyrunner.report.measures import RATES, Summaries, Z, level_text, name_of, setting
 from studyrunner.report.page import Panels, joined
 from studyrunner.study.definition import Figure
+from studyrunner.study.where import listed, matches
 
 MOST_PANELS = 48
 Point = dict[str, Any]  # a row of a summary
@@ -40,22 +41,21 @@ class Curves:
         if len(set(by)) < len(by):
             raise UserError("The x axis, the rows and the columns of a figure each need a factor of their own.")
         where = figure.where | ({"method": figure.methods} if figure.methods else {})
-        points = summaries.of(figure.measure, by, where)
+        solid, dashed = _apart(summaries, where, figure.baseline)
+        points = summaries.of(figure.measure, by, solid)
         if not points:
             raise UserError(
                 f"No stored result gives {figure.measure} for these conditions. Run them, or choose others."
             )
-        baseline = []
-        if figure.baseline:
-            baseline = summaries.of(
-                figure.measure, [n for n in by if n not in figure.baseline], where | figure.baseline
-            )
+        baseline = (
+            summaries.of(figure.measure, [name for name in by if name not in dashed], where | dashed) if dashed else []
+        )
         levels: dict[str | None, list[Any]] = {None: [None]}
         levels |= {name: summaries.levels(name, points) for name in (*by, "method")}
         if (panels := len(levels[figure.rows]) * len(levels[figure.columns])) > MOST_PANELS:
             raise UserError(f"That makes {panels} panels, and the limit is {MOST_PANELS}. Keep fewer with --where.")
         aim = {"type_i_error": summaries.alpha, "coverage": 0.95, "bias": 0, "relative_bias": 0}.get(figure.measure)
-        pooled = summaries.pooled(by, where)
+        pooled = summaries.pooled(by, solid)
         caption = [
             "Bars are 95% Monte Carlo intervals.",
             f"Conditions: {setting(figure.where)}." * bool(figure.where),
@@ -84,7 +84,7 @@ class Curves:
         x, methods = self.figure.x, self.levels["method"]
         places = self._x_axis(axes)
         gap = min(np.diff(sorted(places.values())), default=1.0)
-        spread = min(0.5 * gap, 0.04 * len(methods) * max(np.ptp(list(places.values())), gap))
+        spread = min(0.5 * gap, 0.032 * len(methods) * max(np.ptp(list(places.values())), gap))
         for number, method in enumerate(methods):
             shift, style = spread * ((number + 0.5) / len(methods) - 0.5), canvas.series(number)
             at = [place + shift for place in places.values()]
@@ -93,6 +93,8 @@ class Curves:
                 axes.plot(at, values, markersize=4, linewidth=0.9, **style, **canvas.HOLLOW)
             values, errors = self._series(self.points, fixed | {"method": method}, x, list(places))
             axes.errorbar(at, values, Z * errors, elinewidth=0.9, **style)
+        if not any(fixed.items() <= point.items() for point in self.points):
+            axes.text(0.5, 0.5, "no results", transform=axes.transAxes, ha="center", color=canvas.GREY)
         if self.aim is not None:
             axes.axhline(self.aim, color=canvas.INK, linestyle=":", linewidth=0.9, zorder=1)
         axes.set(ylim=self._y_limits(), ylabel=name_of(self.figure.measure), xlabel=canvas.clipped(x, 40))
@@ -127,7 +129,7 @@ class Curves:
         ends = [end for end in ends if math.isfinite(end)] + ([] if self.aim is None else [self.aim])
         low, high = min(ends, default=0), max(ends, default=1)
         if self.figure.measure in RATES:
-            low, high = max(low, 0) if self.figure.measure == "coverage" else 0, min(high, 1)
+            low, high = low if low > 0.3 else 0, min(high, 1)
         margin = 0.04 * (high - low) or 0.04
         return low - margin, high + margin
 
@@ -143,11 +145,12 @@ class Curves:
     def save(self, path: Path, *, captioned: bool = True) -> Sequence[str]:
         """Write a PNG, SVG or PDF file, and return notes for the user."""
         down, across = len(self.levels[self.figure.rows]), len(self.levels[self.figure.columns])
-        entries, width = self.legend(), max(5.2, 0.6 + 2.3 * across)
-        side_by_side = max(1, int(width / (0.6 + 0.075 * min(30, max(len(label) for label, _ in entries)))))
+        entries, width = self.legend(), max(5.2, 0.6 + (2.9 if across == 2 else 2.3) * across)
+        lengths = [0.5 + 0.066 * min(30, len(label)) for label, _ in entries]  # inches
+        side_by_side = len(entries) if sum(lengths) < width else max(1, int(width / max(lengths)))
         title = textwrap.fill(self.figure.title, int(10.5 * width)) * captioned
         caption = textwrap.fill(self.caption, int(17 * width)) * captioned
-        head = 0.25 * len(title.splitlines()) + 0.2 * math.ceil(len(entries) / side_by_side) + 0.2
+        head = 0.25 * len(title.splitlines()) + 0.2 * math.ceil(len(entries) / side_by_side) + 0.24
         foot = 0.14 * len(caption.splitlines()) + 0.1 * captioned
         height = head + foot + 0.5 + down * (2.7 if down == across == 1 else 2.15)
         with canvas.styled(), warnings.catch_warnings(record=True, action="always") as caught, replacing(path) as draft:
@@ -165,7 +168,7 @@ class Curves:
                 [Line2D([], [], **style) for _, style in entries],
                 [" " + canvas.clipped(label, 30) for label, _ in entries],  # a label that starts with _ is dropped
                 loc="lower center",
-                bbox_to_anchor=(0.5, 1 - head / height),
+                bbox_to_anchor=(0.5, 1 - (head - 0.08) / height),
                 ncols=side_by_side,
                 handletextpad=0.3,
                 borderaxespad=0,
@@ -173,3 +176,23 @@ class Curves:
             sheet.savefig(draft, dpi=300)
         lacking = path.suffix.lower() != ".svg" and any("Glyph" in str(warning.message) for warning in caught)
         return ["The font lacks some letters of these names. Write SVG, which keeps them."] * lacking
+
+
+def _apart(summaries: Summaries, where: Point, baseline: Point) -> tuple[Point, Point]:
+    """What the solid lines are kept to, which leaves out the baseline's levels; and what the baseline fixes.
+
+    Naming one column of a table level may fix its other columns too.
+    """
+    if not baseline:
+        return where, {}
+    study = summaries.study
+    study.selection(baseline)  # refuses a misspelt column or value
+    solid, conditions = dict(where), summaries.conditions(baseline)
+    for name, asked in baseline.items():
+        if name not in study.groups:
+            raise UserError(f"A baseline is chosen by factors or tags, and {name} is neither.")
+        others = [level for level in study.levels(name) if not any(matches(level, value) for value in listed(asked))]
+        if others and name not in where:
+            solid[name] = others
+    fixed = {name: value for name, value in conditions[0].items() if all(own[name] == value for own in conditions)}
+    return solid, fixed | baseline

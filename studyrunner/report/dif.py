@@ -8,7 +8,7 @@ from studyrunner.cdm.data import Data
 from studyrunner.cdm.differential import Dif
 from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
 from studyrunner.report import canvas, parts
-from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, grid_of, joined
+from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, grid, grid_of, joined
 
 ETS = {"A": "negligible", "B": "moderate", "C": "large"}
 DIFFERENT = (PARAMETERS, ATTRIBUTES)
@@ -41,7 +41,7 @@ def page(result: Dif, source: str = "", command: str = "") -> Page:
         tests.append(Folded(title, [grid_of(parts.flagged_first(own), "flagged")]))
     sections: dict[str, list[Block]] = {
         "Flagged items": flagged if names else [],
-        "Differences between groups": _differences(result, differences, names)
+        "Differences between groups": _differences(data, differences, names)
         if differences
         else _pass_rates(data, names),
         "Mastery by group": [] if result.mastery is None else _mastery(data, parts.rows_of(result.mastery)),
@@ -95,7 +95,7 @@ def _panels(data: Data, items: list[str], flagged: list[str], series: dict[str, 
     return Panels(images, 2, legend, caption)
 
 
-def _differences(result: Dif, rows: list[Row], flagged: list[str]) -> list[Block]:
+def _differences(data: Data, rows: list[Row], flagged: list[str]) -> list[Block]:
     items = list(dict.fromkeys(row["item"] for row in rows))
     found = {
         (row["item"], row["group"], row["parameter"]): [row["difference"], row["lower"], row["upper"]] for row in rows
@@ -103,15 +103,15 @@ def _differences(result: Dif, rows: list[Row], flagged: list[str]) -> list[Block
     series = {
         title: [
             np.array([found[item, group, parameter] for item in items], dtype=float).T.clip(-1, 1)
-            for group in result.data.groups[1:]
+            for group in data.groups[1:]
         ]
         for parameter, title in (("guess", "Guess (higher helps non-masters)"), ("slip", "Slip (higher hurts masters)"))
     }
     return [
         "Guess is the chance of success with none of the item's attributes, and slip the chance of failure with all. "
         "If an item works alike in all groups, both differences are near zero.",
-        _panels(result.data, items, flagged, series),
-        Folded("The differences as a table", [grid_of(result.differences)]),
+        _panels(data, items, flagged, series),
+        Folded("The differences as a table", [grid(list(rows[0]), (list(row.values()) for row in rows))]),
     ]
 
 

@@ -45,11 +45,14 @@ class Summaries:
         order = self.study.definition.methods if column == "method" else self.study.levels(column)
         return [level for level in dict.fromkeys([*order, *present]) if level in present]
 
-    def pooled(self, by: Sequence[str], chosen: Mapping[str, Any]) -> list[str]:
-        """The factor columns that vary within a row of a summary."""
+    def conditions(self, chosen: Mapping[str, Any]) -> list[Record]:
         definition = self.study.definition
         factors = {name: value for name, value in chosen.items() if name in definition.columns}
-        conditions = [definition.conditions[place] for place in where.select(definition.conditions, factors)]
+        return [definition.conditions[place] for place in where.select(definition.conditions, factors)]
+
+    def pooled(self, by: Sequence[str], chosen: Mapping[str, Any]) -> list[str]:
+        """The factor columns that vary within a row of a summary."""
+        definition, conditions = self.study.definition, self.conditions(chosen)
 
         def cells(names: Sequence[str]) -> int:
             return len({str([condition.get(name) for name in names]) for condition in conditions})

@@ -157,7 +157,10 @@ class Classes:
         )
         axes.stairs(expected, edges, baseline=None, color=canvas.INK, linewidth=1.2)
         axes.plot(self.observed[item, shown], linestyle="", markersize=4, clip_on=False, **canvas.series(0))
-        style = {"rotation": 0 if self._upright(item) else 90, "fontsize": 8 if len(shown) <= 20 else 6.5}
+        style: dict[str, Any] = {
+            "rotation": 0 if self._upright(item) else 90,
+            "fontsize": 8 if len(shown) <= 20 else 6.5,
+        }
         axes.set_xticks(range(len(shown)), labels(self.profiles[shown]), **style)
         axes.tick_params("x", length=0)
         axes.set(xlim=edges[[0, -1]], ylim=(0, 1), yticks=[0, 0.5, 1], ylabel="Success")

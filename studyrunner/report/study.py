@@ -17,6 +17,7 @@ from studyrunner.study.columns import MEASURES
 from studyrunner.study.definition import Function
 
 OPEN_ROWS = 24  # a longer table is folded away
+MOST_CAUSES = 50
 LONGEST_FILE = 100_000  # bytes of a study's file that are shown
 
 
@@ -83,8 +84,18 @@ def _progress(study: StoredStudy, progress: Progress) -> list[Block]:
         "A unit is one analysis of one replication. One that fails is counted, and never drawn again.",
     ]
     for title, table in (("Failures", study.failures()), ("Warnings", study.warnings())):
-        if table.rows:
-            blocks += [Heading(f"{title}, each cause with its first unit"), grid(*table)]
+        causes = [
+            (
+                row["analysis"],
+                f"{counted(row['units'], 'unit')} with {row['category']}, first in condition {row['condition_id']}, "
+                f"replication {row['replication']}: {row['message']}",
+            )
+            for row in records(table)
+        ]
+        if causes:
+            blocks += [Heading(f"{title}, by cause"), Findings(causes[:MOST_CAUSES])]
+        if len(causes) > MOST_CAUSES:
+            blocks.append(f"{counted(len(causes) - MOST_CAUSES, 'rarer cause')} not shown.")
     return blocks
 
 
@@ -153,32 +164,29 @@ def _reproduction(study: StoredStudy, progress: Progress) -> list[Block]:
     runs = records(study.runs())
     history = [
         (
-            run["run"],
-            run["started"],
-            run["updated"],
-            run["state"],
-            run["units"],
-            ", ".join(map(" ".join, run["versions"].items())),
+            f"Run {run['run']}",
+            f"{counted(run['units'], 'unit')} from {run['started']} to {run['updated']}, {run['state']}. "
+            + ", ".join(f"{name} {version}" for name, version in run["versions"].items()),
         )
         for run in runs
     ]
     request = runs[-1]["request"] if runs else {}
     options = f" --replications {progress.replications}" * (progress.replications != study.definition.replications)
-    options += f" --target-mcse {request['target_mcse']}" if request.get("target_mcse") else ""
+    for name in ("target_mcse", "max_replications"):
+        options += f" --{name.replace('_', '-')} {request[name]}" if request.get(name) else ""
     files: list[Block] = [Folded(f"{study.name}.toml", [Code(study.source)])]
     for name, content in study.files().items():
         if name.endswith(".py") and len(content) <= LONGEST_FILE:
             files.append(Folded(name, [Code(content.decode(errors="replace"))]))
         elif not name.endswith(".toml"):
             files.append(f"{name} ({len(content):,} bytes) is stored in the database, and not shown here.")
+    if published := study.definition.published:
+        files.append(f"The study file also names {published.file}. Without that file, remove the section [published].")
+    if runs:
+        files += [Heading("Runs and versions"), Findings(history)]
     return [
         f"Every random draw follows from the seed {study.definition.seed}, the condition and the number of the "
         "replication. Put the files below in a folder, install the same versions, and run:",
         Code(f"studyrunner run {study.name}.toml{options}"),
         *files,
-        *(
-            [Heading("Runs"), grid(["Run", "Started", "Last written", "State", "Units", "Versions"], history)]
-            if runs
-            else []
-        ),
     ]

@@ -28,7 +28,6 @@ title = "Power </h3> $x$"
 measure = "power"
 x = "n"
 columns = "label"
-where = { label = ["<script>alert(1)</script>", "=1+1", "$x$"] }
 baseline = { label = "a_b%" }
 """
 # Of each four targets, n / 10 are rejected; under the label a_b%, none. So power is known exactly.

@@ -159,10 +159,10 @@ def _id_column(table: Table, q: QMatrix, group_place: int | None, missing: Colle
 
 def _ids(values: np.ndarray, source: str, notes: list[str]) -> np.ndarray:
     if values.dtype.kind in "iu":
-        ids, distinct = values.astype(str), 1 + np.count_nonzero(np.diff(np.sort(values)))
+        ids, distinct = values.astype(str), _count_distinct(values)
     elif values.dtype.kind == "S" and values.itemsize % 4 == 0 and _is_tidy_ascii(values):
         ids = values.view(np.uint8).astype(np.uint32).view(f"U{values.itemsize}")
-        distinct = 1 + np.count_nonzero(np.diff(np.sort(cells.as_integers(values))))
+        distinct = _count_distinct(cells.as_integers(values))
     else:
         texts = [value.strip() if type(value) is str else cells.label(value) for value in values.tolist()]
         ids, distinct = np.array(texts, dtype=object), len(set(texts))
@@ -170,6 +170,10 @@ def _ids(values: np.ndarray, source: str, notes: list[str]) -> np.ndarray:
         repeated = cells.counted(len(ids) - distinct, "row")
         notes.append(f"{source}: an earlier id is repeated in {repeated}. Each row counts as a person.")
     return ids
+
+
+def _count_distinct(numbers: np.ndarray) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(numbers))))
 
 
 def _is_tidy_ascii(values: np.ndarray) -> bool:
