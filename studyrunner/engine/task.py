@@ -60,7 +60,8 @@ class Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | environment | dict.fromkeys(ONE_THREAD, "1"),
-            start_new_session=True,  # Ctrl-C is for the coordinator
+            # Ctrl-C is for the coordinator. A new session would do that too, but Linux would then ignore `nice`.
+            process_group=0 if os.name == "posix" else None,
         )
         self.talker = ThreadPoolExecutor(1)
         self.started = self.talker.submit(self._start, job)
