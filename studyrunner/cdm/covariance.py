@@ -15,12 +15,9 @@ EMPTY = 0.01  # of a person
 def cell_slopes(solution: Solution) -> np.ndarray:
     """(item cells, item parameters): the derivative of each cell's probability."""
     design, layout, p = solution.design, solution.design.layout, solution.expected.p
-    if layout.design.size == 0:
-        return np.eye(design.n_item_parameters)
     slopes = np.zeros((layout.cells[len(design.item_curves)], design.n_item_parameters))
-    for place, curve in enumerate(design.item_curves):
-        cells, parameters = slice(*layout.cells[place : place + 2]), slice(*layout.parameters[place : place + 2])
-        slopes[cells, parameters] = slope(curve.link, p[cells])[:, None] * curve.design
+    for curve, cells, parameters in design.batches:
+        slopes[cells[:, :, None], parameters[:, None]] = slope(curve.link, p[cells])[:, :, None] * curve.design
     return slopes
 
 
@@ -107,11 +104,9 @@ def invert(matrix: np.ndarray) -> np.ndarray:
 
 def itemwise_covariance(solution: Solution, matrix: np.ndarray) -> np.ndarray:
     """(item parameters, item parameters): each item's own block of an information matrix, inverted."""
-    design = solution.design
-    firsts = design.layout.parameters[: len(design.item_curves) + 1]
-    result = np.zeros((firsts[-1], firsts[-1]))
-    for size in set(np.diff(firsts).tolist()):
-        places = firsts[:-1][np.diff(firsts) == size, None] + np.arange(size)
+    size = solution.design.n_item_parameters
+    result = np.zeros((size, size))
+    for _, _, places in solution.design.batches:
         blocks = places[:, :, None], places[:, None, :]
         result[blocks] = invert(matrix[blocks])
     return result

@@ -62,6 +62,19 @@ class Design:
         roots = [np.sqrt(self.class_sizes / len(self.profiles))] * len(self.curve_of) * (self.structure == "free")
         return np.concatenate([curve.start for curve in self.curves] + roots)
 
+    @cached_property
+    def batches(self) -> list[tuple[ItemCurve, np.ndarray, np.ndarray]]:
+        """Each distinct item curve, with the places of its uses' cells (uses, cells) and parameters (uses, parameters)."""
+        uses: dict[int, list[int]] = {}
+        for place, curve in enumerate(self.item_curves):
+            uses.setdefault(id(curve), []).append(place)
+        batches = []
+        for places in uses.values():
+            curve = self.item_curves[places[0]]
+            cells = self.layout.cells[places, None] + np.arange(len(curve.patterns))
+            batches.append((curve, cells, self.layout.parameters[places, None] + np.arange(len(curve.start))))
+        return batches
+
     def parameters(self, item: int, group: int = 0) -> slice:
         """Where an item's parameters stand among all."""
         return slice(*self.layout.parameters[self.curve_of[group, item] :][:2])

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from studyrunner.cdm.covariance import cell_slopes, covariance, scored_classes, small_sample_factor
+from studyrunner.cdm.covariance import covariance, scored_classes, small_sample_factor
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.estimation import Solution
@@ -89,13 +90,18 @@ class Fit:
 
     @cached_property
     def _cell_covariances(self) -> list[np.ndarray]:
-        slopes, design = cell_slopes(self.solution), self.design
-        places = [(design.cells(item), design.parameters(item)) for item in range(len(self.data.items))]
-        return [slopes[cells, own] @ self.covariance[own, own] @ slopes[cells, own].T for cells, own in places]
+        """For each of the design's batches: (items, cells, cells)."""
+        blocks = []
+        for curve, cells, own in self.design.batches:
+            slopes = slope(curve.link, self.solution.expected.p[cells])[:, :, None] * curve.design
+            blocks.append(slopes @ self.covariance[own[:, :, None], own[:, None]] @ slopes.mT)
+        return blocks
 
     @cached_property
     def _cell_errors(self) -> np.ndarray:
-        errors = np.sqrt(np.abs(np.concatenate([block.diagonal() for block in self._cell_covariances])))
+        errors = np.empty(len(self.calibration.cells))
+        for (_, cells, _), blocks in zip(self.design.batches, self._cell_covariances, strict=True):
+            errors[cells] = np.sqrt(np.abs(blocks.diagonal(axis1=1, axis2=2)))
         return np.where(errors < UNINFORMED, errors, np.nan)
 
     @cached_property
@@ -132,15 +138,18 @@ class Fit:
         }
 
     def _coefficients(self) -> Columns:
-        rows = []
-        for item, (name, curve) in enumerate(zip(self.data.items, self.design.item_curves, strict=True)):
-            link, p = MODELS[curve.model].link, self.solution.expected.p[self.design.cells(item)]
-            terms, solver = curve.effects(np.array(self.data.attributes)[self.data.q[item]].tolist())
-            slopes = solver / slope(link, p)
-            errors = np.sqrt(np.abs(((slopes @ self._cell_covariances[item]) * slopes).sum(axis=1)))
-            errors[(np.abs(solver) > 1e-9) @ np.isnan(self._cell_errors[self.design.cells(item)])] = np.nan
-            rows += zip([name] * len(terms), terms, solver @ LINKS[link](p), errors, strict=True)
-        return dict(zip(("item", "term", "estimate", "se"), zip(*rows, strict=True), strict=True))
+        design, size = self.design, self.design.n_item_parameters
+        estimates, errors = np.empty(size), np.empty(size)
+        for (curve, cells, own), blocks in zip(design.batches, self._cell_covariances, strict=True):
+            link, p, solver = MODELS[curve.model].link, self.solution.expected.p[cells], curve.effects[1]
+            slopes = solver / slope(link, p)[:, None]
+            unknown = np.isnan(self._cell_errors[cells]) @ (np.abs(solver.T) > 1e-9)
+            estimates[own] = LINKS[link](p) @ solver.T
+            errors[own] = np.where(unknown, np.nan, np.sqrt(np.abs((slopes @ blocks * slopes).sum(axis=2))))
+        pairs = zip(design.item_curves, self.data.q.tolist(), strict=True)
+        terms = [term for curve, row in pairs for term in curve.terms(list(compress(self.data.attributes, row)))]
+        items = np.repeat(self.data.items, np.diff(design.layout.parameters)[: len(self.data.items)])
+        return {"item": items, "term": terms, "estimate": estimates, "se": errors}
 
     def _profiles(self) -> Columns:
         return {"profile": labels(self.design.profiles), "probability": self.calibration.shares}

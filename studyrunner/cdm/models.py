@@ -7,6 +7,7 @@ number with the first attribute highest.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class Curve:
 
     def parameters(self, p: np.ndarray) -> np.ndarray:
         """The parameters whose cell probabilities are nearest to `p`, on the link's scale."""
-        return p if self.link == FREE else self.solver @ LINKS[self.link](p)
+        return p if self.link == FREE else LINKS[self.link](p) @ self.solver.T
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,18 @@ class ItemCurve(Curve):
         """(cells, size): `patterns` as rows of 0 and 1."""
         return bits(self.patterns, self.size)
 
-    def effects(self, attributes: Sequence[str]) -> tuple[list[str], np.ndarray]:
-        """The names of the intercept and effects, and the matrix that gives them from the cells' linear predictors."""
+    @cached_property
+    def effects(self) -> tuple[list[list[int]], np.ndarray]:
+        """The attributes of the intercept and of each effect, and the matrix that gives them from linear predictors."""
         if len(self.start) < len(self.patterns):
-            return ["intercept", *attributes], self.solver
+            return np.eye(self.size + 1, self.size, -1, dtype=int).tolist(), self.solver
         order = np.lexsort((-self.patterns, self.mastered.sum(axis=1)))
+        within = self.patterns[:, None] & self.patterns == self.patterns
+        return self.mastered[order].tolist(), np.linalg.inv(within)[order]
+
+    def terms(self, attributes: Sequence[str]) -> list[str]:
         joint = "|" if self.model == "dino" else ":"
-        names = [joint.join(np.compress(row, attributes)) or "intercept" for row in self.mastered[order]]
-        return names, np.linalg.inv(self.patterns[:, None] & self.patterns == self.patterns)[order]
+        return [joint.join(compress(attributes, row)) or "intercept" for row in self.effects[0]]
 
 
 def bits(values: np.ndarray, size: int) -> np.ndarray:

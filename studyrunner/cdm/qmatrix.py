@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 EVERY_ROW_UP_TO = 8  # attributes; with more, the candidates are the rows within two changes of the present one
-TRIED = 2  # candidates an item that are refitted in each round
-HOPELESS = -20.0  # expected gain; it understates the true gain, but not by this much
+PATIENCE = 10  # a round ends when so many candidates in a row, the most hopeful first, fail to pay
+HOPELESS = -20.0  # or at this expected gain, which understates the true gain but not by so much
 ROUNDS = 10
 LEAST_ITEMS = 3  # an attribute needs these (Gu and Xu, 2019)
 
@@ -129,17 +129,21 @@ def search(solution: Solution, progress: Progress | None = None) -> tuple[np.nda
         hope = explained(solution, rows)[kinds, np.arange(items)] - price * 2.0**sizes * (kinds == SATURATED)[:, None]
         hope = np.where((sizes > 0) & (sizes <= longest), hope - hope[:, :1], -np.inf)
         hope[:, 0] = -np.inf
-        for done, item in enumerate(np.argsort(-hope.max(axis=1)), start=1):
-            for place in np.argsort(-hope[item])[:TRIED]:
-                q = solution.design.q.copy()
-                q[item] = bits(rows[item, place : place + 1], attributes)
-                if hope[item, place] > HOPELESS and q.any(axis=0).all():
-                    other = refit(solution, q)
-                    if worth(other) > worth(solution) + 0.01:
-                        gains[item] += other.loglik - solution.loglik
-                        solution = other
+        order, misses = np.argsort(-hope, axis=None)[: np.count_nonzero(hope > HOPELESS)], 0
+        for done, (item, place) in enumerate(zip(*np.unravel_index(order, hope.shape), strict=True)):
+            q = solution.design.q.copy()
+            if misses == PATIENCE:
+                break
+            if (q[item] != before.design.q[item]).any():
+                continue
+            q[item] = bits(rows[item, place : place + 1], attributes)
+            if q.any(axis=0).all():
+                other, misses = refit(solution, q), misses + 1
+                if worth(other) > worth(solution) + 0.01:
+                    gains[item] += other.loglik - solution.loglik
+                    solution, misses = other, 0
             if progress:
-                progress(done, items)
+                progress(done, done + PATIENCE - misses)
         if solution is before:
             break
     return solution.design.q, gains * (solution.design.q != original).any(axis=1)

@@ -103,12 +103,12 @@ def sample(
     step, checked = stride(persons, items, classes), np.array(powers, dtype=float)
 
     def run(index: int, stream: np.random.Generator) -> Iterator[int]:
-        work, replica = workspace(len(patterns.parent), items, classes), responses.copy()
+        work, replica = workspace(-(-items // width) * 3**width + 1, persons, items, classes), responses.copy()
         start = np.append(
             stream.uniform([0.05, 0.6], [0.4, 0.95], (items, 2)), stream.dirichlet(2.0 * design.class_sizes)
         )
         concentration = design.class_sizes * float(priors.profiles)
-        counts = np.zeros_like(work.counts), np.zeros_like(work.counts)
+        counts = np.zeros_like(work.counts), work._replace(counts=np.zeros_like(work.counts))
         chain = Chain(
             patterns, work, design.layout.cell[0], shapes, concentration, start, np.zeros(persons, np.intp), *counts
         )

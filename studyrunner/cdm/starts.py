@@ -10,18 +10,17 @@ FEW, MANY = 5, 20
 ROUGH = 1e-3  # the tolerance of a further start, until it leads
 SAME = 0.05  # log-likelihoods this close are one maximum
 PERSONS_A_CLASS = 10  # with fewer, even DINA and DINO have local maxima
-BUDGET = 2e11  # patterns × classes × items × steps that unasked starts may take: some seconds
+BUDGET = 1e11  # patterns × classes × items × steps that unasked starts may take: some seconds
 
 
 def random_start(design: Design, rng: np.random.Generator) -> np.ndarray:
     """Success that rises with each attribute by a random share, and uneven profile probabilities."""
-    cells, count = [], len(design.item_curves)
-    lows, highs = rng.uniform(0.05, 0.35, count), rng.uniform(0.65, 0.95, count)
-    shares = rng.exponential(size=(count, design.profiles.shape[1]))
-    for curve, low, high, share in zip(design.item_curves, lows, highs, shares, strict=True):
-        rise = curve.mastered @ share[: curve.size]
-        cells.append(low + (high - low) / rise[-1] * rise)
-    return start_from(design, np.concatenate(cells), rng.dirichlet(np.ones(len(design.profiles))))
+    p = np.empty(design.layout.cells[len(design.item_curves)])
+    for curve, cells, _ in design.batches:
+        low, high = rng.uniform(0.05, 0.35, (len(cells), 1)), rng.uniform(0.65, 0.95, (len(cells), 1))
+        rise = rng.exponential(size=(len(cells), curve.size)) @ curve.mastered.T
+        p[cells] = low + (high - low) * rise / rise[:, -1:]
+    return start_from(design, p, rng.dirichlet(np.ones(len(design.profiles))))
 
 
 def upright(solution: Solution) -> bool:

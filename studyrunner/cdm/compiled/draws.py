@@ -6,7 +6,7 @@ next they are drawn a register at a time, about ten times as fast as through a N
 
 import numpy as np
 
-from studyrunner.cdm.compiled.estep import Work, tabulate, weigh
+from studyrunner.cdm.compiled.estep import Work, weigh
 from studyrunner.cdm.compiled.patterns import Patterns
 from studyrunner.cdm.compiled.vectors import LANES, load, store, total
 from studyrunner.cdm.kernel import kernel
@@ -66,7 +66,6 @@ def pick(seed: int, work: Work, first: int, last: int, classes: np.ndarray) -> N
 @kernel
 def draw_classes(seed: int, patterns: Patterns, work: Work, classes: np.ndarray) -> None:
     """Draw each person's class from the posterior. The patterns must not be merged."""
-    tabulate(patterns, work)
     for first in range(0, len(classes), len(work.scale)):
         last = min(first + len(work.scale), len(classes))
         weigh(patterns, work, first, last)

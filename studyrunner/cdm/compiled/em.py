@@ -127,7 +127,7 @@ def climb(
     """
     groups, classes, items = layout.cell.shape
     size, cells = len(start), layout.cells[-1]
-    work = workspace(len(patterns.parent), items, classes)
+    work = workspace(len(patterns.parent), len(patterns.weight), items, classes)
     seen = Expected(
         np.zeros(cells),
         np.zeros((groups, classes)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from studyrunner.cdm.compiled.divergence import divergence
 from studyrunner.cdm.compiled.draws import mixed, pick, respond
-from studyrunner.cdm.compiled.estep import Work, e_step, fold, gather, tabulate, weigh, workspace
+from studyrunner.cdm.compiled.estep import Work, e_step, fold, gather, weigh
 from studyrunner.cdm.compiled.mstep import LEAST_ROOT, spread_cells
 from studyrunner.cdm.compiled.patterns import Patterns, encode
 from studyrunner.cdm.compiled.vectors import LANES
@@ -28,19 +28,23 @@ class Chain(NamedTuple):
     state: np.ndarray  # (cells + classes,): the probabilities
     classes: np.ndarray  # (persons,)
     counts: np.ndarray  # (2 × items, padded): the answers of those drawn into each class
-    pseudo: np.ndarray  # the same from posteriors, at the state for which the classes were drawn
+    other: Work  # for replicated data: `work`, with counts of its own
 
 
 @kernel
 def classified(patterns: Patterns, classes: np.ndarray, tally: np.ndarray, counts: np.ndarray) -> None:
     """Count answers by class, through the same nodes as the E-step."""
-    nodes = patterns.nodes
+    nodes, blocks = patterns.nodes, counts.shape[1] // LANES
+    links = np.zeros(blocks + len(classes), np.intp)  # a list of each block's persons: its head, then each one's next
     for n in range(len(classes)):
-        lane = classes[n] & LANES - 1
-        base = (classes[n] - lane) * len(patterns.parent) + lane
-        for chunk in range(nodes.shape[1]):
-            tally[np.uintp(base + nodes[n, chunk])] += 1
-    fold(patterns, tally, counts)
+        links[blocks + n], links[classes[n] // LANES] = links[classes[n] // LANES], blocks + n
+    for block in range(blocks):
+        link = links[block]
+        while link:
+            n, link = link - blocks, links[link]
+            for chunk in range(nodes.shape[1]):
+                tally[np.uintp(nodes[n, chunk] + (classes[n] & LANES - 1))] += 1
+        fold(patterns, tally, counts, block * LANES, block < blocks)
 
 
 @kernel
@@ -102,7 +106,7 @@ def sweep(
     counts, prior = chain.counts, work.prior
     count, items = cell.shape
     persons, cells = len(classes), 2 * items
-    other, again, by_item = work, np.zeros(counts.shape), np.zeros((items, count))
+    other, again, by_item = chain.other, np.zeros(counts.shape), np.zeros((items, count))
     success = np.zeros((count, (items + LANES - 1) // LANES * LANES))
     shape, realised, replicated = np.zeros((2, 2)), np.zeros(items), np.zeros(items)
     sizes = np.zeros(1, np.intp)
@@ -112,16 +116,13 @@ def sweep(
         spread_cells(cell, state, work.chance)
         for c in range(count):
             prior[c] = state[cells + c]
-        tabulate(patterns, work)
         seed = mixed(key, 2 * draw)
         for first in range(0, persons, len(work.scale)):
             last = min(first + len(work.scale), persons)
             weigh(patterns, work, first, last)
             pick(seed, work, first, last, classes)
             if soft:
-                gather(patterns, work, first, last)
-        if soft:
-            fold(patterns, work.tally, chain.pseudo)
+                gather(patterns, work, first, last, first == 0)
         classified(patterns, classes, work.tally, counts)
 
         if len(powers):
@@ -130,15 +131,12 @@ def sweep(
                     success[c, item] = by_item[item, c] = state[cell[c, item]]
             respond(mixed(key, 2 * draw + 1), success, classes, replica)
             repeat = encode(replica, width, sizes, persons < 0)
-            if len(repeat.parent) * len(prior) > len(other.table):
-                larger = workspace(len(repeat.parent) * 9 // 8, items, count)
-                other = Work(work.chance, prior, *larger[2:])
             classified(repeat, classes, other.tally, again)
             if soft:
                 e_step(repeat, other, 0 * draw)
             for kind in range(1 + soft):
                 for k, power in enumerate(powers):
-                    divergence(chain.pseudo if kind else counts, by_item, power, realised)
+                    divergence(work.counts if kind else counts, by_item, power, realised)
                     divergence(other.counts if kind else again, by_item, power, replicated)
                     for item in range(items):
                         sums[kind, 0, k, item] += realised[item]

@@ -14,7 +14,9 @@ from studyrunner.cdm.kernel import kernel
 
 WIDEST = 8  # items in a chunk: the bytes of a word
 RESCALE_ITEMS = 64  # 1e-4 to this power, times the least class probability, is still a normal float
-TABLE_FLOATS = 2**24  # narrower chunks keep a table of nodes by classes under this
+MAX_NODES = 2048  # whose table stays in the second-level cache
+TILE = 1024  # persons at a time: enough to pay for tabulating the nodes
+TILE_FLOATS = 2**21  # or fewer, to keep their posteriors under this
 
 
 class Patterns(NamedTuple):
@@ -37,12 +39,12 @@ def pack(responses: np.ndarray, classes: int, sizes: np.ndarray | None = None, *
 
 def chunk_width(persons: int, items: int, classes: int, missing: bool) -> int:
     """The cheapest width. Wider chunks mean fewer products a person but more nodes, each as dear as four of those."""
-    best, least, nodes = 1, math.inf, 0
+    best, least, nodes, tile = 1, math.inf, 0, min(persons, TILE, TILE_FLOATS // classes)
     for width in range(1, WIDEST + 1):
         nodes += min(2 * (3 if missing else 2) ** (width - 1), persons)
         chunks = -(-items // width)
-        cost = chunks * (persons + 4 * nodes)
-        if cost < least and chunks * nodes * classes <= TABLE_FLOATS:
+        cost = chunks * (tile + 4 * nodes)
+        if cost < least and (width == 1 or chunks * nodes <= MAX_NODES):
             best, least = width, cost
     return best
 
