@@ -64,7 +64,7 @@ class Design:
 
     @cached_property
     def batches(self) -> list[tuple[ItemCurve, np.ndarray, np.ndarray]]:
-        """Each distinct item curve, with the places of its uses' cells (uses, cells) and parameters (uses, parameters)."""
+        """Each distinct item curve, with where its uses' cells (uses, cells) and parameters (uses, parameters) are."""
         uses: dict[int, list[int]] = {}
         for place, curve in enumerate(self.item_curves):
             uses.setdefault(id(curve), []).append(place)

@@ -125,7 +125,7 @@ def estimate(
 def _climb_held(
     patterns: Patterns, layout: Layout, theta: np.ndarray, tolerance: float, limit: int, plain: int
 ) -> tuple[np.ndarray, float, int, bool, Expected]:
-    """`climb`, for many classes of which most soon empty: between spells with all, it goes on with those that hold anyone.
+    """`climb` for many classes, most of them soon empty: between spells with all, it keeps those that hold anyone.
 
     Only a spell with all classes can end the climb, so a class that is wanted after all comes back.
     """

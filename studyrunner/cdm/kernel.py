@@ -6,18 +6,33 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 # Numba checks only a kernel's own file against its disk cache, though the kernels that it calls are compiled into it.
 # So a checksum of all shared kernels goes into each name, from which the cache's file names are made.
 _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("compiled/*.py"))))
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Cache(caching.FunctionCache):
+    """Numba's cache readies the whole compiler before it loads, at a third of a short command's time.
+
+    Finished code needs only the memory allocator.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function on first use, and keep it on disk. Sums may be reordered; NaN and infinity still count."""
     function.__qualname__ += f"_{_CHECKSUM:08x}"
-    options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return numba.njit(cache=True, nogil=True, **options)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = _Cache(function)
+    return compiled
 
 
 def on_first_compile(notify: Callable[[], object]) -> None:

@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from studyrunner import cdm
+from studyrunner.cdm import estimation
 from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.design import design
 from studyrunner.cdm.estimation import estimate
@@ -209,3 +210,22 @@ def test_other_files_are_refused(tmp_path, change, message):
 def test_a_wrong_choice_is_named(options, message):
     with pytest.raises(UserError, match=message):
         cdm.fit(*simulated(13, 100)[:2], **options)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_leaving_empty_classes_aside_reaches_the_same_maximum(monkeypatch, groups):
+    q = np.vstack([np.eye(9)] * 4).astype(bool)
+    responses, plan = simulated(14, 400, q=q, correlation=0.7)[0], design(q, groups=groups)
+    patterns = pack(responses, plan.classes, np.full(groups, 400 // groups))
+    held = estimate(plan, responses, patterns=patterns)
+    monkeypatch.setattr(estimation, "MANY_CLASSES", 10**6)
+    assert held.converged
+    assert held.loglik == pytest.approx(estimate(plan, responses, patterns=patterns).loglik, abs=1e-3)
+
+
+def test_errors_of_a_small_sample_are_near_the_real_spread():
+    q, rng = twins.blueprint(4, 2), np.random.default_rng(15)
+    draws = (cdm.simulate(cdm.draw_profiles(110, 4, correlation=0.3, rng=rng), q, 0.2, 0.2, rng=rng) for _ in range(60))
+    tables = [cdm.fit(responses, q, starts=1).table("items") for responses in draws]
+    covered = [abs(table[name] - 0.2) < 1.96 * table[f"{name}_se"] for table in tables for name in ("guess", "slip")]
+    assert 0.93 < np.mean(covered) < 0.975
