@@ -106,7 +106,8 @@ def _show(study: "StoredStudy", table: "Table", pivot: str | None, values: list[
     progress = study.progress()
     study.database.close()  # a pager may hold the output for hours, and a reader can hold up a run
     across = parse_by(pivot)
-    show(*(widen(*table, across, values) if across else table), format)
+    columns, rows = widen(*table, across, values) if across else table
+    show(columns, rows, format)
     if progress.done < progress.total:
         note(f"This is from {progress.done:,} of {progress.total:,} units: {progress.name} is {progress.state}.")
     if across and progress.failed:

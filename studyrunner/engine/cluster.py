@@ -55,11 +55,10 @@ def connect(place: Place) -> Iterator["Client"]:
     import dask
     from distributed import Client, LocalCluster
     from distributed.comm import inproc
+    from distributed.utils import silence_logging_cmgr
 
     with ExitStack() as stack:
-        logger = logging.getLogger("distributed")
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL + 1)
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL + 1))  # what matters reaches the user as our errors
         if place.scheduler:
             yield stack.enter_context(_remote(place.scheduler))
             return
@@ -82,7 +81,7 @@ def connect(place: Place) -> Iterator["Client"]:
                     dashboard_address="127.0.0.1:0",
                     worker_dashboard_address="127.0.0.1:0",
                     scheduler_kwargs={"dashboard": False},
-                    silence_logs=logging.CRITICAL + 1,
+                    silence_logs=False,
                 )
             stack.enter_context(cluster)
         yield stack.enter_context(Client(cluster, set_as_default=False))

@@ -22,6 +22,7 @@ from studyrunner.study.packet import Packet, Problem
 BATCH_SECONDS = 0.5  # long enough to hide Dask's cost for a task, and no more than a crash may waste
 ATTEMPTS = 3  # at a unit whose process dies: the first death may have had another cause
 MAX_UNEXPLAINED = 10  # deaths in a row, for each worker, outside any unit
+LOST = "The connection to the Dask scheduler was lost."
 
 
 class Pool(ExitStack):
@@ -98,10 +99,10 @@ class Pool(ExitStack):
     def _check_scheduler(self, patience: float = 0) -> None:
         time.sleep(patience)
         if "client" in vars(self) and self.client.status != "running":
-            raise OutageError("The connection to the Dask scheduler was lost.") from None
+            raise OutageError(LOST) from None
 
     def _outcome(self, future: Any) -> Any:
-        from distributed import KilledWorker
+        from distributed import CancelledError, KilledWorker
 
         try:
             while True:
@@ -111,6 +112,8 @@ class Pool(ExitStack):
                     self._check_scheduler()
         except KilledWorker as error:
             return error
+        except CancelledError:
+            raise OutageError(LOST) from None
         except (ImportError, AttributeError, TypeError) as error:
             raise UserError(
                 f"A worker is refused: it cannot run studyrunner {__version__}'s task ({error}). "

@@ -11,7 +11,7 @@ from studyrunner.errors import UserError
 from studyrunner.study.definition import at
 from studyrunner.study.load import read_toml
 
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
     "processes": 1,  # each of a worker's threads gets its own process anyway
     "job_name": "studyrunner",
     "security": True,  # the scheduler must listen on the cluster's network, so only holders of its key may connect

@@ -1,6 +1,7 @@
 """Inserting many rows of numbers, by the fastest way that each database has."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection
@@ -11,7 +12,7 @@ COPY_HEADER, COPY_TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 
 def insert(connection: Connection, table: str, columns: Sequence[str], keys: np.ndarray, values: np.ndarray) -> None:
     """`keys` (rows, k) are integers and fill the first k columns; `values` (rows, v) are floats, NaN for NULL."""
-    cursor = connection.connection.cursor()
+    cursor: Any = connection.connection.cursor()
     into = f"{table} ({', '.join(columns)})"
     if connection.dialect.name == "postgresql":
         with cursor.copy(f"COPY {into} FROM STDIN (FORMAT binary)") as copy:

@@ -44,9 +44,9 @@ def compare(study: "StoredStudy", by: str | Sequence[str] | None, where: Where, 
     for cell, value in cells:
         published[tuple(cell[name] for name in shared)].append(value)
     rows = []
-    for row in ours.rows:
-        record = dict(zip(ours.columns, row, strict=True))
+    for ours_row in ours.rows:
+        record: dict[str, Any] = dict(zip(ours.columns, ours_row, strict=True))
         if values := published.get(tuple(record[name] for name in shared)):
             mean = fmean(values)
-            rows.append((*row, mean, None if record["value"] is None else record["value"] - mean))
+            rows.append((*ours_row, mean, None if record["value"] is None else record["value"] - mean))
     return Table([*ours.columns, *COMPARISON], rows)

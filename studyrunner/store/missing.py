@@ -41,7 +41,7 @@ def missing(study: StoredStudy, wanted: Mapping[int, int], with_failed: bool = F
             count, highest = stored.get((condition, analysis), (0, 0))
             gaps = [(highest + 1, replications + 1)]
             if count < highest:
-                gaps += connection.execute(text(GAPS), {"condition": condition, "analysis": analysis}).tuples().all()
+                gaps += map(tuple, connection.execute(text(GAPS), {"condition": condition, "analysis": analysis}))
             spans[name] = [(start, min(stop, replications + 1)) for start, stop in gaps] + failed[condition, analysis]
         if pieces := list(_pieces(place, spans)):
             work[place] = pieces

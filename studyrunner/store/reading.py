@@ -109,24 +109,17 @@ class StoredStudy:
 
     def _problems(self, table: str, details: str) -> Table:
         group = "PARTITION BY analysis_id, category, cause"
-        result = self._execute(
-            text(f"""
+        sql = f"""
             SELECT (SELECT name FROM analyses WHERE id = analysis_id) AS analysis, category, units,
               condition_id, replication, {details}
             FROM (
               SELECT analysis_id, category, cause, condition_id, replication, count(*) OVER ({group}) AS units,
                 row_number() OVER ({group} ORDER BY condition_id, replication) AS place
-              FROM (
-                SELECT DISTINCT analysis_id, category, cause, condition_id, replication FROM {table} WHERE {OF_STUDY}
-              ) seen
+              FROM {table} WHERE {OF_STUDY}
             ) ranked JOIN {table} USING (analysis_id, category, cause, condition_id, replication)
-            WHERE place = 1 ORDER BY units DESC, analysis_id, condition_id, replication, category, cause"""),
-            {"study": self.id},
-        )
-        first = {}
-        for row in result:  # a unit may have warned twice for one cause
-            first.setdefault((*row[:5], re.sub(r"[-+.\de]+", "", row.message)), tuple(row))
-        return Table(list(result.keys()), list(first.values()))
+            WHERE place = 1 ORDER BY units DESC, analysis_id, condition_id, replication, category, cause"""
+        result = self._execute(text(sql), {"study": self.id})
+        return Table(list(result.keys()), [tuple(row) for row in result])
 
     def results(
         self, where: Where | None = None, replication: int | None = None, chunk: int = 20_000

@@ -66,7 +66,7 @@ class Writer:
         """Read the study's ids and columns. A transaction that fails leaves those in memory wrong."""
         labels, strata, analyses = tables.labels.c, tables.strata.c, tables.analyses.c
         query = select(labels.label, labels.id).where(labels.study_id == self.study_id)
-        self.labels: dict[Any, int] = dict(connection.execute(query.limit(REMEMBERED)).tuples().all())
+        self.labels: dict[Any, int] = {row.label: row.id for row in connection.execute(query.limit(REMEMBERED))}
         query = select(strata.method_id, strata.is_null, strata.tags, strata.id)
         rows = connection.execute(query.where(strata.method_id.in_(self.method_ids.values())).limit(REMEMBERED))
         self.strata: dict[Any, int] = {tuple(row[:3]): row.id for row in rows}
@@ -146,7 +146,8 @@ class Writer:
         seen: Counter[tuple[int, int, int]] = Counter()
         for table, problems in ((tables.failures, packet.failures), (tables.warnings, packet.warnings)):
             rows = []
-            for problem in problems:
+            # A unit keeps its first warning of each cause, so that causes count units.
+            for problem in reversed({(*p[:4], cause(p)): p for p in reversed(problems)}.values()):
                 unit = self._unit(problem)
                 row = problem._asdict() | dict(zip(tables.UNIT, unit, strict=True))
                 row |= {"cause": cause(problem), "position": seen[unit]}
@@ -196,7 +197,10 @@ class Writer:
             if block.kinds.get(name) == "text":
                 given = ~np.isnan(column)
                 values[given, place] = labels[column[given].astype(int)]
-        order = np.lexsort(keys.T[::-1])  # the table's own order, in which rows go in fastest
+        # Rows go in fastest in the table's own order. One number to sort by is ten times as quick as four keys.
+        unit = np.cumsum((np.diff(condition, prepend=0) != 0) | (np.diff(replication, prepend=0) != 0))
+        ranks = [np.argsort(np.argsort(ids)) for ids in (strata, labels)]
+        order = np.argsort((unit * len(strata) + ranks[0][stratum]) * len(labels) + ranks[1][target])
         bulk.insert(connection, "results", [*tables.RESULT_KEY, *names], keys[order], values[order])
 
     def finish(self, state: str) -> None:

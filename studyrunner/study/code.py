@@ -119,7 +119,7 @@ def _is_within(folder: Path, path: str) -> bool:
         return False
 
 
-class _Importer(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
     def __init__(self, files: Files, folder: Path) -> None:
         self.files, self.folder = files, folder
 

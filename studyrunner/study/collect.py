@@ -4,7 +4,8 @@ This runs for every unit, so it looks at whole columns, and checks a name or a p
 """
 
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import repeat
 from typing import Any
 
@@ -26,6 +27,7 @@ from studyrunner.study.packet import Block, Stratum
 
 SCALARS = frozenset({str, float, int, bool, type(None), np.float64})
 KINDS: dict[str, Kind] = {"b": "boolean", "i": "integer", "u": "integer", "f": "real"}
+PYTHON_KINDS: list[tuple[type, Kind]] = [(float, "real"), (str, "text"), (bool, "boolean"), (int, "integer")]
 
 
 class Codes(dict):
@@ -39,6 +41,18 @@ class Codes(dict):
         self.entries.append(self.admit(value))
         code = self[value] = len(self.entries) - 1
         return code
+
+    def of(self, values: Iterable[Any]) -> list[int]:
+        with _hashing():
+            return list(map(self.__getitem__, values))
+
+
+@contextmanager
+def _hashing() -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise OutputError(f"A value cannot be stored ({error}). Return one number or text for each target.") from None
 
 
 def _columns(output: Any) -> tuple[dict[str, Any], int]:
@@ -128,12 +142,12 @@ class Targets:
             self.truth.append(truth)
             return {targets: first}
         targets = _list(targets, length)
-        labels = list(map(self.labels.__getitem__, targets))
+        labels = self.labels.of(targets)
         rows = dict(zip(targets, range(first, first + length), strict=True))
-        if len(rows) < length:
+        if len(set(map(self.labels.entries.__getitem__, labels))) < length:
             raise OutputError("The generator names a target twice. Give each its own name.")
         shared = zip(repeat(tuple(columns), length), *(_list(value, length) for value in columns.values()), strict=True)
-        groups = list(map(self.groups.__getitem__, shared))
+        groups = self.groups.of(shared)
         truths = [truth] if isinstance(truth, float) else _numbers("truth", truth).tolist()
         self.truth += truths if len(truths) == length else truths * length
         self.label += labels
@@ -231,16 +245,19 @@ class Results:
             others = [other for other in (*self.kinds, *columns) if other != name]
             _check_name(name, [*self.targets.factors, *self.targets.tags, *others])
         kind: Kind | None
+        if isinstance(value, float) and self.kinds.get(name) == "real":
+            return value, "real"
         if type(value) is np.ndarray and value.dtype.kind in KINDS:
             kind = KINDS[value.dtype.kind]
             if kind == "real" and self.kinds.get(name) != "real" and np.isnan(value).all():
                 kind = None
         else:
             values = _list(value, 1)
-            plain = {item: _plain(item) for item in set(values)}
+            with _hashing():
+                plain = {item: _plain(item) for item in dict.fromkeys(values)}
             kind = None
             for item in plain.values():
-                kind = merge_kinds(name, kind, "real" if isinstance(item, float) else kind_of(item))
+                kind = merge_kinds(name, kind, next((k for t, k in PYTHON_KINDS if isinstance(item, t)), None))
             if kind == "text":
                 plain = {key: item if item is None else self.targets.labels[item] for key, item in plain.items()}
             coded = {key: np.nan if item is None else item for key, item in plain.items()}

@@ -57,7 +57,7 @@ class _Walk:
         self.seen.add((path, dotted))
         name = dotted.split(".")[0]
         body = parse(self.files[path], path).body
-        own = {node.name for node in body if isinstance(node, DEFINITIONS)}
+        own = self.own_names(path)
         parts = []
         for node in body:
             if isinstance(node, ast.Import | ast.ImportFrom):
@@ -70,6 +70,19 @@ class _Walk:
         if parts:
             label = {"": "the top level", EVERYTHING: "something"}.get(name, name)
             self.found[f"{label} in {path}"] = parts
+
+    def own_names(self, path: str) -> set[str]:
+        """The names in a file that stand for something of the study's, not of a library's."""
+        names = set()
+        for node in parse(self.files[path], path).body:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for name in (alias.asname or alias.name.split(".")[0] for alias in node.names):
+                    roots = {target.split(".")[0] for target in _import_targets(node, path, name)}
+                    if any(other.split("/")[0].removesuffix(".py") in roots for other in self.files):
+                        names.add(name)
+            else:
+                names |= _binds(node, set())
+        return names
 
     def read(self, statement: ast.stmt, path: str) -> None:
         names = set(_names(statement))
@@ -107,12 +120,15 @@ def _import_targets(node: ast.Import | ast.ImportFrom, path: str, dotted: str) -
 def _binds(node: ast.stmt, own: set[str]) -> set[str]:
     """The names that a top-level statement defines, and the empty name if it may act on anything else."""
     if isinstance(node, DEFINITIONS):
-        registered = any(name in own for decorator in node.decorator_list for name in _names(decorator))
+        registered = any(name.split(".")[0] in own for decorator in node.decorator_list for name in _names(decorator))
         return {node.name, ""} if registered else {node.name}
     if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         if all(isinstance(target, ast.Name) for target in targets):
-            return {name for target in targets for name in _names(target)}
+            # A method may alter its object, as in `START = RNG.normal()`.
+            calls = [part.func for part in ast.walk(node) if isinstance(part, ast.Call)]
+            owners = {name.split(".")[0] for call in calls if isinstance(call, ast.Attribute) for name in _names(call)}
+            return {name for target in targets for name in _names(target)} | (owners & own)
     return {""}
 
 

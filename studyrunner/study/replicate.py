@@ -141,7 +141,7 @@ class _Batch:
         call: Call | None = None,
     ) -> None:
         """Put the warnings caught so far, and the error if there is one, against these analyses."""
-        units = [(condition, replication, analysis) for analysis in analyses]
+        units: list[Any] = [(condition, replication, analysis) for analysis in analyses]
         for warning in caught:
             message = _storable(str(warning.message), 1000)
             self.warnings |= dict.fromkeys(Problem(*unit, warning.category.__name__, message) for unit in units)
