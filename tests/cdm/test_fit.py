@@ -8,6 +8,7 @@ from scipy import optimize, special
 from studyrunner import cdm
 from studyrunner.cdm import estimation
 from studyrunner.cdm.compiled.patterns import pack
+from studyrunner.cdm.covariance import covariance
 from studyrunner.cdm.design import design
 from studyrunner.cdm.estimation import estimate
 from studyrunner.cdm.models import MODELS
@@ -223,9 +224,12 @@ def test_leaving_empty_classes_aside_reaches_the_same_maximum(monkeypatch, group
     assert held.loglik == pytest.approx(estimate(plan, responses, patterns=patterns).loglik, abs=1e-3)
 
 
-def test_errors_of_a_small_sample_are_near_the_real_spread():
+def test_the_small_sample_correction_removes_much_of_the_excess_and_still_covers():
     q, rng = twins.blueprint(4, 2), np.random.default_rng(15)
     draws = (cdm.simulate(cdm.draw_profiles(110, 4, correlation=0.3, rng=rng), q, 0.2, 0.2, rng=rng) for _ in range(60))
-    tables = [cdm.fit(responses, q, starts=1).table("items") for responses in draws]
-    covered = [abs(table[name] - 0.2) < 1.96 * table[f"{name}_se"] for table in tables for name in ("guess", "slip")]
-    assert 0.93 < np.mean(covered) < 0.975
+    fits = [cdm.fit(responses, q, starts=1) for responses in draws]
+    errors = np.array([fit.solution.theta[:60] - np.tile([0.2, 0.8], 30) for fit in fits])
+    corrected = np.sqrt([fit.covariance.diagonal() for fit in fits])
+    plain = np.sqrt([covariance(fit.solution).diagonal() for fit in fits])
+    assert corrected.mean() - errors.std() < 0.6 * (plain.mean() - errors.std())
+    assert (abs(errors) < 1.96 * corrected).mean() >= 0.95
