@@ -18,7 +18,7 @@ def parameters(test: Test) -> list[str]:
     return [f"{kind}[{item}]" for kind in ("guess", "slip") for item in targets(len(test.q))]
 
 
-def em(data: Test, *, standard_errors: str = "complete") -> dict[str, Any]:
+def em(data: Test, *, standard_errors: str | None = None) -> dict[str, Any]:
     items = data.fit(standard_errors=standard_errors).table("items")
     estimate, se = np.append(items["guess"], items["slip"]), np.append(items["guess_se"], items["slip_se"])
     return {

@@ -130,17 +130,3 @@ def covariance(solution: Solution, kind: str = "complete") -> np.ndarray:
     if kind == "complete":
         return complete_covariance(solution, *matrices)
     return itemwise_covariance(solution, sum(matrices[1:], matrices[0]))
-
-
-def small_sample_factor(solution: Solution) -> float:
-    """What corrects one group's complete covariance when there are under five persons for each parameter.
-
-    Inverting an outer product inflates variances by about 1 / (1 − parameters / persons). The estimates' true variance
-    is above its limit too, so only half of the inflation past five persons a parameter is taken out, on a log scale.
-    """
-    design, classes = solution.design, scored_classes(solution)
-    parameters = design.layout.parameters[-1]
-    if design.structure == "free" and classes is not None:
-        parameters += len(classes) - 1
-    crowding = min(parameters / len(solution.responses), 0.75)
-    return min(1.0, float(np.sqrt((1 - crowding) / (1 - 1 / 5))))

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from studyrunner.cdm.covariance import covariance, scored_classes, small_sample_factor
+from studyrunner.cdm.covariance import EMPTY, covariance, scored_classes
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.models import LINKS, MODELS, labels, slope
+from studyrunner.cdm.resampling import estimation_errors
 from studyrunner.cdm.results import Columns, frame, listed, records
 from studyrunner.cdm.saved import Calibration, save
 from studyrunner.cdm.scoring import Scores, score
@@ -22,6 +23,7 @@ from studyrunner.cdm.starts import SAME
 if TYPE_CHECKING:
     import pandas as pd
 
+PERSONS_A_PARAMETER = 5
 UNINFORMED = 10  # a probability's standard error past this says only that nobody is in its cell
 
 
@@ -31,7 +33,7 @@ class Fit:
 
     data: Data
     solution: Solution
-    standard_errors: str = "complete"
+    asked_errors: str | None = None
     start_logliks: tuple[float, ...] = ()
 
     estimator: ClassVar[str] = "em"
@@ -80,21 +82,34 @@ class Fit:
     @cached_property
     def covariance(self) -> np.ndarray:
         """Of the item parameters, in the order of `design.parameters`."""
-        factor = small_sample_factor(self.solution) if self._error_kind == "complete" else 1
-        return covariance(self.solution, self._error_kind) * factor
+        if self.standard_errors == "bootstrap":
+            return self._resampled[0].T @ self._resampled[0] / len(self._resampled[0])
+        return covariance(self.solution, self.standard_errors)
 
     @cached_property
-    def _error_kind(self) -> str:
-        too_few = self.design.structure == "free" and scored_classes(self.solution) is None
-        return "itemwise" if too_few else self.standard_errors
+    def standard_errors(self) -> str:
+        """Their kind. In a small sample the outer product's inverse is several times too large, or does not exist."""
+        design, members = self.design, self.solution.expected.members
+        free = design.structure == "free"
+        parameters = design.layout.parameters[-1] + free * (np.count_nonzero(members > EMPTY) - 1)
+        kind = self.asked_errors or ("complete" if self.n_persons >= PERSONS_A_PARAMETER * parameters else "bootstrap")
+        return "bootstrap" if kind == "complete" and free and scored_classes(self.solution) is None else kind
+
+    @cached_property
+    def _resampled(self) -> tuple[np.ndarray, np.ndarray]:
+        return estimation_errors(self.solution)
 
     @cached_property
     def _cell_covariances(self) -> list[np.ndarray]:
         """For each of the design's batches: (items, cells, cells)."""
         blocks = []
         for curve, cells, own in self.design.batches:
-            slopes = slope(curve.link, self.solution.expected.p[cells])[:, :, None] * curve.design
-            blocks.append(slopes @ self.covariance[own[:, :, None], own[:, None]] @ slopes.mT)
+            if self.standard_errors == "bootstrap":
+                errors = self._resampled[1].T[cells]
+                blocks.append(errors @ errors.mT / errors.shape[2])
+            else:
+                slopes = slope(curve.link, self.solution.expected.p[cells])[:, :, None] * curve.design
+                blocks.append(slopes @ self.covariance[own[:, :, None], own[:, None]] @ slopes.mT)
         return blocks
 
     @cached_property
@@ -209,8 +224,8 @@ class Fit:
                 f"The likelihood has local maxima: {reached} of {len(self.start_logliks)} starts reached the one "
                 "reported. More starts may find a higher one."
             )
-        if self._error_kind != self.standard_errors:
-            notes.append("There are too few persons for complete standard errors, so these are item-wise.")
+        if self.standard_errors == "bootstrap" != self.asked_errors:
+            notes.append("There are too few persons for complete standard errors, so these are from a bootstrap.")
         if empty := int(np.isnan(self._cell_errors).sum()):
             notes.append(f"{empty} success probabilities have no standard error: the data say nothing of them.")
         return notes
@@ -237,6 +252,7 @@ class Fit:
         return {
             **{name: getattr(self, name) for name in names},
             "structure": self.design.structure,
+            "standard_errors": self.standard_errors,
             "profile_accuracy": self.scores.profile_accuracy,
             **{name: records(self.table(name)) for name in self.TABLES},
             "notes": list(self.notes),

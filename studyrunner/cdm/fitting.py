@@ -32,7 +32,7 @@ def fit(
     hierarchy: Iterable[Sequence[str | int]] | None = None,
     monotone: bool = False,
     starts: int | None = None,
-    standard_errors: str = "complete",
+    standard_errors: str | None = None,
     draws: int = 7000,
     burn_in: int = 3000,
     chains: int = 4,
@@ -48,15 +48,16 @@ def fit(
     hierarchy: pairs of attributes, the prerequisite first.
     monotone: whether mastering one more attribute may never lower the chance of success.
     starts: how many starts EM takes. By default, more where local maxima are likely.
-    standard_errors: `complete` or `itemwise`.
+    standard_errors: `complete`, `itemwise` or `bootstrap`. By default complete, or with under five persons for each
+        parameter, bootstrap.
     draws, burn_in, chains: the draws that each chain keeps, those that it drops first, and the number of chains.
     priors: for the sampler, Beta parameters under `guess` and `slip`, and a Dirichlet's under `profiles`.
     rng: a seed or generator. Without one, EM's further starts are the same on every call.
     """
     if estimator not in {"em", "mcmc"}:
         raise UserError(f"There is no estimator {estimator!r}. Choose em or mcmc.")
-    if standard_errors not in {"complete", "itemwise"}:
-        raise UserError(f"There are no {standard_errors!r} standard errors. Choose complete or itemwise.")
+    if standard_errors not in {None, "complete", "itemwise", "bootstrap"}:
+        raise UserError(f"There are no {standard_errors!r} standard errors. Choose complete, itemwise or bootstrap.")
     if starts is not None and starts < 1:
         raise UserError("The number of starts must be at least 1.")
     if priors and estimator == "em":

@@ -78,4 +78,6 @@ class PosteriorFit(Fit):
 def posterior_fit(data: Data, sample: Sample) -> PosteriorFit:
     cells = sample.draws[:, :, : 2 * len(data.items)].mean(axis=(0, 1))
     means = np.append(cells, np.sqrt(sample.class_means))
-    return PosteriorFit(data, estimate(sample.design, data.responses, start=means, max_steps=1), sample=sample)
+    return PosteriorFit(
+        data, estimate(sample.design, data.responses, start=means, max_steps=1), "posterior", sample=sample
+    )

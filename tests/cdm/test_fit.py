@@ -8,7 +8,6 @@ from scipy import optimize, special
 from studyrunner import cdm
 from studyrunner.cdm import estimation
 from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.covariance import covariance
 from studyrunner.cdm.design import design
 from studyrunner.cdm.estimation import estimate
 from studyrunner.cdm.models import MODELS
@@ -224,12 +223,13 @@ def test_leaving_empty_classes_aside_reaches_the_same_maximum(monkeypatch, group
     assert held.loglik == pytest.approx(estimate(plan, responses, patterns=patterns).loglik, abs=1e-3)
 
 
-def test_the_small_sample_correction_removes_much_of_the_excess_and_still_covers():
-    q, rng = twins.blueprint(4, 2), np.random.default_rng(15)
-    draws = (cdm.simulate(cdm.draw_profiles(110, 4, correlation=0.3, rng=rng), q, 0.2, 0.2, rng=rng) for _ in range(60))
-    fits = [cdm.fit(responses, q, starts=1) for responses in draws]
-    errors = np.array([fit.solution.theta[:60] - np.tile([0.2, 0.8], 30) for fit in fits])
-    corrected = np.sqrt([fit.covariance.diagonal() for fit in fits])
-    plain = np.sqrt([covariance(fit.solution).diagonal() for fit in fits])
-    assert corrected.mean() - errors.std() < 0.6 * (plain.mean() - errors.std())
-    assert (abs(errors) < 1.96 * corrected).mean() >= 0.95
+@pytest.mark.parametrize("model", ["dina", "llm"])
+def test_errors_of_a_small_sample_are_near_the_real_spread(model):
+    gaps, errors = [], []
+    for seed in range(30):
+        responses, q, table, _ = simulated(seed, 110, model, q=twins.blueprint(3, 4), noise=(0.15, 0.25))
+        items = cdm.fit(responses, q, model=model, starts=1).table("items")
+        gaps.append([items["guess"] - table[:, 0], items["slip"] - 1 + table[:, -1]])
+        errors.append([items["guess_se"], items["slip_se"]])
+    assert np.mean(errors) == pytest.approx(np.sqrt(np.square(gaps).mean(axis=0)).mean(), rel=0.15)
+    assert 0.93 < (np.abs(gaps) < 1.96 * np.array(errors)).mean() < 0.975
