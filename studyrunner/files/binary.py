@@ -5,6 +5,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -56,15 +57,19 @@ def _sheet(workbook: Any, path: Path, name: str | None) -> Any:
     for sheet in workbook.worksheets:
         sheet.reset_dimensions()  # some programs state the size wrongly
     if name is None:
-        visible = (sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible")
-        found = [sheet for sheet in visible if any(any(v is not None for v in row) for row in sheet.values)]
-        found = found or workbook.worksheets[:1]
+        visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+        found = [sheet for sheet in visible if _holds_responses(sheet)] or visible
     else:
         found = [sheet for sheet in workbook.worksheets if cells.key(sheet.title) == cells.key(name)]
     if len(found) != 1:
         problem = "has several sheets" if found else f"has no sheet {name!r}"
         raise UserError(f"{path} {problem}. Choose from {cells.listed(workbook.sheetnames)} with --sheet or --q-sheet.")
     return found[0]
+
+
+def _holds_responses(sheet: Any) -> bool:
+    """A sheet of notes has no zeros and ones."""
+    return any(cells.response(value) in (0, 1) for row in islice(sheet.values, SAMPLE) for value in row)
 
 
 def _shown(cell: Any) -> Any:

@@ -83,8 +83,9 @@ def _groups(table: Table, place: int, ids: list[str], person: np.ndarray) -> np.
     chosen[persons] = places
     if (differs := level.take(places) != np.append(level, -1)[chosen].take(persons)).any():
         at = differs.argmax()
+        row = table.row(np.arange(len(person))[given][at])
         raise UserError(
-            f"{table.source}, {table.row(np.arange(len(person))[given][at])}: person {ids[persons[at]]} is in two groups, "
+            f"{table.source}, {row}: person {ids[persons[at]]} is in two groups, "
             f"{cells.listed([distinct[places[at]], distinct[chosen[persons[at]]]])}. Give each person one group."
         )
     return np.array([*distinct, None], dtype=object)[chosen]

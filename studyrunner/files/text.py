@@ -22,7 +22,7 @@ def open_text(path: Path) -> io.TextIOWrapper:
     import chardet
 
     data = read_bytes(path)
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True, no_match_encoding=None)["encoding"]
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=False, no_match_encoding=None)["encoding"]
     if encoding is None:
         raise UserError(f"{path} is not a text file. Save it as UTF-8 text, or give it the extension of its format.")
     return io.TextIOWrapper(io.BytesIO(data), encoding)

@@ -145,6 +145,14 @@ def test_excel(tmp_path):
         read(path, path, sheet="Answers", q_sheet="Q")
 
 
+def test_a_sheet_of_notes_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"Read me": ["Scored in May"]}).to_excel(book, sheet_name="Notes", index=False)
+        TABLE.to_excel(book, sheet_name="Answers", index=False)
+    Q.to_excel(tmp_path / "q.xlsx")
+    assert_clean(read(tmp_path / "book.xlsx", tmp_path / "q.xlsx", group="group"))
+
+
 @pytest.mark.parametrize(("suffix", "write"), [("sav", pyreadstat.write_sav), ("dta", pyreadstat.write_dta)])
 def test_spss_and_stata_groups_get_their_labels_and_items_keep_their_codes(tmp_path, suffix, write):
     table = retyped(float).assign(group=[1, 2] * 30)

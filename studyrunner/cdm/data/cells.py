@@ -19,6 +19,8 @@ _INVISIBLE = re.compile(r"[\x00\u200b\ufeff]")
 def label(value: Any) -> str:
     """A cell as tidy text. A whole number has no point, since spreadsheets hold every number as a float."""
     if isinstance(value, bytes):
+        if value.isalnum():
+            return value.decode()
         value = value.decode(errors="replace")
     if isinstance(value, str):
         if value.isascii() and value.isalnum():
