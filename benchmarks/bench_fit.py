@@ -34,9 +34,13 @@ def beside_cdm(name: str, model: str, call: str, target: float, repeats: int = 3
 
 def measure() -> Iterator[Row]:
     responses, q = dataset("sim_fit30")
-    ours, fit = seconds(lambda: cdm.fit(responses, q), 201), cdm.fit(responses, q)
-    yield Row("`dina`, `sim_fit30`", ours, "D", yardstick(), 75)
-    yield Row("the same", ours, "`mirt.fit_cdm`", seconds(lambda: mirt.fit_cdm(responses.values, q.values)), 20)
+    arrays = responses.to_numpy(), q.to_numpy()
+    ours, fit = seconds(lambda: cdm.fit(*arrays), 201), cdm.fit(responses, q)
+    yield Row(
+        "`dina`, `sim_fit30`, from data frames", seconds(lambda: cdm.fit(responses, q), 201), "D", yardstick(), 75
+    )
+    yield Row("the same, from arrays", ours, "D", yardstick(), 75)
+    yield Row("the same", ours, "`mirt.fit_cdm`", seconds(lambda: mirt.fit_cdm(*arrays)), 20)
     yield Row(
         "the same, with standard errors", seconds(lambda: cdm.fit(responses, q).table("items"), 51), "D", yardstick()
     )
