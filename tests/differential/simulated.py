@@ -53,6 +53,10 @@ def unequal_omissions(rng, group, items):
     return rng.random((len(group), items)) < np.where(group == 0, 0.1, 0.3)[:, None]
 
 
+def one_group_omits(rng, group, items):
+    return (group == 1)[:, None] & (rng.random((len(group), items)) < 0.4)
+
+
 def p_values(replications, methods, *, seed=0, anchors=None, **design):
     """For each method that ran, its p-values over all items and replications."""
     rng, found = np.random.default_rng(seed), {}

@@ -13,11 +13,12 @@ from studyrunner.cdm.design import Design, design
 from studyrunner.cdm.differential.fits import GroupFits, is_manageable
 from studyrunner.cdm.differential.matching import Matching
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.estimation import TOLERANCE, Solution, estimate
+from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.structures import Hierarchy
 from studyrunner.errors import UserError
 
-ROUGH = 1e-3  # a tolerance on the log-likelihood for refits; a test shows that it moves no p-value that matters
+FINE = 1e-6  # on the log-likelihood: along its flat ridges, a Wald statistic still moves by 1% at ten times this
+ROUGH = 1e-3  # for refits; a test shows that it moves no p-value that matters
 PERSONS_A_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
 
 
@@ -119,7 +120,7 @@ class Sample:
         responses: np.ndarray,
         patterns: Patterns | None = None,
         start: np.ndarray | None = None,
-        tolerance: float = TOLERANCE,
+        tolerance: float = FINE,
     ) -> Solution:
         solution = estimate(design, responses, patterns=patterns, start=start, tolerance=tolerance)
         if not solution.converged:
