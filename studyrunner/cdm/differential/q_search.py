@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtr
 
 from studyrunner.cdm.compiled.candidates import ALL, ANY, SATURATED
 from studyrunner.cdm.compiled.mstep import BOUND
@@ -20,7 +21,7 @@ from studyrunner.cdm.qmatrix import candidate_rows, explained
 
 CHANGE_PRICE = 2.0  # in log-likelihood, for a common row that is not the given one
 OWN_PRICE = 4.0  # for a group's leaving the common row, when there is one focal group
-LEAST_Z = 2.5  # by which that group must like its row more than the other groups do
+FIRST_ALPHA = 0.005  # at which that group must like its row more than the other groups do
 WEIGHED = 2  # new rows for each item and group in a round
 MOST_ROUNDS = 8
 TABLE_FLOATS = 2**21
@@ -55,6 +56,7 @@ class Search:
 
         Where the model is only roughly right, two rows can be about equally wrong, and each would win by chance in
         some group. So the group's fit is applied to the others' persons too, and their mean gains are compared.
+        As in Benjamini and Hochberg's procedure, k rows pass together at k times the level for one.
         """
         own, item = rows[group].copy(), np.flatnonzero(rows[group] != common)
         if len(item):
@@ -63,7 +65,9 @@ class Search:
             sides = np.array([rows[:, item] == own[item], rows[:, item] == common[item]])
             n = np.maximum((sides * self.answered[:, item]).sum(axis=1), 1)
             mean, square = (sides * gain).sum(axis=1) / n, (sides * squares).sum(axis=1) / n
-            is_clear = mean[1] - mean[0] > LEAST_Z * np.sqrt(((square - mean**2).clip(0) / n).sum(axis=0))
+            p_value = ndtr((mean[0] - mean[1]) / np.sqrt(((square - mean**2).clip(0) / n).sum(axis=0) + 1e-300))
+            ordered = np.sort(p_value)
+            is_clear = p_value <= ordered[ordered <= FIRST_ALPHA * np.arange(1, len(item) + 1)].max(initial=-1)
             own[item] = np.where(is_clear, own[item], common[item])
         return own
 
