@@ -91,7 +91,7 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
             from rich.progress import Progress
 
             bars.append(stack.enter_context(Progress(console=Console(stderr=True), transient=True)))
-            bars[0].add_task(title, completed=done)
+            bars[0].add_task(title, completed=done, total=total)
         bars[0].update(bars[0].task_ids[0], completed=done, total=total)
 
     with ExitStack() as stack:

@@ -44,13 +44,14 @@ def excel(path: Path, hints: Hints) -> Table:
     for row in rows:
         while row and row[-1] is None:
             row.pop()
+    while rows and not rows[-1]:  # formatting alone can reach far below the table
+        rows.pop()
     width = max(map(len, rows), default=0)
     layout = locate([row + [None] * (width - len(row)) for row in rows[:SAMPLE]], source, hints)
-    numbers = [number for number in range(layout.start, len(rows)) if any(map(cells.label, rows[number]))]
-    refuse_size(len(numbers), width, source)
-    values = np.array([rows[number] + [None] * (width - len(rows[number])) for number in numbers], dtype=object)
-    columns = list(values.reshape(len(numbers), width).T)
-    return Table(source, layout.names, columns, None, lambda row: f"row {numbers[row] + 1}", layout.notes)
+    body = rows[layout.start :]
+    refuse_size(len(body), width, source)
+    values = np.array([row + [None] * (width - len(row)) for row in body], dtype=object).reshape(len(body), width)
+    return Table(source, layout.names, list(values.T), None, lambda row: f"row {layout.start + row + 1}", layout.notes)
 
 
 def _sheet(workbook: Any, path: Path, name: str | None) -> Any:

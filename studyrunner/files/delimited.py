@@ -33,10 +33,12 @@ def read(path: Path, hints: Hints) -> Table:
     layout = locate([row for _, row in head], str(path), hints)
 
     def body() -> Iterator[Record]:
-        return ((line, row) for line, row in islice(records(), layout.start, None) if "".join(row).strip())
+        """Without empty lines. A full row of bare separators stays, as it may be a person who gave no answers."""
+        rows = islice(records(), layout.start, None)
+        return ((line, row) for line, row in rows if len(row) == layout.width > 1 or "".join(row).strip())
 
     columns = None
-    if layout.start < len(head):
+    if layout.start < len(head) and layout.width > 1:
         stream.seek(0)
         for _ in range(head[layout.start][0] - 1):
             stream.readline()

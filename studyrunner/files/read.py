@@ -1,6 +1,7 @@
 """Response files and Q-matrices, as people save them, into checked data."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,31 @@ def table(path: Path, hints: Hints) -> Table:
     reader = binary.READERS.get(path.suffix.lower(), delimited.read)
     if hints.sheet is not None and reader is not binary.excel:
         raise UserError(f"{path} is not an Excel workbook, so it has no sheet {hints.sheet!r}. Leave the option out.")
-    return reader(path, hints)
+    return _without_empty_rows(reader(path, hints))
+
+
+def _without_empty_rows(found: Table) -> Table:
+    """Spreadsheets save such rows. With no ids one may be a silent person, so the rest keep their numbers."""
+    rows, width = found.shape
+    empty = np.arange(rows if found.index is None else 0)
+    for place in range(width):
+        column = found.column(place) if len(empty) == rows else found.column(place)[empty]
+        if column.dtype.kind == "S":
+            empty = empty[column.view(np.uint8)[:: column.itemsize] <= ord(" ")]
+            column = found.column(place)[empty]
+        distinct, places = cells.factorize(column)
+        empty = empty[np.array([not cells.label(value) for value in distinct], dtype=bool)[places]]
+    if not len(empty):
+        return found
+    kept = np.delete(np.arange(rows), empty)
+    note = f"{found.source}: skipped {cells.counted(len(empty), 'empty row')} (first at {found.row(empty[0])})."
+    return replace(
+        found,
+        values=[found.column(place)[kept] for place in range(width)],
+        row=lambda row: found.row(kept[row]),
+        notes=(*found.notes, note),
+        numbers=kept + 1,
+    )
 
 
 def _responses(

@@ -20,12 +20,12 @@ def columns(stream: TextIO, separator: str, width: int) -> list[np.ndarray] | No
     blocks = []
     while text := stream.read(BLOCK) + stream.readline():
         block = _block(text if text[-1] == "\n" else text + "\n", separator, width)
-        if block is None and (packed := re.sub(r"\n\s*\n", "\n", f"\n{text}\n")[1:]) != text:
+        if block is None and (packed := re.sub(r"\n( *\n)+", "\n", f"\n{text}\n")[1:]) != text:
             block = _block(packed, separator, width) if packed else [np.zeros(0, "S4")] * width
         if block is None:
             return None
         blocks.append(block)
-    return _without_empty_rows([np.concatenate(parts) for parts in zip(*blocks, strict=True)]) if blocks else None
+    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)] or None
 
 
 def _block(text: str, separator: str, width: int) -> list[np.ndarray] | None:
@@ -57,11 +57,3 @@ def _block(text: str, separator: str, width: int) -> list[np.ndarray] | None:
         parts = [words[start + at] & _KEEP.take(length - at, mode="clip") for at in range(0, length.max(), 8)]
         found[place] = np.column_stack(parts).view(f"S{8 * len(parts)}")[:, 0]
     return found
-
-
-def _without_empty_rows(found: list[np.ndarray]) -> list[np.ndarray]:
-    """Spreadsheets save rows of bare separators."""
-    empty = np.flatnonzero(found[0].view(np.uint8)[:: found[0].itemsize] <= ord(" "))
-    for column in found:
-        empty = empty[np.strings.strip(column[empty]) == b""]
-    return [np.delete(column, empty) for column in found] if len(empty) else found

@@ -22,7 +22,8 @@ def page(result: ItemFit, source: str = "", command: str = "") -> Page:
         verdict = "The estimation has not converged, so nothing below is final. " + verdict
     flagged: list[Block] = [
         "Answers to these items differ from what the model expects by more than chance explains. The usual causes are "
-        "a wrong row in the Q-matrix, and an item that follows another model.",
+        "a wrong row in the Q-matrix, and an item that follows another model. A badly misfitting item can draw "
+        "flags to sound ones, so mend the first and then test again.",
         Findings(findings),
     ]
     sections: dict[str, list[Block]] = {

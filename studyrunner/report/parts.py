@@ -180,7 +180,7 @@ def intervals(
         if zero:
             axes.axvline(0, color=canvas.INK, linewidth=0.8)
         else:
-            axes.set_xlim(left=0)
+            axes.set_xlim(left=-0.02 * axes.get_xlim()[1])
         axes.set_yticks(range(len(names)), [canvas.clipped(name, 18) for name in names], fontsize=8)
         axes.tick_params("y", length=0)
         axes.locator_params("x", nbins=5)

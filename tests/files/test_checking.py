@@ -153,6 +153,7 @@ def changed(frame, row, column, value):
         ((TABLE.assign(E2=np.nan), Q), "nobody answered item E2"),
         ((FLOATS[:, :5], Q), "5 columns, but q has 6 rows"),
         ((FLOATS, np.ones((6, 17))), "the limit is 16"),
+        ((TABLE, Q.T), "Transpose it"),
         ((FLOATS[0], Q), "2-D array"),
         (([[0, 1], [1]], Q), "differ in length"),
         ((FLOATS[:0], Q), "no rows"),

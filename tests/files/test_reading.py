@@ -95,6 +95,8 @@ def test_every_way_of_saving_responses_gives_the_clean_result(reading, way):
         Q.set_axis([1, 2, 3], axis=1).to_csv(),
         Q.assign(text=list("uvwxyz")).to_csv(),
         Q.astype(bool).to_csv(),
+        Q.rename_axis("name").reset_index().rename_axis("no").to_csv(),
+        CLEAN_Q.replace("E3", ",,,\nE3") + ",,,\n",
         Q.replace(0, np.nan).to_csv(),
     ],
 )
@@ -121,6 +123,15 @@ def test_a_file_with_no_header_loses_no_row(reading):
     assert_clean(data)
     assert "matched by position" in data.notes[-1]
     assert_clean(reading(saved(LONG, header=False), group="2", long=["1", "3", "4"]))
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ", "])
+def test_without_ids_an_empty_row_is_counted_and_the_others_keep_their_numbers(reading, separator):
+    table = TABLE[Q.index].copy()
+    table.loc[1] = pd.NA
+    data = reading(saved(table).replace(",", separator), group=None)
+    assert data.ids[:3].tolist() == ["1", "3", "4"]
+    assert "skipped 1 empty row (first at line 3)" in data.notes[0]
 
 
 def test_a_declared_code_is_missing_in_any_spelling(reading):
@@ -233,7 +244,7 @@ def test_the_quick_parser_agrees_with_the_csv_module_or_declines(rows):
     content = "x,y\n" + "\n".join(map(",".join, rows))
     found = regular.columns(io.StringIO(content), ",", 2)
     if found is not None:
-        expected = [row for row in csv.reader(io.StringIO(content)) if "".join(row).strip()]
+        expected = [row for row in csv.reader(io.StringIO(content)) if len(row) > 1]
         assert [[cell.decode() for cell in row] for row in zip(*found, strict=True)] == expected
 
 

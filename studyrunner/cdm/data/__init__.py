@@ -136,7 +136,8 @@ def _read(
     ignored = [table.find(name) for name in ignore if cells.key(name) in table.keys or not table.names]
     places, items = match(table, q, {group_place, id_place, *ignored}, codes, notes)
     x = scored(table, places, codes)
-    ids = table.index if id_place is None else table.column(id_place)
+    ids = table.numbers if table.index is None else table.index
+    ids = ids if id_place is None else table.column(id_place)
     if ids is not None:
         ids = _ids(ids, table.source, notes)
     data = Data(x, q.values, items, q.attributes, ids, notes=tuple(notes))

@@ -47,7 +47,11 @@ def _by_name(table: Table, q: QMatrix, items: tuple[str, ...], free: list[int]) 
         raise UserError(f"{table.source}: column {busy[0]} is an item of {q.source}, so it cannot be the group or id.")
     others = cells.listed(table.name(place) for place in free if table.keys[place] not in keys)
     cure = "Give each item the same name on both sides, or remove it from the Q-matrix."
-    if len(absent) == len(items):
+    if {cells.key(name) for name in q.attributes} <= set(table.keys):
+        cure = "The Q-matrix has the items in its columns. Transpose it, so that each item has a row."
+    elif table.shape[1] < 3:
+        cure = "Part the responses with commas, semicolons, tabs or spaces, so that each item has a column."
+    elif len(absent) == len(items):
         cure = "Give each item the same name on both sides. For a file with a row for each answer, use --long."
     raise UserError(
         f"{table.source} has no column for {cells.listed(absent)}, which {q.source} lists as an item. "

@@ -80,17 +80,14 @@ def _layout(
         return places, None, False
     invalid, binary = (coded == cells.INVALID).sum(axis=0), ((coded == 0) | (coded == 1)).sum(axis=0)
     texts = [place for place in places if invalid[place] > binary[place] and _is_text_or_key(table.column(place))]
-    counters = [place for place in texts if not names[place] and _counts_rows(table.column(place))]
+    counters = [place for place in texts if _counts_rows(table.column(place))]
     if label_place is None and table.index is None:
         label_place = next((place for place in texts if place not in counters), counters[0] if counters else None)
     if left_out := [table.name(place) for place in texts if place != label_place and place not in counters]:
         notes.append(f"{table.source}: left out these columns, which hold no attribute: {cells.listed(left_out)}.")
     unused = [place for place in places if not names[place] and not invalid[place] + binary[place]]
-    return (
-        [place for place in places if place not in (label_place, *texts, *unused)],
-        label_place,
-        label_place in counters,
-    )
+    numbered = any(place == label_place and not names[place] for place in counters)
+    return [place for place in places if place not in (label_place, *texts, *unused)], label_place, numbered
 
 
 def _is_text_or_key(column: np.ndarray) -> bool:

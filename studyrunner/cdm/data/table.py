@@ -24,6 +24,7 @@ class Table:
     row: Callable[[int], str] = _row  # where the user finds a row
     notes: tuple[str, ...] = ()
     labels: Mapping[int, Mapping[Any, str]] | None = None  # by column: the words that SPSS and Stata attach to codes
+    numbers: np.ndarray | None = None  # of the rows, from 1, if some were skipped
     only_items: bool = False  # every column is known to be an item
 
     @classmethod
