@@ -1,6 +1,7 @@
 """Rates of rejection at 0.05 under a true null. Each rests on 2,000 tests or more, so its error is about 0.005."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from studyrunner import cdm
@@ -40,6 +41,7 @@ HARD = {
 
 def miscalibrated(found, fewest=0):
     rates = {name: np.mean(p[~np.isnan(p)] < 0.05) for name, p in found.items() if len(p) >= fewest}
+    print(*(f"{name} {rate:.3f}" for name, rate in rates.items()))  # the manual's table, with `pytest -s`
     assert rates
     assert all(np.isnan(p).mean() < 0.001 for p in found.values())
     return {name: rate for name, rate in rates.items() if not 0.03 <= rate <= 0.07}
@@ -57,8 +59,8 @@ def test_the_defaults_hold_their_size_where_other_methods_fail(name):
 
 def test_random_halves_of_real_data_seldom_get_a_verdict_against_them():
     data, rng = check(*dataset("ecpe")[:2]), np.random.default_rng(0)
-    verdicts = [
-        cdm.dif(data, group=rng.integers(2, size=len(data.responses)), methods=["wald_q_aware"]).verdicts.verdict
-        for _ in range(75)
-    ]
-    assert np.mean(np.array(verdicts) != "no difference") < 0.02
+    halves = (rng.integers(2, size=len(data.responses)) for _ in range(75))
+    table = pd.concat(cdm.dif(data, group=half, methods=VALID).to_frame() for half in halves)
+    verdicts = table.verdict.value_counts(normalize=True)
+    print((table.p_value < 0.05).groupby(table.method).mean(), verdicts)
+    assert verdicts["no difference"] > 0.98

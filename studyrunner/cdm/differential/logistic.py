@@ -13,7 +13,6 @@ from scipy.special import xlogy
 from studyrunner.cdm.differential.matching import Counts
 from studyrunner.cdm.differential.outcome import Outcome, chi_square
 from studyrunner.cdm.kernel import kernel
-from studyrunner.cdm.results import chi_square_p
 
 ABSENT = -1
 
@@ -169,8 +168,8 @@ def with_effects(outcome: Outcome, counts: Counts) -> Outcome:
     nonuniform, df = outcome.statistic - uniform, rank - base_rank
     parts = {
         "uniform": uniform,
-        "p_uniform": chi_square_p(uniform, df),
+        "p_uniform": chi_square(uniform, df).p_value,
         "nonuniform": nonuniform,
-        "p_nonuniform": chi_square_p(nonuniform, outcome.df - df),
+        "p_nonuniform": chi_square(nonuniform, outcome.df - df).p_value,
     }
     return replace(outcome, effects=outcome.effects | parts)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import erfc
 
 from studyrunner.cdm.differential.fits import Estimates, GroupFits
 from studyrunner.cdm.results import Columns, chi_square_p
@@ -26,7 +27,9 @@ class Outcome:
 
 def chi_square(statistic: np.ndarray, df: np.ndarray, **effects: np.ndarray) -> Outcome:
     statistic = np.where(df > 0, np.maximum(statistic, 0.0), np.nan)
-    return Outcome(statistic, df, chi_square_p(statistic, df), effects)
+    if (df == 1).all():  # the usual df have closed forms, ten times as fast as the incomplete gamma function
+        return Outcome(statistic, df, erfc(np.sqrt(statistic / 2)), effects)
+    return Outcome(statistic, df, np.exp(-statistic / 2) if (df == 2).all() else chi_square_p(statistic, df), effects)
 
 
 def quadratic_form(difference: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,6 +49,9 @@ def homogeneity(estimates: np.ndarray, covariance: np.ndarray, known: np.ndarray
     `covariance` is (items, groups × n, groups × n). Each of the n is compared among the groups in which it is `known`.
     """
     n_items, n_groups, n = estimates.shape
+    if n_groups == 2 and known.all():
+        blocks = covariance[:, :n, :n] + covariance[:, n:, n:] - covariance[:, :n, n:] - covariance[:, n:, :n]
+        return quadratic_form(estimates[:, 1] - estimates[:, 0], blocks)
     each = np.eye(n_groups * n).reshape(n_groups, n, -1)
     first = each[known.argmax(axis=1), np.arange(n)]  # (items, n, groups × n)
     contrast = ((each[1:] - first[:, None]) * known[:, 1:, :, None]).reshape(n_items, -1, n_groups * n)

@@ -17,7 +17,7 @@ from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.structures import Hierarchy
 from studyrunner.errors import UserError
 
-FINE = 1e-6  # on the log-likelihood: along its flat ridges, a Wald statistic still moves by 1% at ten times this
+FINE = 3e-6  # on the log-likelihood: along its flat ridges, a Wald statistic still moves by 1% at 1e-5
 ROUGH = 1e-3  # for refits; a test shows that it moves no p-value that matters
 PERSONS_A_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
 

@@ -10,13 +10,13 @@ from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneit
 
 def compare(fits: GroupFits, covariances: Covariances) -> Outcome:
     """All of an item's parameters at once, with their number of df for each focal group that took the item."""
-    sizes = fits.n_parameters[0]
+    sizes, ends = fits.n_parameters[0], fits.ends(covariances)
     statistic, df = np.empty(len(sizes)), np.empty(len(sizes), int)
     for size in set(sizes.tolist()):
         items = sizes == size
-        found = fits.parameters(covariances, items, size)
+        found = ends if size == 2 and items.all() else fits.parameters(covariances, items, size)
         statistic[items], df[items] = homogeneity(found.values, found.covariance, found.known)
-    return with_effects(chi_square(statistic, df), fits, fits.ends(covariances))
+    return with_effects(chi_square(statistic, df), fits, ends)
 
 
 def with_effects(outcome: Outcome, fits: GroupFits, ends: Estimates) -> Outcome:
