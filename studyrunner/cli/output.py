@@ -1,5 +1,6 @@
 """What commands print: tables to standard output, notes and progress to standard error."""
 
+import io
 import os
 import shutil
 import sys
@@ -55,6 +56,8 @@ def show(columns: Sequence[str], rows: tables.Rows, format: Format = Format.tabl
 
 def emit(lines: Iterable[str]) -> None:
     """Print lines, and stop without a word when the reader has had enough, as `head` does."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe would get a code page, which lacks most letters
     try:
         sys.stdout.writelines(line + "\n" for line in lines)
         sys.stdout.flush()

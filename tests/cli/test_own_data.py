@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -189,3 +190,9 @@ def test_only_a_terminal_is_spared_a_long_table(capsys, monkeypatch):
     shown = capsys.readouterr()
     assert len(shown.out.splitlines()) == 42
     assert "4,244 more rows" in shown.err
+
+
+def test_output_is_utf8_whatever_the_code_page(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", newline=""))
+    output.show(["name"], [["漢é"]], output.Format.csv)
+    assert sys.stdout.buffer.getvalue() == "name\n漢é\n".encode()
