@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +51,7 @@ class Place:
 
 
 @contextmanager
-def connect(place: Place) -> Iterator["Client"]:
+def connect(place: Place, tell: Callable[[str], None]) -> Iterator["Client"]:
     import dask
     from distributed import Client, LocalCluster
     from distributed.comm import inproc
@@ -65,7 +65,7 @@ def connect(place: Place) -> Iterator["Client"]:
         if place.slurm:
             from studyrunner.engine.slurm import slurm_cluster
 
-            cluster = stack.enter_context(slurm_cluster(Path(place.slurm)))
+            cluster = stack.enter_context(slurm_cluster(Path(place.slurm), tell))
         else:
             # The scheduler and the Dask workers talk within this process, so no other user of the machine can send them
             # code. The study runs in the workers' own processes (see `task`).

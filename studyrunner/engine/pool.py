@@ -35,7 +35,7 @@ class Pool(ExitStack):
         self.pace = math.inf  # seconds a replication, lately
         self.deaths: Counter[Piece] = Counter()
         self.unexplained = 0
-        self.slots, self.slots_due = 0, 0.0
+        self.has_workers, self.slots, self.slots_due = True, 0, 0.0
 
     @cached_property
     def client(self) -> Any:
@@ -43,7 +43,7 @@ class Pool(ExitStack):
         self.callback(PROCESSES.end, self.run)
         for _ in range(self.place.local_workers()):  # they import the study while this process imports Dask
             PROCESSES.give(self.run, Process(job))
-        client = self.enter_context(cluster.connect(self.place))
+        client = self.enter_context(cluster.connect(self.place, self.tell))
         self.callback(PROCESSES.end, self.run)  # first of all, or closing the cluster would wait for its tasks
         # As a task's result the job goes to each worker once, and the scheduler can make it again if they all leave.
         self.sent_job = client.submit(bytes, job, key=f"job-{self.run}")
@@ -77,7 +77,9 @@ class Pool(ExitStack):
             except Empty:
                 packet = None
                 self._check_scheduler()
-                waiting()
+                self._count_slots()
+                if self.has_workers:
+                    waiting()
             except UserError:
                 raise
             except Exception:
@@ -91,9 +93,9 @@ class Pool(ExitStack):
         if time.monotonic() > self.slots_due:
             self._check_scheduler()
             threads = sum(client.nthreads().values())
-            if not threads and not self.slots:
+            if not threads and self.has_workers:
                 self.tell("Waiting for a worker to join the scheduler.")
-            self.slots, self.slots_due = max(1, threads), time.monotonic() + 2
+            self.has_workers, self.slots, self.slots_due = threads > 0, max(1, threads), time.monotonic() + 2
         return self.slots
 
     def _check_scheduler(self, patience: float = 0) -> None:

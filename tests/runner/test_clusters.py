@@ -102,40 +102,47 @@ def test_an_absent_scheduler_is_named(monkeypatch):
 
 
 @pytest.fixture
-def slurm(tmp_path):
+def slurm(tmp_path, monkeypatch):
     """Stand-ins for SLURM's commands: `sbatch` runs the job script on this machine."""
     scripts = {
         "sbatch": 'grep -q "p nowhere" "$1" && { echo invalid partition >&2; exit 1; }\n'
-        'cp "$1" job.sh\nbash job.sh >job.log 2>&1 &\necho "Submitted batch job $!"',
+        'cp "$1" job.sh\nbash job.sh >job.log 2>&1 &\necho $! >job.id\necho "Submitted batch job $!"',
         "scancel": 'echo "$1" >>cancelled',
     }
     for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
-    os.chdir(tmp_path)  # dask-jobqueue does not quote the paths in its job scripts
     Path("slurm.toml").write_text(
         'jobs = 1\ncores = 2\nmemory = "4GB"\nqueue = "short"\nwalltime = "02:00:00"\ndeath_timeout = 5\n'
         f'job_script_prologue = ["export PYTHONPATH={Path(__file__).parents[2]}"]\n'
         'worker_extra_args = ["--host 127.0.0.1", "--no-dashboard", "--dashboard-address 127.0.0.1:0"]\n'
         'scheduler_options = { host = "127.0.0.1" }\n'
     )
-    return os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT", "0.1s")
 
 
-def test_slurms_job_script_starts_a_worker_that_runs_the_study(slurm):
-    finished = command("run", write("."), "--slurm", "slurm.toml", env=slurm)
-    assert (finished.returncode, done(None)) == (0, 48), finished.stderr
+def test_slurms_job_script_starts_a_worker_and_a_job_that_ends_is_replaced(slurm):
+    run = start("run", write(".", DEFINITION.replace("pause = 0", "pause = 0.2")), "--slurm", "slurm.toml")
+    wait_for(lambda: done(None))
+    first = psutil.Process(int(Path("job.id").read_text()))
+    for process in (first, *first.children(recursive=True)):
+        process.kill()
+    said = run.communicate(timeout=120)[1]
+    assert (run.returncode, done(None)) == (0, 48), said
     script = Path("job.sh").read_text()
     for part in ("#SBATCH -p short", "#SBATCH --cpus-per-task=2", "#SBATCH -t 02:00:00", "--nthreads 2", "tls://"):
         assert part in script
     assert sys.executable in script
-    job = int(Path("cancelled").read_text().split()[0])
+    job = int(Path("job.id").read_text())
+    assert Path("cancelled").read_text().split() == [str(first.pid), str(job)]
     wait_for(lambda: not psutil.pid_exists(job) or not is_alive(psutil.Process(job)))
 
 
 def test_a_job_that_slurm_refuses_stops_the_run(slurm):
     edit("slurm.toml", "short", "nowhere")
-    refused = command("run", write("."), "--slurm", "slurm.toml", env=slurm)
+    refused = command("run", write("."), "--slurm", "slurm.toml")
     assert (refused.returncode, "invalid partition" in refused.stderr) == (2, True), refused.stderr
 
 
