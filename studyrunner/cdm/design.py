@@ -46,6 +46,15 @@ class Design:
         """(classes,): the profiles in each."""
         return np.bincount(self.class_of)
 
+    @cached_property
+    def class_profiles(self) -> np.ndarray:
+        """(classes, attributes): the first profile of each."""
+        return self.profiles[np.unique(self.class_of, return_index=True)[1]]
+
+    def masters(self, weights: np.ndarray | float = 1.0) -> np.ndarray:
+        """(classes, attributes): the total of `weights` (profiles,) over each class's profiles with the attribute."""
+        return np.column_stack([np.bincount(self.class_of, weights * column) for column in self.profiles.T])
+
     @property
     def n_item_parameters(self) -> int:
         return int(self.layout.parameters[len(self.item_curves)])

@@ -31,10 +31,9 @@ class PosteriorFit(Fit):
     def chains(self) -> dict[str, np.ndarray]:
         """The draws (chains, draws) of each parameter, under names such as `guess[E1]` and `mastery[skill1]`."""
         design, draws = self.design, self.sample.draws
-        firsts = np.unique(design.class_of, return_index=True)[1]
         names = [f"{kind}[{item}]" for item in self.data.items for kind in ("guess", "slip")]
         names += [f"mastery[{attribute}]" for attribute in self.data.attributes]
-        names += [f"class[{label}]" for label in labels(design.profiles[firsts])]
+        names += [f"class[{label}]" for label in labels(design.class_profiles)]
         pairs = zip(names, draws.transpose(2, 0, 1), strict=False)
         return {name: 1 - values if name.startswith("slip") else values for name, values in pairs}
 

@@ -160,7 +160,7 @@ def refit(solution: Solution, q: np.ndarray, tolerance: float = 0.01) -> Solutio
 def identification(fit: Fit) -> Columns:
     """For each attribute: its items, those that ask for it alone, and the share of persons for whom none tells it."""
     plan, q, names = fit.design, fit.data.q, fit.data.attributes
-    masters = np.column_stack([np.bincount(plan.class_of, column) for column in plan.profiles.T])
+    masters = plan.masters()
     mixed = (masters > 0) & (masters < plan.class_sizes[:, None])
     hidden, reasons = fit.solution.expected.prior[0] @ mixed, []
     for k, column in enumerate(q.T):

@@ -53,15 +53,15 @@ def reduce_items(
     ample = fit.solution.expected.answers[: plan.n_item_parameters].sum(axis=1).min() >= AMPLE_PERSONS
     spread = covariance(fit.solution)
     methods: dict[str, Columns] = {}
-    for done, name in enumerate(models, start=1):
+    for done, name in enumerate(models):
         statistic, df = _wald(fit.solution, spread, tested, name)
         plain = p_value = chi_square_p(statistic, df)
         if resamples and not ample and len(null := tested[plain > PLAUSIBLE]):
-            mean, variance = _moments(fit.solution, null, name, resamples, rng)[:, data.q[tested].sum(axis=1)]
+            mean, variance = _moments(fit.solution, null, name, resamples, rng, _share(progress, done, len(models)))[
+                :, data.q[tested].sum(axis=1)
+            ]
             p_value = chi_square_p(2 * statistic * mean / variance, 2 * df * mean**2 / variance)
         methods[name] = {"statistic": statistic, "df": df, "p_value": p_value, "p_chi_square": plain}
-        if progress:
-            progress(done, len(models))
     suggested = dict.fromkeys(data.items, "gdina")
     for row, item in enumerate(tested):
         kept = [name for name in models if methods[name]["p_value"][row] >= ALPHA]
@@ -73,6 +73,11 @@ def reduce_items(
     elif any((columns["df"] == 0).any() for columns in methods.values()):
         notes.append("Where there is no p-value, the patterns that persons hold cannot tell the model from G-DINA.")
     return Reduction([data.items[item] for item in tested], methods, tuple(notes), suggested)
+
+
+def _share(progress: Progress | None, before: int, models: int) -> Progress | None:
+    """One model's resamples as their part of the whole, in hundredths of a model."""
+    return progress and (lambda done, total: progress(100 * before + 100 * done // total, 100 * models))
 
 
 @lru_cache(maxsize=1024)
@@ -96,20 +101,27 @@ def _wald(solution: Solution, spread: np.ndarray, items: np.ndarray, name: str) 
     return result
 
 
-def _moments(solution: Solution, items: np.ndarray, name: str, resamples: int, rng: np.random.Generator) -> np.ndarray:
+def _moments(
+    solution: Solution,
+    items: np.ndarray,
+    name: str,
+    resamples: int,
+    rng: np.random.Generator,
+    progress: Progress | None,
+) -> np.ndarray:
     """(2, attributes + 1): the statistic's mean and variance a degree of freedom, when `items` follow the model."""
     plan = solution.design
     names = [name if item in items else "gdina" for item in range(len(plan.q))]
     null = reshaped(solution, design(plan.q, names, structure=plan.structure, hierarchy=plan.hierarchy))
     sizes = plan.q[items].sum(axis=1)
-    resamples *= -(-10 // np.unique(sizes, return_counts=True)[1].min())  # as precise for a lone item as for ten
+    resamples *= min(4, -(-10 // np.unique(sizes, return_counts=True)[1].min()))  # few items alike need more
     results = np.zeros((2, resamples, len(items)))
 
     def use(number: int, responses: np.ndarray) -> None:
         refit = estimate(plan, responses, tolerance=1e-3)
         results[:, number] = _wald(refit, covariance(refit), items, name)
 
-    resample(null, use, resamples, rng)
+    resample(null, use, resamples, rng, progress=progress)
     moments = np.repeat([[1.0], [2.0]], plan.q.shape[1] + 1, axis=1)
     for size in np.unique(sizes):
         statistic, df = results[:, :, sizes == size]

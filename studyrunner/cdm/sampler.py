@@ -90,9 +90,7 @@ def sample(
     shape = chains, draws, cells + design.profiles.shape[1] + kept
     if np.prod(shape, dtype=float) > MAX_KEPT:
         raise UserError(f"{chains * draws:,} draws of {shape[2]} parameters would fill over 1 GiB. Ask for fewer.")
-    mastery = (
-        np.column_stack([np.bincount(design.class_of, own) for own in design.profiles.T]) / design.class_sizes[:, None]
-    )
+    mastery = design.masters() / design.class_sizes[:, None]
     patterns, width = pack(responses, classes, merge=False), chunk_width(persons, items, classes, responses.min() < 0)
     shapes = np.array([priors.guess[::-1], priors.slip], dtype=float)
     results, class_sums, sums = (

@@ -59,7 +59,7 @@ def score(fit: "Fit | Calibration", responses: Any) -> Scores:
     data = check_new(responses, design.q, model.items, model.attributes)
     prior = np.maximum(np.bincount(design.class_of, model.shares), 1e-30)
     within = model.shares / prior[design.class_of]
-    class_mastery = np.column_stack([np.bincount(design.class_of, within * column) for column in design.profiles.T])
+    class_mastery = design.masters(within)
     order = np.lexsort((design.profiles.sum(axis=1), -within, design.class_of))
     likeliest = order[design.class_sizes.cumsum() - design.class_sizes]
 

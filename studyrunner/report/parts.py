@@ -95,7 +95,7 @@ class Classes:
         self.expected = fit.solution.success[0]
         self.error = np.sqrt(self.expected * (1 - self.expected) / (self.persons + 1e-300))
         self.merged = design.class_sizes > 1
-        self.profiles = design.profiles[np.unique(design.class_of, return_index=True)[1]]
+        self.profiles = design.class_profiles
 
     def shown(self, item: int) -> np.ndarray:
         """The largest classes, in order of expected success and then of the attributes mastered."""

@@ -36,19 +36,6 @@ class ItemFit(ItemTests):
     failed_refits: int = 0
     converged: bool = True  # the fit, and the sampler if it ran
 
-    def by_class(self) -> Columns:
-        """For each item and class: its first profile, who answered, and their observed and expected success."""
-        counts, success = pseudo_counts(self.fit.solution)
-        design, asked = self.fit.design, counts.sum(axis=1)
-        firsts = np.unique(design.class_of, return_index=True)[1]
-        return {
-            "item": np.repeat(self.items, design.classes),
-            "profile": np.tile(labels(design.profiles[firsts]), len(self.items)),
-            "persons": asked.ravel(),
-            "observed": (counts[:, 1] / (asked + 1e-300)).ravel(),
-            "expected": success.ravel(),
-        }
-
 
 def item_fit(
     fit: Fit,
