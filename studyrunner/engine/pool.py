@@ -80,10 +80,12 @@ class Pool(ExitStack):
                 self._count_slots()
                 if self.has_workers:
                     waiting()
-            except UserError:
+            except (UserError, RunError):
                 raise
-            except Exception:
+            except Exception as error:
                 self._check_scheduler(patience=1)
+                if isinstance(error, OSError):  # as when a worker's temporary folder is full
+                    raise OutageError(f"The workers cannot be used: {error}.") from None
                 raise
             if packet:
                 yield packet

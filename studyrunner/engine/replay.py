@@ -29,6 +29,7 @@ def replay(
     targets, strata, blocks = Targets(list(condition)), Codes(lambda stratum: stratum), []
     with imported(study), threadpool_limits(1):
         functions = Replicator(job)
+        functions.seed_globals()
         data, columns = generated(functions.generate.bound(condition)(replication))
         if save:
             try:

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,8 @@ def sqlite_engine(path: Path, write: bool) -> Engine:
     def connect() -> sqlite3.Connection:
         # A writer waits briefly and tries again, since Ctrl-C cannot break into SQLite's own wait.
         uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
+        if not write and not os.access(path.parent, os.W_OK) and _is_closed_wal(path):
+            uri = f"{path.as_uri()}?immutable=1"  # a reader must otherwise create the log's files beside it
         connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=0.5 if write else 60)
         connection.execute("PRAGMA foreign_keys = ON" if write else "PRAGMA query_only = ON")
         # Python runs its signal handlers only between bytecodes, so a long query must return to some.
@@ -72,6 +75,12 @@ def sqlite_engine(path: Path, write: bool) -> Engine:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.info.get("writing") else "BEGIN")
 
     return engine
+
+
+def _is_closed_wal(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(19)[18:] == b"\2" and not Path(f"{path}-wal").exists()
+    return False
 
 
 def is_on_local_disk(path: Path) -> bool:

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 from studyrunner.errors import UserError
@@ -19,6 +20,11 @@ def _authorise(action: int, name: str | None, *_: Any) -> int:
     # A table-valued function, such as json_each, asks to update the schema as it declares its columns.
     declaring = action == sqlite3.SQLITE_UPDATE and name == "sqlite_master"
     return sqlite3.SQLITE_OK if allowed or declaring else sqlite3.SQLITE_DENY
+
+
+def _plain(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Postgres gives sums and averages as decimals, where SQLite gives integers and floats."""
+    return tuple((int(v) if str(v).lstrip("-").isdigit() else float(v)) if isinstance(v, Decimal) else v for v in row)
 
 
 @contextmanager
@@ -38,7 +44,10 @@ def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tu
                 cursor.execute(sql)
                 if not cursor.description:
                     raise UserError("The query is empty. Give one SELECT statement.")
-                yield [column[0] for column in cursor.description], iter(cursor)
+                yield (
+                    [column[0] for column in cursor.description],
+                    iter(cursor) if database.path else map(_plain, cursor),
+                )
             finally:
                 cursor.close()
         except database.errors as error:

@@ -85,7 +85,7 @@ class Database:
             try:
                 self.connection = self.engine.connect()
                 return self.on_reconnect()
-            except self.errors:
+            except (UserError, *self.errors):  # the server may still count our old session as holding the study
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.25)

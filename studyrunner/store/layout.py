@@ -95,6 +95,9 @@ class Layout:
         tags = {name: self.typed("s.tags", name, kind) for name, kind in self.tags.items()}
         columns = [f"{sql} AS {self.alias(name)}" for name, sql in tags.items()]
         tests = _tests(tags | {"is_null": "s.is_null"}, selection, bound)
+        if selection.conditions and len(selection.conditions) == 1:
+            # A tag with a new value in each replication makes as many strata as results.
+            tests.append(f"s.id IN (SELECT stratum_id FROM results WHERE condition_id = {selection.conditions[0]:d})")
         return (
             f"SELECT {commas('s.id, s.method_id, m.name AS method, m.analysis_id, s.is_null', *columns)} "
             f"FROM strata s JOIN ({self.methods_sql(selection)}) m ON m.id = s.method_id "

@@ -159,8 +159,9 @@ def importing(files: Files, folder: Path) -> Iterator[None]:
 
 
 def unpack(files: Files, origin: Path, spare: Path) -> Path:
-    """A folder that holds the files: the study's own where this machine has it unchanged, or else `spare`."""
-    if all(_is_within(origin, path) and (origin / path).read_bytes() == content for path, content in files.items()):
+    """A folder that holds the files: the study's own where this machine has it with the same data, or `spare`."""
+    data = [path for path in files if not path.endswith(".py")]
+    if all(_is_within(origin, path) for path in files) and all((origin / p).read_bytes() == files[p] for p in data):
         return origin
     for path, content in files.items():
         (spare / path).parent.mkdir(parents=True, exist_ok=True)

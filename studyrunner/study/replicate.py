@@ -2,6 +2,7 @@
 
 import copy
 import math
+import random
 import time
 import traceback
 import warnings
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from studyrunner.study.collect import Codes, Results, Targets
 from studyrunner.study.columns import OutputError
@@ -26,6 +29,7 @@ class Step:
 
     def __init__(self, call: Call, seed: int, name: str = "") -> None:
         self.call, self.function, self.stream = call, call.function(), Stream(seed, name)
+        self.seeds_globals = False
 
     def bound(self, condition: dict[str, Any]) -> Callable[..., Any]:
         """The function in one condition, to be called with the replication's number, and the data if it takes any."""
@@ -34,6 +38,10 @@ class Step:
         mutable = {name: value for name, value in arguments.items() if isinstance(value, list | dict)}
 
         def call(replication: int, *data: Any) -> Any:
+            if self.seeds_globals:
+                words = stream.at(f"global {key}", replication).integers(2**32, size=4, dtype=np.uint32)
+                np.random.seed(words)
+                random.seed(words.tobytes())
             if rng:
                 arguments[rng] = stream.at(key, replication)
             if mutable:  # a function that altered a list would alter the replications after it
@@ -58,15 +66,31 @@ class Replicator:
 
     def run(self, pieces: Sequence[Piece], seconds: float = math.inf) -> Packet:
         """Compute the pieces in order: at least one replication, and none that would start after `seconds`."""
+        before = _global_states()
+        packet = self._run(pieces, seconds)
+        if self.generate.seeds_globals or _global_states() == before:
+            return packet
+        self.seed_globals()
+        return self._run(pieces, seconds)
+
+    def seed_globals(self) -> None:
+        """From now on, key NumPy's and Python's global generators like the streams, for code that draws from those.
+
+        That would double the cost of a trivial study, so it waits until a batch is seen to have used them.
+        """
+        for step in (self.generate, *self.analyses.values()):
+            step.seeds_globals = True
+
+    def _run(self, pieces: Sequence[Piece], seconds: float) -> Packet:
         started = time.perf_counter()
         batch = _Batch(self.job)
         done = 0
         with _recording() as caught:
             for _ in self._replications(pieces, batch, caught):
+                self.marker[1] = IDLE
                 self.marker[0] = done = done + 1
                 if time.perf_counter() - started > seconds or batch.rows > MAX_ROWS:
                     break
-        self.marker[1] = IDLE
         return batch.packet(done, time.perf_counter() - started)
 
     def _replications(self, pieces: Sequence[Piece], batch: "_Batch", caught: list[Any]) -> Iterator[None]:
@@ -100,6 +124,11 @@ class Replicator:
                     if caught:
                         batch.note(place, replication, [name], caught)
                 yield
+
+
+def _global_states() -> tuple[Any, ...]:
+    _, words, *rest = np.random.get_state()
+    return np.asarray(words).tobytes(), rest, random.getstate()
 
 
 def generated(output: Any) -> tuple[Any, Any]:

@@ -144,6 +144,19 @@ def greedy(data, *, seen):
     assert run(None)[["measure", "value", "mcse"]].to_numpy().tolist() == [["mean_statistic", 3, 0]] * 2
 
 
+def test_draws_from_the_global_generators_are_reproducible_too():
+    write_simple(
+        ".", "import random\nreturn fine(u) | {'a': np.random.rand() if u < 0.5 else 0.0, 'b': random.random()}"
+    )
+    run("at once.db")
+    run("in steps.db", where={"n": 2})
+    run("in steps.db")
+    results = studyrunner.results("toy", db="at once.db")
+    assert everything("at once.db") == everything("in steps.db")
+    assert (results.b.nunique(), results.a.nunique() > 2) == (12, True)
+    assert studyrunner.replay("toy", condition=1, replication=3, db="at once.db").b[0] == results.b[2]
+
+
 def test_a_target_adds_replications_only_where_rates_are_imprecise(db):
     write_simple(".", "return fine(u / 10 if n == 1 else 1.0)", replications=20)
     capped = run(db, target_mcse=0.025, max_replications=100).set_index("n")

@@ -47,6 +47,7 @@ def test_sql_cannot_write(db):
         with pytest.raises(UserError, match=r"read-only|empty"):
             studyrunner.sql(sql, db=db)
     assert rows("SELECT count(*), '100% :x ?' FROM conditions;", db) == [(4, "100% :x ?")]
+    assert str(rows("SELECT sum(CAST(id AS BIGINT)), avg(id) FROM conditions", db)) == "[(10, 2.5)]"
     assert sorted(path.name for path in Path().iterdir()) == ["toy.py", "toy.toml"]
 
 
@@ -113,6 +114,14 @@ def test_a_file_that_is_not_ours_or_is_newer_is_refused_untouched(kind):
             action()
     assert path.read_bytes() == before
     assert len(list(Path().iterdir())) == 3
+
+
+def test_a_database_in_a_folder_that_cannot_be_written_is_read_without_writing_there(monkeypatch):
+    studyrunner.register(write("."), db="theirs.db")
+    monkeypatch.setattr("os.access", lambda *_: False)
+    with connect("theirs.db") as database:
+        assert StoredStudy(database, "toy").progress().total == 48
+        assert [path.name for path in Path().glob("theirs*")] == ["theirs.db"]
 
 
 def test_reading_creates_no_database():
