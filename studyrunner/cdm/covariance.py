@@ -91,8 +91,8 @@ def _scores(
             scores[n, k] = averaged[n, size + k] * root
         commonest = posterior[n, base] * inverse_prior[base]
         for k in range(len(classes)):
-            c = np.uintp(classes[k])
-            scores[n, np.uintp(size + k)] = (posterior[n, c] * inverse_prior[c] - commonest) * root
+            own = np.uintp(classes[k])
+            scores[n, np.uintp(size + k)] = (posterior[n, own] * inverse_prior[own] - commonest) * root
 
 
 def invert(matrix: np.ndarray) -> np.ndarray:

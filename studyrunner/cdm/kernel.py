@@ -12,7 +12,7 @@ from numba.core.runtime import rtsys
 # Numba checks only a kernel's own file against its disk cache, though the kernels that it calls are compiled into it.
 # So a checksum of all shared kernels goes into each name, from which the cache's file names are made.
 _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("compiled/*.py"))))
-_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _Cache(caching.FunctionCache):

@@ -41,7 +41,7 @@ class Scores:
 
     @property
     def _answered(self) -> np.ndarray:
-        return (self.data.responses >= 0).any(axis=1)
+        return self.data.responses.max(axis=1) >= 0
 
     def columns(self) -> Columns:
         ids = np.arange(1, len(self.mastery) + 1) if self.data.ids is None else self.data.ids

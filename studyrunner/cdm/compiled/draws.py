@@ -13,7 +13,7 @@ from studyrunner.cdm.kernel import kernel
 
 
 @kernel
-def mixed(seed: int, counter: int) -> int:
+def mixed(seed: int, counter: int) -> np.int64:
     """63 random bits, which can seed a further stream."""
     z = np.uint64(seed) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)

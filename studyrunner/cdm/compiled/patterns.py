@@ -103,7 +103,7 @@ def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) ->
             if merge:
                 slot = np.intp(key >> np.uint64(32)) & (slots - 1)
                 while seen[slot] and match == found:
-                    other = np.intp(seen[slot]) - 1
+                    other = int(seen[slot]) - 1
                     same = other >= bounds[group]
                     for chunk in range(chunks):
                         same &= nodes[other, chunk] == nodes[found, chunk]

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from studyrunner.cdm.kernel import kernel
+
+intrinsic: Any = extending.intrinsic  # its stubs count the typing context among the arguments of a call
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)

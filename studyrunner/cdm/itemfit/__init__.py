@@ -10,7 +10,6 @@ from studyrunner.cdm.estimation import estimate
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.itemfit.bootstrap import stone_p_values
 from studyrunner.cdm.itemfit.statistics import classified_counts, mad, power_divergence, pseudo_counts, rmsea
-from studyrunner.cdm.models import labels
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.posterior import PosteriorFit
 from studyrunner.cdm.resampling import check_resamples
