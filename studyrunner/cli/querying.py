@@ -55,8 +55,7 @@ def status(name: NameArgument, db: DbOption = None, format: FormatOption = Forma
     lines = {
         "study": f"{name}, {progress.state}",
         "file": study.path,
-        "design": f"{progress.conditions:,} conditions × {progress.replications:,} replications × "
-        f"{progress.analyses} analyses",
+        "design": progress.design,
         "slice": describe({column: " or ".join(map(str, values)) for column, values in asked.where.items()}),
         "target": asked.target_mcse and f"a Monte Carlo error of {asked.target_mcse}",
         "units": f"{progress.done:,} of {progress.total:,} done, {progress.failed:,} failed, "

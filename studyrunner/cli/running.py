@@ -1,5 +1,6 @@
 """Commands that make, run and remove studies."""
 
+import logging
 import os
 import shlex
 import signal
@@ -117,6 +118,8 @@ def _resumable(db: str | None, **options: Any) -> Iterator[list[str]]:
             received.append(number)
             # Ending abruptly loses nothing, so tidying up gets only a moment.
             deadline.start()
+            logging.disable()  # libraries that are cut off midway would print their tracebacks
+            sys.unraisablehook = lambda _: None
             raise KeyboardInterrupt
 
     deadline = threading.Timer(GRACE_SECONDS, leave)
@@ -139,10 +142,7 @@ def register(study: StudyArgument, db: DbOption = None) -> None:
     from studyrunner.engine import actions, coordinator
 
     found = coordinator.register(actions.find(study, db, note), db, actions.Reporter())
-    note(
-        f"Registered {found.name}: {found.conditions:,} conditions × {found.replications:,} replications × "
-        f"{found.analyses} analyses. Start it with: studyrunner run {found.name}"
-    )
+    note(f"Registered {found.name}: {found.design}. Start it with: studyrunner run {found.name}")
 
 
 @app.command()

@@ -99,6 +99,9 @@ class Database:
 
     def close(self) -> None:
         with suppress(SQLAlchemyError, *self.errors):
+            # Dropping the connection undoes an open transaction, even where Ctrl-C has left a statement half sent.
+            self.connection.invalidate()
+        with suppress(SQLAlchemyError, *self.errors):
             self.connection.close()
 
 

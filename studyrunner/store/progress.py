@@ -31,6 +31,12 @@ class Progress:
     warned: int
     updated: str | None
 
+    @property
+    def design(self) -> str:
+        counts = {"condition": self.conditions, "replication": self.replications, "analysis": self.analyses}
+        plural = {"analysis": "analyses"}
+        return " × ".join(f"{n:,} {word if n == 1 else plural.get(word, word + 's')}" for word, n in counts.items())
+
 
 OF_STUDY = """
     condition_id IN (SELECT id FROM conditions WHERE study_id = :study AND position IS NOT NULL)
