@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from studyrunner.engine import changes, precision
 from studyrunner.engine.cluster import Place
-from studyrunner.engine.plan import Plan, count_units
+from studyrunner.engine.plan import Plan, analyses_in, count_units
 from studyrunner.engine.pool import Pool
 from studyrunner.engine.reporter import Reporter
 from studyrunner.engine.trial import try_first
@@ -18,6 +18,7 @@ from studyrunner.store.missing import missing
 from studyrunner.store.progress import Progress
 from studyrunner.store.reading import StoredStudy, study_names
 from studyrunner.store.request import Request
+from studyrunner.store.samples import stored_recipes
 from studyrunner.store.writer import Writer
 from studyrunner.study.bind import bind
 from studyrunner.study.job import Piece
@@ -49,9 +50,8 @@ def register(study: Study, db: Address, reporter: Reporter) -> Progress:
 
 def run(study: Study, request: Request, db: Address, place: Place, may: Permissions, reporter: Reporter) -> None:
     definition = study.definition
-    wanted = dict.fromkeys(
-        select(definition.conditions, request.where), request.replications or definition.replications
-    )
+    replications = request.replications or definition.replications
+    wanted = dict.fromkeys(select(definition.conditions, request.where), replications)
     job = bind(study, reporter.tell)
     with (
         connect(db, write=True, tell=reporter.tell) as database,
@@ -68,13 +68,10 @@ def _save(
     if definition.name in database.read(lambda _: study_names(database)):
         old = database.read(lambda _: StoredStudy(database, definition.name)).definition
         gone = set(map(condition_key, old.conditions)) - set(map(condition_key, definition.conditions))
-        left = [f"{len(gone)} of its conditions"] * bool(gone) + [
-            name for name in old.analyses if name not in definition.analyses
-        ]
+        left = [f"{len(gone)} of its conditions"] if gone else []
+        left += [name for name in old.analyses if name not in definition.analyses]
         if left and old.columns.keys() == definition.columns.keys():
-            database.tell(
-                f"The study file no longer has {', '.join(left)}. Any results are kept, hidden until it does."
-            )
+            database.tell(f"The study file no longer has {', '.join(left)}. Any results are hidden, but kept.")
     database.write(lambda connection: catalogue.save(connection, study, recipes, cleared, request))
     return database.read(lambda _: StoredStudy(database, definition.name))
 
@@ -120,9 +117,8 @@ class _Run:
         disagreeing = self._verify(review.code if self.may.accept_code_change else {})
         redone = [name for name in self.recipes if name in review.values | unchecked | disagreeing]
         if redone:
-            rehearsal = try_first(
-                self.pool, {place: [Piece(place, 1, n + 1, tuple(redone))] for place, n in wanted.items()}
-            )
+            work = {place: [Piece(place, 1, count + 1, tuple(redone))] for place, count in wanted.items()}
+            rehearsal = try_first(self.pool, work)
             if rehearsal.is_hopeless:
                 raise RunError(f"{rehearsal.explain()} Nothing was deleted.")
             self.reporter.tell(f"Deleting the results of {', '.join(redone)}, to compute them again.")
@@ -157,13 +153,14 @@ class _Run:
 
     def _try_first(self, work: dict[int, list[Piece]]) -> None:
         trial = try_first(self.pool, work)
-        before = self.database.read(lambda _: self.stored.progress())
-        is_last = not count_units(work) and before.done > before.failed
-        if trial.is_hopeless and not is_last and not self.may.retry_failed:
+        stored = self.database.read(lambda connection: stored_recipes(connection, self.name))
+        # The last few units of an analysis that has worked before may all be unlucky.
+        is_serious = any(not stored[name][1] or name in analyses_in(work) for name in trial.failing)
+        if trial.is_hopeless and is_serious and not self.may.retry_failed:
             # Without the successes, nothing stands in the way of mending the code.
             self._store([trial.only_failures()])
             raise RunError(f"{trial.explain()} The run has stopped. Mend the study, and run it again.")
-        if trial.failing and count_units(work):
+        if is_serious:
             self.reporter.tell(f"{trial.explain()} The run goes on.")
         self._store(trial.packets)
 
@@ -176,17 +173,12 @@ class _Run:
     def _conclude(self, seconds: float, capped: int, cap: int) -> None:
         name, tell = self.name, self.reporter.tell
         progress = self.database.read(lambda _: self.stored.progress())
-        tell(
-            f"{name}: {self.computed:,} units computed in {seconds:.1f} s."
-            if self.computed
-            else f"{name}: nothing to compute."
-        )
+        outcome = f"{self.computed:,} units computed in {seconds:.1f} s" if self.computed else "nothing to compute"
+        tell(f"{name}: {outcome}.")
         if progress.failed == progress.done:
             raise RunError(f"Every unit of {name} has failed. See why with `studyrunner failures {name}`.")
         if capped:
             tell(f"{capped} conditions have not reached the target at {cap:,} replications. Raise --max-replications.")
-        counts = [f"{progress.failed:,} failed"] * bool(progress.failed) + [f"{progress.warned:,} warned"] * bool(
-            progress.warned
-        )
-        if counts:
+        problems = {"failed": progress.failed, "warned": progress.warned}
+        if counts := [f"{count:,} {verb}" for verb, count in problems.items() if count]:
             tell(f"Of {progress.done:,} units, {' and '.join(counts)}. See `studyrunner failures {name}`.")

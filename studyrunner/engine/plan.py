@@ -46,6 +46,10 @@ def count_units(work: Mapping[int, Sequence[Piece]]) -> int:
     return sum((piece.stop - piece.start) * len(piece.analyses) for pieces in work.values() for piece in pieces)
 
 
+def analyses_in(work: Mapping[int, Sequence[Piece]]) -> set[str]:
+    return {name for pieces in work.values() for piece in pieces for name in piece.analyses}
+
+
 def isolate(pieces: Sequence[Piece], place: int, analyses: Sequence[str]) -> tuple[Piece, list[Piece]]:
     """Those of the analyses that the replication at `place` has, as a piece of their own, and all the rest."""
     before, after = cut(pieces, place)

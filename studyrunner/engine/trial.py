@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from studyrunner.engine.plan import Plan, isolate
+from studyrunner.engine.plan import Plan, analyses_in, isolate
 from studyrunner.engine.pool import Pool
 from studyrunner.study.job import Piece, count_replications
 from studyrunner.study.packet import Packet, Problem
@@ -28,7 +28,7 @@ class Trial:
     def explain(self) -> str:
         name, problems = max(self.failing.items(), key=lambda item: item[1][0].is_slip)
         return (
-            f"{problems[0].traceback.rstrip()}\nThe analysis {name} failed in all {len(problems)} replications tried."
+            f"{problems[0].traceback.rstrip()}\nThe analysis {name} failed in each replication tried ({len(problems)})."
         )
 
 
@@ -64,7 +64,8 @@ def try_first(pool: Pool, work: dict[int, list[Piece]]) -> Trial:
         if not (analyses := list(failing)):
             break
     has_slip = any(all(problem.is_slip for problem in problems) for problems in failing.values())
-    return Trial(packets, failing, has_slip or not any(packet.blocks for packet in packets))
+    all_fail = analyses_in(work) <= failing.keys() and not any(packet.blocks for packet in packets)
+    return Trial(packets, failing, has_slip or all_fail)
 
 
 def _first(pieces: Sequence[Piece], analyses: Sequence[str]) -> int | None:

@@ -27,16 +27,8 @@ def hold(database: Database, study: str) -> Iterator[None]:
         "or stop that run first."
     )
     if database.path:
-        # SQLite's own locking, on an empty file: it works wherever the database does.
-        path = _lock_file(database.path, study)
-        with closing(sqlite3.connect(path, isolation_level=None, timeout=PATIENCE)) as lock:
-            if _is_busy(lock, "PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE"):
-                raise refusal
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    path.unlink()
+        with _locking(_lock_file(database.path, study), refusal):
+            yield
         return
 
     def acquire() -> None:
@@ -54,6 +46,30 @@ def hold(database: Database, study: str) -> Iterator[None]:
     acquire()
     database.on_reconnect = acquire
     yield  # the lock ends with the connection
+
+
+@contextmanager
+def _locking(path: Path, refusal: UserError) -> Iterator[None]:
+    """SQLite's own lock, on an empty file: it works wherever the database does."""
+    while True:
+        with closing(sqlite3.connect(path, isolation_level=None, timeout=PATIENCE)) as lock:
+            opened = _inode(path)
+            if _is_busy(lock, "PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE"):
+                raise refusal
+            if opened is None or _inode(path) != opened:
+                continue  # the last holder removed the file as it left
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+            return
+
+
+def _inode(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_ino
+    return None
 
 
 def is_held(database: Database, study: str) -> bool:

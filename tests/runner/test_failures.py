@@ -1,13 +1,15 @@
 """An exception, a time-out or a death fails only its own unit."""
 
 import pickle
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import studyrunner
 from studyrunner.errors import RunError
-from tests.runner.support import command, edit, rows, write, write_simple
+from tests.runner.support import command, edit, everything, rows, write, write_simple
 
 BYSTANDER = 'other = "toy.py:fine"'
 
@@ -96,12 +98,24 @@ def test_a_death_in_the_generator_fails_every_analysis_and_one_by_chance_fails_n
 
 def test_a_typo_stops_the_run_at_once_and_mending_it_needs_no_option(db):
     path = write_simple(".", "return fine(uu)", replications=10**9, extra=BYSTANDER)
-    with pytest.raises(RunError, match=r"(?s)return fine\(uu\).*NameError.*only failed in all"):
+    with pytest.raises(RunError, match=r"(?s)return fine\(uu\).*NameError.*only failed in each"):
         studyrunner.run(path, db=db, workers=1)
     assert studyrunner.status("toy", db=db).state == "stopped"
     edit("toy.py", "uu", "u")
     edit("toy.py", '"t"', '"better"')
     assert set(studyrunner.run(path, db=db, replications=3, workers=1).n_failed) == {0}
+
+
+def test_a_last_unit_that_fails_does_not_stop_a_resumed_run():
+    path = write_simple(".", "return fine(u) if u > 0.3 else [][0]", replications=12, extra=BYSTANDER)
+    studyrunner.run(path, workers=1)
+    before, (condition, replication) = everything(None), min(failed(None))
+    with closing(sqlite3.connect("studyrunner.db")) as plain, plain:
+        for table in ("units", "failures"):
+            unit = f"condition_id = {condition} AND replication = {replication} AND analysis_id = 1"
+            plain.execute(f"DELETE FROM {table} WHERE {unit}")
+    studyrunner.resume(workers=1)
+    assert everything(None) == before
 
 
 def test_one_analysis_that_never_works_does_not_stop_the_others():

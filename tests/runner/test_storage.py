@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import threading
+import time
 from collections import namedtuple
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -201,6 +202,21 @@ def test_a_held_study_is_refused_to_others_until_it_is_let_go(db, monkeypatch):
             with pytest.raises(UserError, match="already being run"):
                 action("toy", db=db)
     studyrunner.delete("toy", db=db)
+
+
+def test_a_run_that_starts_as_another_ends_holds_the_study_too(db):
+    studyrunner.register(write("."), db=db)
+    held = threading.Event()
+
+    def hold_briefly():
+        with connect(db, write=True) as first, lease.hold(first, "toy"):
+            held.set()
+            time.sleep(0.3)
+
+    threading.Thread(target=hold_briefly).start()
+    held.wait()
+    with connect(db, write=True) as second, lease.hold(second, "toy"):
+        assert studyrunner.status("toy", db=db).state == "running"
 
 
 @contextmanager
