@@ -47,7 +47,7 @@ def measure() -> Iterator[Row]:
         theirs = _cdm(*data)
         for name, methods in (("wald_complete", ["wald_complete"]), ("all defaults", None)):
             ours = seconds(partial(cdm.dif, *data, methods=methods), 1 if shape[2] > 8 else 3)
-            yield Row(f"{name}, {_name(*shape)}", ours, "CDM's Wald test", theirs, 10 if methods else None)
+            yield Row(f"{name}, {_name(*shape)}", ours, "CDM's Wald test", theirs, 10)
 
 
 def _detect(sittings: list[study.Sitting], method: str) -> None:

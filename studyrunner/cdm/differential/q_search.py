@@ -77,10 +77,9 @@ class Search:
         items = np.arange(len(common))[:, None]
         pairs, place = np.unique(items << self.n_attributes | candidates, return_inverse=True)
         item, row = np.divmod(pairs, 2**self.n_attributes)
-        gain, _, cells = np.concatenate([self._weigh(s, item, row, [g]) for g, s in enumerate(solutions)]).transpose(
-            1, 0, 2
-        )
-        shared, own = choose((gain - cells)[:, place.reshape(candidates.shape)], candidates != self.given[:, None])
+        weighed = np.concatenate([self._weigh(solution, item, row, [g]) for g, solution in enumerate(solutions)])
+        worth = (weighed[:, 0] - weighed[:, 2])[:, place.reshape(candidates.shape)]  # AIC's price for each cell
+        shared, own = choose(worth, candidates != self.given[:, None])
         return candidates[items[:, 0], shared], candidates[items[:, 0], own]
 
     def _fit(self, group: int, rows: np.ndarray, structure: str) -> tuple[Solution, np.ndarray]:

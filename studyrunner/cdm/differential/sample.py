@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,11 @@ from studyrunner.errors import UserError
 FINE = 3e-6  # on the log-likelihood: along its flat ridges, a Wald statistic still moves by 1% at 1e-5
 ROUGH = 1e-3  # for refits; a test shows that it moves no p-value that matters
 PERSONS_A_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
+
+
+@lru_cache(maxsize=1)  # a study asks for the same one in every replication
+def _given_design(q: bytes, models: tuple[str, ...], hierarchy: Hierarchy) -> Design:
+    return design(np.frombuffer(q, bool).reshape(len(models), -1), models, hierarchy=hierarchy)
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ class Sample:
     @cached_property
     def design(self) -> Design:
         """For one group, or for all taken as one."""
-        return self.design_of(self.data.q)
+        return _given_design(self.data.q.tobytes(), tuple(self.models), self.hierarchy)
 
     @cached_property
     def patterns(self) -> Patterns:
@@ -100,7 +105,7 @@ class Sample:
             )
         return GroupFits([self.climb(plan, self.responses, self.patterns)])
 
-    def design_of(self, q: np.ndarray, structure: str = "free") -> Design:
+    def design_of(self, q: np.ndarray, structure: str) -> Design:
         return design(q, self.models, structure=structure, hierarchy=self.hierarchy)
 
     def joint_design(self, separate: np.ndarray, q: np.ndarray | None = None) -> Design:
