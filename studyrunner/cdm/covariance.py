@@ -56,13 +56,13 @@ def information(solution: Solution, group: int = 0, *, complete: bool = True) ->
     if complete and design.structure != "free":
         by_answer = np.hstack([by_answer, structure_scores(solution)])
     elif complete and (scored := scored_classes(solution, group)) is not None:
-        classes = scored[scored != prior.argmax()]
-    width = by_answer.shape[1] - size + len(classes)
+        classes = np.append(prior.argmax(), scored[scored != prior.argmax()])
+    width, inverse_prior = by_answer.shape[1] - size + len(classes[1:]), 1 / prior[classes]
     matrix = np.zeros((width, width))
     for rows, posterior in solution.posterior_tiles(group):
-        answers = solution.responses[patterns.person[rows]]
+        answers = solution.responses[patterns.person[rows]].take(item_of, axis=1)
         scores = np.empty((len(answers), width))
-        _scores(posterior @ by_answer, answers, item_of, posterior, 1 / prior, classes, patterns.weight[rows], scores)
+        _scores(posterior @ by_answer, answers, posterior, classes, inverse_prior, patterns.weight[rows], scores)
         matrix += scores.T @ scores
     return matrix
 
@@ -71,28 +71,30 @@ def information(solution: Solution, group: int = 0, *, complete: bool = True) ->
 def _scores(
     averaged: np.ndarray,
     answers: np.ndarray,
-    item_of: np.ndarray,
     posterior: np.ndarray,
-    inverse_prior: np.ndarray,
     classes: np.ndarray,
+    inverse_prior: np.ndarray,
     weight: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Pick each person's scores by the answer given. A class's is its likelihood ratio less the commonest class's."""
-    size, base = len(item_of), 0
-    for c in range(len(inverse_prior)):
-        base = c if inverse_prior[c] < inverse_prior[base] else base
+    """Pick each person's scores by the answer given. A class's is its likelihood ratio less that of `classes[0]`."""
+    size = answers.shape[1]
     for n in range(len(scores)):
-        root = np.sqrt(weight[n])
+        root, out, if_wrong, if_right, given = (
+            np.sqrt(weight[n]),
+            scores[n],
+            averaged[n],
+            averaged[n, size:],
+            answers[n],
+        )
         for k in range(size):
-            answer = answers[n, np.uintp(item_of[k])]
-            scores[n, k] = averaged[n, np.uintp(k + size * (answer > 0))] * (root * (answer >= 0))
-        for k in range(size, averaged.shape[1] - size):
-            scores[n, k] = averaged[n, size + k] * root
-        commonest = posterior[n, base] * inverse_prior[base]
-        for k in range(len(classes)):
-            own = np.uintp(classes[k])
-            scores[n, np.uintp(size + k)] = (posterior[n, own] * inverse_prior[own] - commonest) * root
+            out[k] = (if_wrong[k] * (given[k] == 0) + if_right[k] * (given[k] == 1)) * root
+        for k in range(size, len(if_right)):
+            out[k] = if_right[k] * root
+        out, own = out[size:], posterior[n]
+        for k in range(len(classes) - 1):
+            ratio = own[np.uintp(classes[k + 1])] * inverse_prior[k + 1]
+            out[k] = (ratio - own[np.uintp(classes[0])] * inverse_prior[0]) * root
 
 
 def invert(matrix: np.ndarray) -> np.ndarray:
