@@ -102,7 +102,7 @@ def test_mastery_is_given_for_each_group():
     [
         ({}, ALL_FOUR, None),
         ({"sizes": (200, 200)}, ["wald_q_aware", *ALL_FOUR[2:]], "fewer than 490 persons"),
-        ({"mastery": (0.5, 0.3)}, [*ALL_FOUR[:2], "mh_profile"], "differ in mastery"),
+        ({"mastery": (0.5, 0.3)}, ALL_FOUR[:2], "differ in mastery"),
         ({"sizes": (300, 300), "model": "gdina"}, ["mh_profile", *ALL_FOUR[2:]], "under this model"),
     ],
 )

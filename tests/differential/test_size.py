@@ -54,7 +54,7 @@ def test_every_method_holds_its_size(name):
 
 @pytest.mark.parametrize("name", HARD)
 def test_the_defaults_hold_their_size_where_other_methods_fail(name):
-    assert not miscalibrated(p_values(110, None, **HARD[name]), fewest=2000)
+    assert not miscalibrated(p_values(120, None, **HARD[name]), fewest=2000)
 
 
 def test_random_halves_of_real_data_seldom_get_a_verdict_against_them():

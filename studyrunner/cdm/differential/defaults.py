@@ -11,11 +11,10 @@ from studyrunner.cdm.models import MODELS
 from studyrunner.cdm.results import ALPHA, chi_square_p
 
 PERSONS_A_PARAMETER = 10
-MASTERY_ALPHA = 0.01
 
 
 def default_methods(sample: Sample) -> list[str]:
-    """Two Wald tests and two purified ones, less those that would not hold their size; `mh_profile` stands in."""
+    """Two Wald tests and two purified ones, less those that would not hold their size. `mh_profile` is a stand-in."""
     parameters = sample.design.n_item_parameters + sample.design.classes - 1
     # A bias in the variances moves a χ² by its df, whose spread grows only as their root.
     needed = round(PERSONS_A_PARAMETER * parameters * math.sqrt(len(sample.sizes) - 1))
@@ -29,11 +28,11 @@ def default_methods(sample: Sample) -> list[str]:
         methods = ["mh_profile"]
         reason = f"{small}, and under this model they would flag fair items; dina and dino need fewer"
         sample.notes.append(_left_out("wald_q_aware and wald_complete", reason))
-    if mastery_p_value(sample, run(sample, methods[0])) >= MASTERY_ALPHA:
+    if mastery_p_value(sample, run(sample, methods[0])) >= ALPHA:
         return [*methods, "mh_purified", "logistic_purified"]
     reason = "the groups differ in mastery, and matching on the total score would flag fair items"
     sample.notes.append(_left_out("mh_purified and logistic_purified", reason))
-    return list(dict.fromkeys([*methods, "mh_profile"]))
+    return methods
 
 
 def _left_out(methods: str, reason: str) -> str:
