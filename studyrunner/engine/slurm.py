@@ -45,7 +45,7 @@ def slurm_cluster(path: Path, tell: Callable[[str], None]) -> Iterator[Any]:
     try:
         from dask_jobqueue.slurm import SLURMCluster, SLURMJob
     except ImportError:
-        raise UserError("SLURM needs dask-jobqueue. Install it with: pip install 'studyrunner[slurm]'") from None
+        raise UserError("SLURM needs dask-jobqueue. Install it with: pip install dask-jobqueue cryptography") from None
     from distributed.deploy.spec import ProcessInterface
 
     jobs, options = _options(path)
@@ -66,9 +66,10 @@ def slurm_cluster(path: Path, tell: Callable[[str], None]) -> Iterator[Any]:
             await super().close()
             await ProcessInterface.close(self)  # Dask checks that each job says it is closed
 
+    options["job_cls"] = Job
     try:
         with warnings.catch_warnings(action="ignore"):
-            cluster = SLURMCluster(job_cls=Job, **options)
+            cluster = SLURMCluster(**options)
     except (TypeError, ValueError) as error:
         cause = str(error).partition(". Very likely")[0]
         raise UserError(

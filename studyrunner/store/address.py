@@ -52,7 +52,7 @@ def postgres_engine(url: URL) -> Engine:
     try:
         return create_engine(url, poolclass=NullPool, connect_args=options)
     except ImportError:
-        raise UserError("Postgres needs psycopg. Install it with: pip install 'studyrunner[postgres]'") from None
+        raise UserError("Postgres needs psycopg. Install it with: pip install 'psycopg[binary]'") from None
 
 
 def sqlite_engine(path: Path, write: bool) -> Engine:

@@ -80,12 +80,14 @@ class Database:
     def _reconnect(self) -> None:
         self.tell(f"The connection to {self.name} was lost. Trying again for up to {RECONNECT_SECONDS} seconds.")
         deadline = time.monotonic() + RECONNECT_SECONDS
+        # The server may still count our old session as holding the study.
+        passing: tuple[type[Exception], ...] = (UserError, *self.errors)
         while True:
             self.close()
             try:
                 self.connection = self.engine.connect()
                 return self.on_reconnect()
-            except (UserError, *self.errors):  # the server may still count our old session as holding the study
+            except passing:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.25)
@@ -93,7 +95,7 @@ class Database:
     def choose_journal(self) -> None:
         if self.path:
             mode, synchronous = ("WAL", "NORMAL") if is_on_local_disk(self.path) else ("DELETE", "FULL")
-            pragmas = f"page_size = 16384; journal_mode = {mode}; synchronous = {synchronous}; cache_size = -16000"
+            pragmas = f"page_size = 16384; journal_mode = {mode}; synchronous = {synchronous}; cache_size = -8000"
             for pragma in pragmas.split("; "):
                 self._patiently(lambda pragma=pragma: self.driver.execute(f"PRAGMA {pragma}").fetchall())  # type: ignore[misc]
 

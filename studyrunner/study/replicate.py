@@ -8,6 +8,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -170,10 +171,10 @@ class _Batch:
         call: Call | None = None,
     ) -> None:
         """Put the warnings caught so far, and the error if there is one, against these analyses."""
-        units: list[Any] = [(condition, replication, analysis) for analysis in analyses]
+        problem = partial(Problem, condition, replication)
         for warning in caught:
             message = _storable(str(warning.message), 1000)
-            self.warnings |= dict.fromkeys(Problem(*unit, warning.category.__name__, message) for unit in units)
+            self.warnings |= dict.fromkeys(problem(name, warning.category.__name__, message) for name in analyses)
         caught.clear()
         if error and call:
             frames = error.__traceback__
@@ -184,8 +185,8 @@ class _Batch:
             if isinstance(error, OutputError):
                 text = f"OutputError: {message}\n"
             details = type(error).__name__, _storable(message, 1000), _storable(text, 20_000), isinstance(error, SLIPS)
-            self.failures += [Problem(*unit, *details) for unit in units]
-        self.rows += len(units)
+            self.failures += [problem(name, *details) for name in analyses]
+        self.rows += len(analyses)
 
     def packet(self, replications: int, seconds: float) -> Packet:
         strata = Codes(lambda stratum: stratum)
