@@ -77,6 +77,8 @@ class Rig:
             again = support.command(*(["run", self.study] if stored is None else ["resume"]), "--db", db)
             assert again.returncode == 0, again.stderr
             assert support.everything(db) == self.expected
+            if self.postgres:  # or the rounds themselves would fill the small disk
+                self.postgres.execute(f"DROP SCHEMA {db.rpartition('%3D')[2]} CASCADE")
             return stored or 0, seconds
 
     def kill_coordinator(self, run, rng):
