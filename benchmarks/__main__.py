@@ -1,14 +1,16 @@
 """`python -m benchmarks [MODULE]...` prints a Markdown table for each benchmark, by default for all."""
 
 import importlib
+import os
 import pkgutil
 import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.harness import DATA, RSCRIPT
-
 if __name__ == "__main__":
+    os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # before NumPy loads
+    from benchmarks.harness import DATA, RSCRIPT
+
     if not DATA.exists():
         sys.exit("Skipped: the benchmarks read ../shared/data, which is absent.")
     if not shutil.which(RSCRIPT):
