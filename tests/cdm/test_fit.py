@@ -136,6 +136,12 @@ def test_further_starts_get_past_a_local_maximum():
     assert any("local maxima" in note for note in several.notes)
 
 
+def test_a_flat_ridge_is_not_taken_for_local_maxima():
+    fit = cdm.fit(*dataset("ecpe")[:2], model="gdina")
+    assert len(fit.start_logliks) == 5
+    assert not any("local maxima" in note for note in fit.notes)
+
+
 def test_groups_with_their_own_items_are_separate_fits():
     (first, q, *_), (second, *_) = simulated(9, 500), simulated(10, 300)
     responses, plan = np.vstack([first, second]), design(q, groups=2, separate=np.ones(len(q), bool))
