@@ -45,7 +45,7 @@ def mastery_p_value(sample: Sample, outcome: Outcome) -> float:
     solution = sample.pooled(sample.responses, is_fair if is_fair.any() else ~is_fair)
     plan, within = solution.design, solution.profile_probabilities[0]
     within = within / solution.expected.prior[0, plan.class_of]
-    by_class = np.column_stack([np.bincount(plan.class_of, within * column) for column in plan.profiles.T])
+    by_class = plan.masters(within)
     mastery = np.concatenate([tile @ by_class for _, tile in solution.posterior_tiles()])[solution.patterns.pattern]
     mastery -= mastery.mean(axis=0)
     sums = np.add.reduceat(mastery, sample.sizes.cumsum() - sample.sizes)

@@ -80,12 +80,11 @@ class GroupFits:
 
     def start_of(self, plan: Design) -> np.ndarray:
         """Where a fit to all groups should start, whose items tell apart all the profiles that these fits' do."""
-        firsts = np.unique(plan.class_of, return_index=True)[1]  # a profile of each class
         shares = np.concatenate([s.profile_probabilities for s in self.solutions])
         members = np.array([np.bincount(plan.class_of, row) for row in shares])
         counts = []
         for s in self.solutions:
-            classes = s.design.class_of[firsts]
+            classes = s.design.class_of[plan.class_firsts]
             counts.append(s.expected.counts[..., classes] / s.expected.prior[:, None, None, classes])
         wrong, right = (np.concatenate(counts) * members[:, None, None]).transpose(2, 0, 3, 1).reshape(2, -1)
         cell, n_cells = plan.layout.cell.ravel(), plan.layout.cells[-1]
