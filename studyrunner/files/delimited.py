@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ Record = tuple[int, list[str]]  # the line on which a row starts, from 1, and it
 
 def read(path: Path, hints: Hints) -> Table:
     stream = open_text(path)
-    separator = _separator(list(islice(stream, SAMPLE)), hints)
+    separator = _separator("".join(islice(stream, SAMPLE)), hints)
 
     def records() -> Iterator[Record]:
         stream.seek(0)
@@ -42,7 +42,7 @@ def read(path: Path, hints: Hints) -> Table:
         stream.seek(0)
         for _ in range(head[layout.start][0] - 1):
             stream.readline()
-        columns = regular.columns(stream, separator, layout.width)
+        columns = regular.columns(stream, separator, layout.width, layout.least)
     columns = columns or _irregular(body(), layout, str(path))
     return Table(
         str(path), layout.names, columns, None, lambda row: f"line {next(islice(body(), row, None))[0]}", layout.notes
@@ -55,32 +55,35 @@ def _records(lines: Iterable[str], separator: str, source: str) -> Iterator[Reco
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for row in reader:
-            if reader.line_num > line and any(cell.count(separator) > 2 and "\n" in cell for cell in row):
-                raise csv.Error  # rows were swallowed into one cell
+            if reader.line_num > line and any(regular.swallows_rows(cell, separator, len(row)) for cell in row):
+                raise csv.Error
             yield line, row
             line = reader.line_num + 1
     except csv.Error:
         raise UserError(f"{source}, line {line}: a quotation mark is not closed. Close it, or remove it.") from None
 
 
-def _separator(lines: list[str], hints: Hints) -> str:
+def _separator(text: str, hints: Hints) -> str:
     """The separator that yields the most responses. Names hold spaces, so a space is the last choice."""
+    parts = text.split('"')
+    parts[1::2] = (quoted.replace("\n", " ") for quoted in parts[1::2])
+    lines = "".join(parts).split("\n")
     is_response = cache(lambda cell: cells.response(cell, hints.missing) != cells.INVALID)
     scores = {}
     for separator in ",;\t|":
         rows = [line.split(separator) for line in lines if line.strip()]
         if rows and (width := Counter(map(len, reversed(rows))).most_common(1)[0][0]) > 1:
-            scores[separator] = sum(is_response(cell.strip('"\n')) for row in rows for cell in row), width
+            scores[separator] = sum(map(is_response, chain.from_iterable(rows))), width
     return max(scores, key=scores.__getitem__, default=" ")
 
 
 def _irregular(body: Iterator[Record], layout: Layout, source: str) -> list[np.ndarray]:
+    """The columns of a file that `regular` declined, or else its first fault."""
     width, names = layout.width, layout.names
-    least = width if names is None else max(place for place, name in enumerate(names) if name) + 1
 
     def fitted(record: Record) -> list[str]:
         line, row = record
-        if len(row) < least or any(cell.strip() for cell in row[width:]):
+        if len(row) < layout.least or any(cell.strip() for cell in row[width:]):
             raise UserError(
                 f"{source}, line {line} ({cells.shortened(row[0])!r}) has {cells.counted(len(row), 'cell')}, but the "
                 f"{'header' if names else 'first row'} has {width}. Give it a cell for each column "

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from studyrunner.cdm.data import cells
@@ -27,10 +28,16 @@ class Layout:
     width: int
     notes: tuple[str, ...]
 
+    @property
+    def least(self) -> int:
+        """The cells that a row must have: last columns with no name may be left off."""
+        return self.width if self.names is None else max(place for place, name in enumerate(self.names) if name) + 1
+
 
 def locate(rows: Sequence[Sequence[Any]], source: str, hints: Hints) -> Layout:
     """`rows` are the first rows of the file, empty ones included."""
-    keys = [[cells.key(cell) for cell in row] for row in rows]
+    key = lru_cache(maxsize=None, typed=True)(cells.key)
+    keys = [list(map(key, row)) for row in rows]
     filled = [number for number, row in enumerate(keys) if any(row)]
     if not filled:
         raise UserError(f"{source} is empty. Save or export it again.")

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from studyrunner.cdm.data import ID_COLUMNS, MAX_ITEMS, cells, refuse_size, scored
+from studyrunner.cdm.data import MAX_ITEMS, cells, refuse_size, scored
+from studyrunner.cdm.data.ids import ID_COLUMNS
 from studyrunner.cdm.data.qmatrix import ITEM_COLUMNS
 from studyrunner.cdm.data.table import Table
 from studyrunner.errors import UserError
@@ -40,48 +41,49 @@ def widen(
         raise UserError(f"{table.source} names {len(items):,} items, and the limit is {MAX_ITEMS:,}. Check --long.")
     refuse_size(len(ids), len(items), table.source)
     kept = np.array([cells.key(name) not in ignore for name in items], dtype=bool)
-    answers = scored(table, places[2:], missing, kept[item, None])[:, 0]
+    answers = scored(table, places[2:], missing, True if kept.all() else kept[item, None])[:, 0]
     unseen = cells.MISSING - 1
     wide = np.full((len(ids), len(items)), unseen, dtype=np.int8)
-    wide[person, item] = answers
+    cell = person * len(items) + item
+    wide.ravel()[cell] = answers
     if np.count_nonzero(wide != unseen) < len(answers):
-        cell = person * len(items) + item
         first, second = np.flatnonzero(cell == np.bincount(cell).argmax())[:2]
         raise UserError(
             f"{table.source}, {table.row(first)} and {table.row(second)}: person {ids[person[first]]} answers item "
             f"{items[item[first]]} twice. Keep one answer, or give different persons different ids."
         )
-    names = tuple(name for name, keep in zip(items, kept, strict=True) if keep)
-    values, index = np.maximum(wide[:, kept], cells.MISSING), np.array(ids, dtype=object)
-    result = Table(table.source, names, values, index, lambda row: f"id {ids[row]}", table.notes, only_items=True)
+    names, values = tuple(items[kept].tolist()), np.maximum(wide[:, kept], cells.MISSING)
+    result = Table(table.source, names, values, ids, lambda row: f"id {ids[row]}", table.notes, only_items=True)
     return result, None if group is None else _groups(table, table.find(group), ids, person)
 
 
-def _labels(table: Table, place: int, *, fold: bool) -> tuple[list[str], np.ndarray]:
+def _labels(table: Table, place: int, *, fold: bool) -> tuple[np.ndarray, np.ndarray]:
     """A column's distinct labels, and each row's place among them. With `fold`, case does not tell labels apart."""
-    distinct, places = cells.factorize(table.column(place))
-    labels = [cells.label(value) for value in distinct]
-    if "" in labels:
-        row = table.row(int((places == labels.index("")).argmax()))
+    column = table.column(place)
+    distinct, places = cells.factorize(column)
+    labels = cells.labels(np.array(distinct, dtype=column.dtype))
+    if (empty := labels == "").any():
+        row = table.row(int(empty[places].argmax()))
         raise UserError(
             f"{table.source}, {row}: column {table.name(place)} is empty. Every row needs a person and an item."
         )
-    keys = [cells.key(text) for text in labels] if fold else labels
+    keys = [cells.key(text) for text in labels] if fold else labels.tolist()
     if len(set(keys)) == len(keys):
         return labels, places
     _, merged = cells.factorize(np.array(keys, dtype=object))
-    return [labels[first] for first in np.unique(merged, return_index=True)[1]], merged[places]
+    return labels[np.unique(merged, return_index=True)[1]], merged[places]
 
 
-def _groups(table: Table, place: int, ids: list[str], person: np.ndarray) -> np.ndarray:
+def _groups(table: Table, place: int, ids: np.ndarray, person: np.ndarray) -> np.ndarray:
+    """Each person's group, which any of their rows may give; None if none does."""
     distinct, places = cells.factorize(table.shown(place))
     keys = np.array(["" if cells.is_blank(value) else cells.key(value) for value in distinct])
-    level = np.unique(keys, return_inverse=True)[1]
+    levels = np.unique(keys, return_inverse=True)[1].astype(np.int32)
     given = np.flatnonzero((keys != "")[places]) if "" in keys else slice(None)
     persons, places = person[given], places[given]
-    chosen = np.full(len(ids), len(distinct))
+    chosen = np.full(len(ids), len(distinct))  # a place in `distinct`, or one past them
     chosen[persons] = places
-    if (differs := level.take(places) != np.append(level, -1)[chosen].take(persons)).any():
+    if (differs := levels.take(places) != levels.take(chosen, mode="clip").take(persons)).any():
         at = differs.argmax()
         row = table.row(np.arange(len(person))[given][at])
         raise UserError(

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from studyrunner.cdm.data import cells
 from studyrunner.errors import UserError
-from studyrunner.files import regular, text
+from studyrunner.files import delimited, regular, text
 from studyrunner.files.read import read
 from tests.files.samples import coded, sample
 from tests.shared import dataset, shared
@@ -68,6 +69,10 @@ WAYS = {
     "shuffled": saved(TABLE[["E4", "E1", "group", "E6", "E2", "id", "E5", "E3"]]),
     "capitals and padding": saved(TABLE.rename(columns=lambda name: f" {name.swapcase()}\N{NO-BREAK SPACE}")),
     "comments": saved(TABLE.assign(remark='late, "ill"\nleft early', age=11)),
+    "a remark of two lines and many commas": saved(TABLE.assign(remark="late, ill, tired, sad\nleft early")),
+    "a long remark": saved(TABLE.assign(remark=["left early " * 20, *[""] * 59])),
+    "inches": CLEAN.replace("\n", ",6'1\"\n").replace("6'1\"", "height", 1),
+    "ragged": CLEAN.replace("0\n", "0,,\n"),
     "row numbers": saved(index=True),
     "R's write.table": saved(TABLE.set_index("id"), index=True, index_label=False, sep=" ", na_rep="NA"),
     "long": saved(LONG),
@@ -187,6 +192,7 @@ def test_parquet(tmp_path, table):
         (CLEAN + "0061,fille,1,0", r"line 62 \('0061'\) has 4 cells, but the header has 8"),
         (CLEAN + "0061,fille,1,0,1,0,1,0,1", "line 62 .* has 9 cells"),
         (CLEAN.replace("0009", '"0009'), "line 10: a quotation mark is not closed"),
+        (CLEAN.replace("0009", '"0009').replace("0010", '0010"'), "line 10: a quotation mark is not closed"),
         (CLEAN + CLEAN, "line 62, column E1: 'E1'"),
         ("\n \n", "is empty"),
         (CLEAN.splitlines()[0], "no rows of responses"),
@@ -235,17 +241,39 @@ def test_a_file_of_many_blocks_equals_its_frame(reading, long):
     assert np.array(data.groups)[data.group].tolist() == table["group"].tolist()
 
 
-CELLS = st.text('01é" ,\n', max_size=3) | st.text("ab", max_size=20) | st.text("a0", max_size=9).map('"{}"'.format)
+CELLS = st.text('01é" ,\n', max_size=4) | st.text("ab", max_size=70) | st.text("a0, \n", max_size=9).map('"{}"'.format)
 
 
+@pytest.mark.parametrize("separator", [",", "\t", " "])
 @settings(max_examples=300, derandomize=True, database=None, deadline=None)
-@given(st.lists(st.lists(CELLS, min_size=2, max_size=2), min_size=1, max_size=3))
-def test_the_quick_parser_agrees_with_the_csv_module_or_declines(rows):
-    content = "x,y\n" + "\n".join(map(",".join, rows))
-    found = regular.columns(io.StringIO(content), ",", 2)
+@given(st.lists(st.lists(CELLS, min_size=2, max_size=4), min_size=1, max_size=3))
+def test_the_quick_parser_agrees_with_the_csv_module_or_declines(separator, rows):
+    content = "\n".join(map(",".join, rows)).replace(",", separator)
+    found = regular.columns(io.StringIO(content), separator, 3, 2)
     if found is not None:
-        expected = [row for row in csv.reader(io.StringIO(content)) if len(row) > 1]
-        assert [[cell.decode() for cell in row] for row in zip(*found, strict=True)] == expected
+        lines = [line.strip() + "\n" if separator == " " else line for line in io.StringIO(content)]
+        records = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        expected = [[cell.split() for cell in row] for row in records if "".join(row).strip()]
+        assert all(len(row) >= 2 and not any(row[3:]) for row in expected)
+        rows = [[cell.decode().split() for cell in row] for row in zip(*found, strict=True)]
+        assert list(filter(any, rows)) == [[*row, []][:3] for row in expected]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_no_usual_way_of_saving_needs_the_slow_parser(reading, way, monkeypatch):
+    monkeypatch.delattr(delimited, "_irregular")
+    monkeypatch.setattr(regular, "BLOCK", 100)
+    assert_clean(reading(WAYS[way]))
+
+
+@pytest.mark.parametrize("size", [3, 4, 8, 24])
+@pytest.mark.parametrize("run", [1, 9])
+def test_bytes_are_factorized_as_pandas_does_it(size, run):
+    values = np.random.default_rng(size).integers(3000, size=5000).repeat(run).astype(f"S{size}")
+    places, distinct = pd.factorize(values.astype(object))
+    found = cells.factorize(values)
+    assert found[0] == distinct.tolist()
+    assert np.array_equal(found[1], places)
 
 
 @pytest.mark.parametrize("name", ["ecpe", "fraction", "timss2007", "timss2011", "verbal", "sim_dif20"])

@@ -9,6 +9,7 @@ import numpy as np
 from studyrunner.cdm.data import cells
 from studyrunner.cdm.data.cells import MISSING
 from studyrunner.cdm.data.groups import MIN_GROUP, check_group
+from studyrunner.cdm.data.ids import check_ids, id_column
 from studyrunner.cdm.data.items import match
 from studyrunner.cdm.data.qmatrix import MAX_ATTRIBUTES, MAX_ITEMS, QMatrix, check_q
 from studyrunner.cdm.data.table import Table, vector
@@ -17,7 +18,6 @@ from studyrunner.errors import UserError
 __all__ = ["MAX_ATTRIBUTES", "MAX_CELLS", "MAX_ITEMS", "MIN_GROUP", "MISSING", "Data", "check", "check_new"]
 
 MAX_CELLS = 500_000_000
-ID_COLUMNS = ("id", "person", "person_id", "student", "student_id", "idstud", "examinee", "subject", "respondent")
 
 
 @dataclass(frozen=True)
@@ -132,53 +132,18 @@ def _read(
     notes = [*q.notes, *table.notes]
 
     group_place = table.find(group) if isinstance(group, str) else None
-    id_place = _id_column(table, q, group_place, codes) if id is None else table.find(id)
+    id_place = id_column(table, q, group_place, codes) if id is None else table.find(id)
     ignored = [table.find(name) for name in ignore if cells.key(name) in table.keys or not table.names]
     places, items = match(table, q, {group_place, id_place, *ignored}, codes, notes)
     x = scored(table, places, codes)
     ids = table.numbers if table.index is None else table.index
     ids = ids if id_place is None else table.column(id_place)
-    if ids is not None:
-        ids = _ids(ids, table.source, notes)
+    if ids is not None and not table.only_items:
+        ids = check_ids(ids, table.source, notes)
     data = Data(x, q.values, items, q.attributes, ids, notes=tuple(notes))
     if group_place is not None:
         return data, table.shown(group_place), f"{table.source}, column {table.name(group_place)}"
     return data, None if group is None else _one_each(group, persons), "group"
-
-
-def _id_column(table: Table, q: QMatrix, group_place: int | None, missing: Collection[float | str]) -> int | None:
-    """A column with a usual name for ids, or else a first column that is no item and never repeats."""
-    if table.only_items or (table.shape[1] <= len(q.values) and not (table.names and not q.items)):
-        return None
-    items = {cells.key(item) for item in q.items or ()}
-    place = table.first([name for name in ID_COLUMNS if name not in items])
-    if place is not None or table.index is not None or group_place == 0 or (table.names and table.keys[0] in items):
-        return place
-    start = table.column(0)[:1000].tolist()
-    return 0 if len(set(start)) == len(start) and not table.is_binary(0, missing) and len(start) > 3 else None
-
-
-def _ids(values: np.ndarray, source: str, notes: list[str]) -> np.ndarray:
-    if values.dtype.kind in "iu":
-        ids, distinct = values.astype(str), _count_distinct(values)
-    elif values.dtype.kind == "S" and values.itemsize % 4 == 0 and _is_tidy_ascii(values):
-        ids = values.view(np.uint8).astype(np.uint32).view(f"U{values.itemsize}")
-        distinct = _count_distinct(cells.as_integers(values))
-    else:
-        texts = [value.strip() if type(value) is str else cells.label(value) for value in values.tolist()]
-        ids, distinct = np.array(texts, dtype=object), len(set(texts))
-    if distinct < len(ids):
-        repeated = cells.counted(len(ids) - distinct, "row")
-        notes.append(f"{source}: an earlier id is repeated in {repeated}. Each row counts as a person.")
-    return ids
-
-
-def _count_distinct(numbers: np.ndarray) -> int:
-    return 1 + int(np.count_nonzero(np.diff(np.sort(numbers))))
-
-
-def _is_tidy_ascii(values: np.ndarray) -> bool:
-    return values.flags.c_contiguous and values.view(np.uint8).max() < 128 and ord(" ") not in values.view(np.uint8)
 
 
 def _one_each(group: Any, persons: int) -> np.ndarray:

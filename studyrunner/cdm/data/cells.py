@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.data.hashing import factorize_bytes
+
 MISSING = -1
 INVALID = 2
 
@@ -29,6 +31,15 @@ def label(value: Any) -> str:
     if value is None or value != value:
         return ""
     return str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value)
+
+
+def labels(values: np.ndarray) -> np.ndarray:
+    """`label` of each. ASCII with no space or control character needs no tidying, and is only widened."""
+    if values.dtype.kind == "S":
+        letters = np.ascontiguousarray(values).view(np.uint8)
+        if (((letters > ord(" ")) & (letters < 128)) | (letters == 0)).all():
+            return letters.astype(np.uint32).view(f"U{values.itemsize}")
+    return np.array([label(value) for value in values.tolist()], dtype=object)
 
 
 def key(value: Any) -> str:
@@ -84,37 +95,16 @@ def _parsed(values: np.ndarray, missing: Collection[float | str]) -> np.ndarray:
 
 
 def factorize(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    """The distinct values in order of appearance, and each cell's place among them. A run of one value is seen once."""
+    """The distinct values in order of appearance, and each cell's place among them."""
+    if values.dtype.kind == "S" and len(values) > 1000:
+        firsts, places = factorize_bytes(values)
+        return values[firsts].tolist(), places
     if not len(values):
         return [], np.zeros(0, dtype=np.intp)
-    keys = values.view(f"u{values.itemsize}") if values.dtype in ("S4", "S8") else values
-    bounds = np.concatenate(([True], keys[1:] != keys[:-1], [True])).nonzero()[0]
-    heads = values if len(bounds) > len(values) else values[bounds[:-1]]
-    if heads.dtype.kind == "S" and heads.itemsize % 4 == 0 and len(heads) > 1000:
-        distinct, found = _factorize_bytes(heads)
-    else:
-        listing = heads.tolist()
-        places = {value: place for place, value in enumerate(dict.fromkeys(listing))}
-        distinct, found = list(places), np.fromiter(map(places.__getitem__, listing), np.intp, len(listing))
-    return distinct, found if heads is values else found.repeat(bounds[1:] - bounds[:-1])
-
-
-def _factorize_bytes(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    keys = as_integers(values)
-    ordered = np.sort(keys)
-    ranks = ordered[np.concatenate(([True], ordered[1:] != ordered[:-1]))].searchsorted(keys)
-    first = np.full(ranks.max() + 1, len(keys))
-    np.minimum.at(first, ranks, np.arange(len(keys)))
-    return values[np.sort(first)].tolist(), first.argsort().argsort()[ranks]
-
-
-def as_integers(values: np.ndarray) -> np.ndarray:
-    """Integers that are equal just where these bytes are: they sort and compare many times as fast."""
-    size = 4 if values.itemsize % 8 else 8
-    keys, *further = np.ascontiguousarray(values).view(f"u{size}").reshape(len(values), -1).T
-    for word in further:
-        keys = np.unique(keys, return_inverse=True)[1] * len(values) + np.unique(word, return_inverse=True)[1]
-    return keys
+    runs = np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1], [True])))  # each is looked up once
+    heads = values[runs[:-1]].tolist()
+    place_of = {value: place for place, value in enumerate(dict.fromkeys(heads))}
+    return list(place_of), np.fromiter(map(place_of.__getitem__, heads), np.intp, len(heads)).repeat(np.diff(runs))
 
 
 def listed(names: Iterable[Any], most: int = 6) -> str:

@@ -25,7 +25,7 @@ class Table:
     notes: tuple[str, ...] = ()
     labels: Mapping[int, Mapping[Any, str]] | None = None  # by column: the words that SPSS and Stata attach to codes
     numbers: np.ndarray | None = None  # of the rows, from 1, if some were skipped
-    only_items: bool = False  # every column is known to be an item
+    only_items: bool = False  # every column is known to be an item, and the index to hold tidy, distinct ids
 
     @classmethod
     def of(cls, values: Any, source: str) -> "Table":
