@@ -15,9 +15,10 @@ from typing import Annotated, Any
 import typer
 
 from studyrunner.cli import terminal
-from studyrunner.files import tables
+from studyrunner.files import formats, tables
 
 SCREENFUL = 200  # rows that a terminal is shown
+SAMPLE = 40  # rows that it is shown of a longer table
 
 
 class Format(StrEnum):
@@ -31,10 +32,10 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 
 _WRITERS = {
-    Format.csv: tables.csv_lines,
-    Format.json: tables.json_lines,
-    Format.markdown: tables.markdown_lines,
-    Format.latex: tables.latex_lines,
+    Format.csv: formats.csv_lines,
+    Format.json: formats.json_lines,
+    Format.markdown: formats.markdown_lines,
+    Format.latex: formats.latex_lines,
 }
 
 
@@ -44,11 +45,9 @@ def show(columns: Sequence[str], rows: tables.Rows, format: Format = Format.tabl
     if format != Format.table:
         emit(_WRITERS[format](columns, rows))
         return
-    shown = list(islice(rows, SCREENFUL + 1 if sys.stdout.isatty() else None))
-    left_out = 0
+    shown, left_out = list(islice(rows, SCREENFUL + 1 if sys.stdout.isatty() else None)), 0
     if sys.stdout.isatty() and len(shown) > SCREENFUL:
-        kept = SCREENFUL // 5
-        shown, left_out = shown[:kept], len(shown) - kept + sum(1 for _ in rows)
+        shown, left_out = shown[:SAMPLE], len(shown) - SAMPLE + sum(1 for _ in rows)
     emit(terminal.lines(columns, shown, shutil.get_terminal_size().columns))
     if left_out:
         note(f"{left_out:,} more rows. Ask for fewer, pipe the output into a pager, or save it with --format csv.")

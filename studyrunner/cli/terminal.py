@@ -8,7 +8,7 @@ from itertools import groupby, zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from studyrunner.files.tables import Rows, one_line, readable
+from studyrunner.files.tables import Rows, one_line, readable_columns
 
 GAP = 2
 PROSE = 28  # text longer than this may wrap
@@ -21,8 +21,12 @@ class Column:
     numeric: bool
 
     @cached_property
+    def is_ascii(self) -> bool:
+        return "".join(self.cells).isascii()
+
+    @cached_property
     def widest(self) -> int:
-        return max(map(cell_len, set(self.cells)), default=0)
+        return max(map(len if self.is_ascii else cell_len, self.cells), default=0)
 
     @property
     def full(self) -> int:
@@ -33,12 +37,17 @@ class Column:
         """The width with the heading broken at its underscores and spaces, and prose wrapped."""
         return min(PROSE, max([1, self.widest, *(cell_len(word.rstrip()) for word in _words(self.name))]))
 
+    def padded(self, text: str, width: int) -> str:
+        pad = " " * (width - cell_len(text))
+        return pad + text if self.numeric else text + pad
+
 
 def lines(names: Sequence[str], rows: Rows, width: int) -> Iterator[str]:
     """A table that is too wide gives up, in turn: columns that never change, which are stated once; leading
     columns that change slowly, which become headings; and its last columns, which continue below."""
     held = list(rows)
-    columns = [Column(one_line(name), *readable(row[place] for row in held)) for place, name in enumerate(names)]
+    done = zip(names, readable_columns(len(names), held), strict=True)
+    columns = [Column(one_line(name), cells, numeric) for name, (cells, numeric) in done]
     if not _fits(columns, width) and len(held) == 1:
         yield from lines(["column", "value"], [(column.name, column.cells[0]) for column in columns], width)
         return
@@ -89,36 +98,45 @@ def _blocks(columns: list[Column], width: int) -> Iterator[list[Column]]:
     yield block
 
 
-def _block(headings: list[Column], columns: list[Column], width: int) -> Iterator[str]:
+def _widths(columns: list[Column], width: int) -> list[int]:
+    """Spare room goes first to the columns that need least of it: to unbreak a heading, or to wrap prose less."""
     widths = [column.least for column in columns]
     for place in sorted(range(len(columns)), key=lambda place: columns[place].full - widths[place]):
         column, spare = columns[place], max(0, width - sum(widths) - GAP * (len(widths) - 1))
         if column.full <= widths[place] + spare or column.widest > widths[place]:
             widths[place] = max(1, min(column.full, widths[place] + spare))
+    return widths
+
+
+def _block(headings: list[Column], columns: list[Column], width: int) -> Iterator[str]:
+    widths = _widths(columns, width)
 
     def row(cells: Sequence[str]) -> Iterator[str]:
         for parts in zip_longest(*map(_wrapped, cells, widths), fillvalue=""):
-            pads = (" " * (room - cell_len(part)) for part, room in zip(parts, widths, strict=True))
-            padded = (pad + s if c.numeric else s + pad for c, s, pad in zip(columns, parts, pads, strict=True))
-            yield (" " * GAP).join(padded).rstrip()
+            yield (" " * GAP).join(map(Column.padded, columns, parts, widths)).rstrip()
+
+    # Where nothing wraps and every letter is one space wide, as in a table of persons, a template lays out a row.
+    places = list(zip(columns, widths, strict=True))
+    is_simple = all(column.is_ascii and column.widest <= room for column, room in places)
+    template = (" " * GAP).join(f"%{room if column.numeric else -room}s" for column, room in places)
 
     yield from row([column.name for column in columns])
     yield from row(["-" * room for room in widths])
     last = ""
     for number, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
-        if (heading := _settings(headings, number)) != last:
+        if headings and (heading := _settings(headings, number)) != last:
             yield from ["", *_wrapped(heading, width)]
             last = heading
-        yield from row(cells)
+        yield from [(template % cells).rstrip()] if is_simple else row(cells)
 
 
 def _wrapped(text: str, width: int) -> list[str]:
     if cell_len(text) <= width:
         return [text]
     done = [""]
-    words = re.findall(r"\S+ *", text)
-    for word in (part for whole in words for part in (_words(whole) if cell_len(whole.rstrip()) > width else [whole])):
-        if done[-1] and cell_len(done[-1] + word.rstrip()) > width:
-            done.append("")
-        done[-1] += word
+    for word in re.findall(r"\S+ *", text):
+        for part in _words(word) if cell_len(word.rstrip()) > width else [word]:
+            if done[-1] and cell_len(done[-1] + part.rstrip()) > width:
+                done.append("")
+            done[-1] += part
     return [piece for line in done for piece in chop_cells(line.rstrip(), width)]

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from studyrunner import cdm
-from studyrunner.cdm.results import Columns
+from studyrunner.cdm.data import MISSING
 from studyrunner.errors import UserError
-from studyrunner.files import tables
+from studyrunner.files import formats, tables
 from studyrunner.files.write import write_text
 
 CORRELATION = 0.4
@@ -17,8 +17,8 @@ DIF_SLIP = 0.2  # added to the slip of an item with DIF
 
 def make(
     persons: int, items: int, attributes: int, groups: int, dif: int, misfit: int, missing: float, model: str, seed: int
-) -> dict[str, Columns]:
-    """The tables, by the names of their files."""
+) -> dict[str, str]:
+    """The text of each file, by its name."""
     if items < attributes:
         raise UserError(f"{attributes} attributes need at least as many items. Raise --items.")
     rng = np.random.default_rng(seed)
@@ -41,24 +41,34 @@ def make(
     for number in range(groups):
         success = cdm.success_table(true_q, guess, slip + shift * bool(number), model=model.lower(), rng=seed + 1)
         responses[group == number] = cdm.draw_responses(profiles[group == number], success, rng=rng)
+    blank = np.array([rng.random(persons) < missing for _ in range(items)])
+    responses[blank.T] = MISSING
 
     item_names = [f"item{number:0{len(str(items))}}" for number in range(1, items + 1)]
     names = [f"A{number}" for number in range(1, attributes + 1)]
     ids = [f"{number:0{len(str(persons))}}" for number in range(1, persons + 1)]
     levels = ["reference", "focal"] if groups == 2 else ["reference", *(f"focal{n}" for n in range(1, groups))]
-    answers = (np.ma.array(column, mask=rng.random(persons) < missing) for column in responses.T)
-    return {
-        "responses.csv": {"id": ids, "group": np.array(levels)[group], **dict(zip(item_names, answers, strict=True))},
-        "q.csv": {"item": item_names, **dict(zip(names, q.T.astype(int), strict=True))},
-        "true_items.csv": {
-            "item": item_names,
-            "guess": guess,
-            "slip": slip,
-            "focal_slip": (slip + shift).round(3),
-            "omitted_attribute": [names[row.argmax()] if row.any() else None for row in true_q & ~q],
-        },
-        "true_profiles.csv": {"id": ids, **dict(zip(names, profiles.T.astype(int), strict=True))},
+    truth = {
+        "item": item_names,
+        "guess": guess,
+        "slip": slip,
+        "focal_slip": (slip + shift).round(3),
+        "omitted_attribute": [names[row.argmax()] if row.any() else None for row in true_q & ~q],
     }
+    return {
+        "responses.csv": _csv(["id", "group", *item_names], responses, ids, np.array(levels)[group].tolist()),
+        "q.csv": _csv(["item", *names], q, item_names),
+        "true_items.csv": "".join(line + "\n" for line in formats.csv_lines(*tables.split(truth))),
+        "true_profiles.csv": _csv(["id", *names], profiles, ids),
+    }
+
+
+def _csv(header: list[str], values: np.ndarray, *labels: list[str]) -> str:
+    """Columns of labels that need no quoting, then `values` (rows, columns) of 0, 1 and MISSING, laid out as bytes."""
+    letters = np.full((len(values), 2 * values.shape[1]), ord(","), np.uint8)
+    letters[:, ::2], letters[:, -1] = values + ord("0"), ord("\n")
+    digits = letters.tobytes().translate(None, delete=bytes([ord("0") + MISSING])).decode()
+    return "".join(",".join(row) + "\n" for row in [header, *zip(*labels, digits.splitlines(), strict=True)])
 
 
 def _q_matrix(items: int, attributes: int) -> np.ndarray:
@@ -67,9 +77,9 @@ def _q_matrix(items: int, attributes: int) -> np.ndarray:
     return np.array([np.isin(range(attributes), own) for own in islice(cycle(rows), items)])
 
 
-def write(folder: Path, made: dict[str, Columns]) -> None:
+def write(folder: Path, made: dict[str, str]) -> None:
     """The names are ones that real data have too, so a file with other content is never replaced."""
-    texts = {folder / name: "\n".join(tables.csv_lines(*tables.split(table))) + "\n" for name, table in made.items()}
+    texts = {folder / name: text for name, text in made.items()}
     try:
         for path, text in texts.items():
             if path.exists() and path.read_bytes().splitlines() != text.encode().splitlines():

@@ -1,13 +1,11 @@
-"""Tables as CSV, JSON, Markdown and LaTeX, in which users' text stays text. Nothing here needs pandas."""
+"""Tables of names and rows: their values made plain or readable, and their layout. Nothing here needs pandas."""
 
-import csv
-import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
-from types import SimpleNamespace
+from operator import itemgetter
 from typing import Any
 
 from studyrunner.errors import UserError
@@ -15,14 +13,7 @@ from studyrunner.errors import UserError
 Rows = Iterable[Sequence[Any]]
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
-_FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is no emphasis
-_LATEX = str.maketrans(
-    {mark: "\\" + mark for mark in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}  # [ and * would extend a \\
-)
+_SCALARS = {str, int, float, bool, type(None)}
 
 
 def plain(value: Any) -> Any:
@@ -42,6 +33,25 @@ def plain(value: Any) -> Any:
     return None if type(value).__name__ in ("NAType", "NaTType") else str(value)
 
 
+def plain_column(values: Sequence[Any]) -> Sequence[Any]:
+    """`plain` of each, with no call for each value where all are plain already."""
+    kinds = set(map(type, values))
+    if not kinds <= _SCALARS:
+        return list(map(plain, values))
+    return [value if value == value else None for value in values] if float in kinds else values
+
+
+def holds_numbers(column: Sequence[Any]) -> bool:
+    return set(map(type, column)) <= {int, float, type(None)}
+
+
+def batches(rows: Rows, size: int = 2000) -> Iterator[list[tuple[Any, ...]]]:
+    """So many rows at a time, by column: a column's values are of one kind, and can be treated together."""
+    rows = iter(rows)
+    while batch := list(islice(rows, size)):
+        yield list(zip(*batch, strict=True))
+
+
 def split(columns: Mapping[str, Any]) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
     """The names and rows of a table that is held by column, as in a data frame."""
     values = (columns[name].tolist() if hasattr(columns[name], "tolist") else columns[name] for name in columns)
@@ -49,112 +59,41 @@ def split(columns: Mapping[str, Any]) -> tuple[list[str], Iterator[tuple[Any, ..
 
 
 def one_line(text: str) -> str:
-    return _CONTROL.sub(" ", text)
+    return text if text.isprintable() else _CONTROL.sub(" ", text)
 
 
 def readable(values: Iterable[Any]) -> tuple[list[str], bool]:
     """A column as people read it, rounded so that its decimal points line up, and whether it holds only numbers."""
-    column = [plain(value) for value in values]
-    reals = [value for value in column if isinstance(value, float) and math.isfinite(value)]
-    most = 2 if any(abs(value) >= 100 for value in reals) and all(abs(value) >= 0.1 for value in reals) else 4
-    decimals = next((d for d in range(most) if all(round(value, d) == value for value in reals)), most)
+    column = plain_column(list(values))
+    fixed = f"z.{_decimals(column)}f"
 
     def text(value: Any) -> str:
+        if isinstance(value, float):
+            return format(value, fixed if 1e-4 <= abs(value) < 1e15 or not value else ".1e")
         if isinstance(value, bool):
             return "yes" if value else "no"
-        if isinstance(value, float):
-            return f"{value:.1e}" if 0 < abs(value) < 1e-4 or abs(value) >= 1e15 else f"{value:z.{decimals}f}"
         return "" if value is None else one_line(str(value))
 
-    return [text(value) for value in column], all(type(value) in (int, float, type(None)) for value in column)
+    return list(map(text, column)), holds_numbers(column)
+
+
+def _decimals(column: Sequence[Any]) -> int:
+    """Four, or two where the numbers are large, or as few as show every one exactly."""
+    sizes = [abs(value) for value in column if isinstance(value, float) and math.isfinite(value)]
+    most = 2 if sizes and max(sizes) >= 100 and min(sizes) >= 0.1 else 4
+    return next((count for count in range(most) if all(round(size, count) == size for size in sizes)), most)
+
+
+def readable_columns(width: int, rows: Rows) -> list[tuple[list[str], bool]]:
+    """`readable` of each column."""
+    held = list(rows)
+    return [readable(map(itemgetter(place), held)) for place in range(width)]
 
 
 def readable_table(columns: Sequence[str], rows: Rows) -> tuple[list[tuple[str, ...]], list[bool]]:
     """Rows of text, and which columns hold numbers."""
-    held = list(rows)
-    done = [readable(row[place] for row in held) for place in range(len(columns))]
+    done = readable_columns(len(columns), rows)
     return list(zip(*(texts for texts, _ in done), strict=True)), [numeric for _, numeric in done]
-
-
-def csv_cell(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, quoted or not, unless an apostrophe comes first."""
-    value = plain(value)
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return "'" + value
-    return value
-
-
-def csv_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
-    lines: list[str] = []
-    writer = csv.writer(SimpleNamespace(write=lines.append))
-    rows, batch = iter(rows), [columns]
-    while batch:
-        writer.writerows(zip(*map(_csv_column, zip(*batch, strict=True)), strict=True))
-        yield from (line[:-2] for line in lines)
-        lines.clear()
-        batch = list(islice(rows, 1000))
-
-
-def _csv_column(values: Sequence[Any]) -> Iterable[Any]:
-    """`csv_cell` of each. An export has millions, nearly all of them plain numbers or repeats."""
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds in ({str}, {bool}, {float}) and len(distinct := set(values)) < len(values) // 2:
-        return map({value: "" if (cell := csv_cell(value)) is None else str(cell) for value in distinct}.get, values)
-    if kinds <= {int, float} and not math.isnan(sum(filter(None, values))):
-        return values
-    return map(csv_cell, values)
-
-
-def json_text(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, which has no word for infinity: like NaN, it becomes null."""
-
-    def finite(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {key: finite(inner) for key, inner in part.items()}
-        if isinstance(part, list):
-            return [finite(inner) for inner in part]
-        return None if isinstance(part, float) and math.isinf(part) else part
-
-    return json.dumps(finite(plain(value)), indent=indent, allow_nan=False)
-
-
-def json_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
-    if repeated := [name for name in columns if columns.count(name) > 1]:
-        raise UserError(f"Two columns are called {repeated[0]!r}, and JSON would lose one. Give one another name.")
-    yield "["
-    waiting = None
-    for row in rows:
-        if waiting:
-            yield waiting + ","
-        waiting = "  " + json_text(dict(zip(columns, row, strict=True)))
-    if waiting:
-        yield waiting
-    yield "]"
-
-
-def markdown_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
-    def line(cells: Iterable[str]) -> str:
-        return "| " + " | ".join(_MARKDOWN.sub(r"\\\g<0>", cell) for cell in cells) + " |"
-
-    texts, numeric = readable_table(columns, rows)
-    yield line(map(one_line, columns))
-    yield "|" + "|".join("---:" if number else "---" for number in numeric) + "|"
-    yield from map(line, texts)
-
-
-def latex_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
-    """A `tabular` with the rules of the booktabs package."""
-
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
-
-    texts, numeric = readable_table(columns, rows)
-    yield r"\begin{tabular}{" + "".join("r" if number else "l" for number in numeric) + "}"
-    yield from (r"\toprule", line(map(one_line, columns)), r"\midrule")
-    yield from map(line, texts)
-    yield from (r"\bottomrule", r"\end{tabular}")
 
 
 def pivot(

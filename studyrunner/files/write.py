@@ -1,20 +1,18 @@
 """Writing files: never over an input, and either whole or not at all."""
 
-import math
 import os
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from studyrunner.errors import UserError
-from studyrunner.files import tables
+from studyrunner.files import formats, tables
 from studyrunner.files.optional import library
 
 BATCH = 20_000  # rows held at a time
-EXCEL_ROWS = 1_048_575
 
 Types = Sequence[type] | None
 
@@ -44,6 +42,8 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = target.with_name(f".{os.getpid()}.part{path.suffix}")
     try:
         yield draft
+        if target.exists():
+            shutil.copymode(target, draft)  # a file that was private stays so
         draft.replace(target)
     except OSError as error:
         cause = error.strerror or error
@@ -64,7 +64,7 @@ def write_table(path: Path, columns: Sequence[str], rows: tables.Rows, types: Ty
     `types` are the columns' Python types, for Parquet; without them they are taken from the first rows.
     """
     with replacing(path) as draft:
-        WRITERS[path.suffix.lower()](draft, list(columns), iter(rows), types)
+        WRITERS[path.suffix.lower()](draft, list(columns), rows, types)
 
 
 def _text(lines: Callable[..., Iterator[str]], path: Path, columns: list[str], rows: tables.Rows, types: Types) -> None:
@@ -72,59 +72,29 @@ def _text(lines: Callable[..., Iterator[str]], path: Path, columns: list[str], r
         file.writelines(line + "\n" for line in lines(columns, rows))
 
 
-def _parquet(path: Path, columns: list[str], rows: Iterator[Sequence[Any]], types: Types) -> None:
+def _parquet(path: Path, columns: list[str], rows: tables.Rows, types: Types) -> None:
     arrow, parquet = library("pyarrow", "Parquet"), library("pyarrow.parquet", "Parquet")
     kinds = {bool: arrow.bool_(), int: arrow.int64(), float: arrow.float64(), str: arrow.string()}
-
-    def batch() -> list[Any]:
-        return list(zip(*islice(rows, BATCH), strict=True))
-
-    def array(values: Sequence[Any], kind: Any = None) -> Any:
-        found = arrow.array(values, from_pandas=True)
-        return found if kind is None else found.cast(kind)
-
-    held = batch()
-    if types is None:
-        found = [array(values).type for values in held or [()] * len(columns)]
-    schema = arrow.schema(zip(columns, found if types is None else map(kinds.get, types), strict=True))
+    batches = ([arrow.array(values, from_pandas=True) for values in batch] for batch in tables.batches(rows, BATCH))
+    first = next(batches, [arrow.array([])] * len(columns))
+    chosen = [array.type for array in first] if types is None else [kinds[kind] for kind in types]
+    schema = arrow.schema(zip(columns, chosen, strict=True))
     with parquet.ParquetWriter(path, schema) as writer:
-        while held:
-            writer.write_table(arrow.table(list(map(array, held, schema.types)), schema=schema))
-            held = batch()
+        for arrays in chain([first], batches):
+            writer.write_table(arrow.table(arrays, names=columns).cast(schema))
 
 
-def _excel(path: Path, columns: list[str], rows: Iterator[Sequence[Any]], types: Types) -> None:
-    openpyxl = library("openpyxl", "An Excel workbook")
-    held = list(islice(rows, EXCEL_ROWS + 1))
-    if len(held) > EXCEL_ROWS:
-        raise UserError(f"A sheet of Excel holds {EXCEL_ROWS:,} rows, and this table has more. Write CSV or Parquet.")
-    workbook = openpyxl.Workbook(write_only=True)
-    sheet = workbook.create_sheet("table")
-    sheet.freeze_panes = "A2"
-    for place, name in enumerate(columns):
-        longest = max((len(row[place]) for row in held[:1000] if isinstance(row[place], str)), default=8)
-        sheet.column_dimensions[openpyxl.utils.get_column_letter(place + 1)].width = min(
-            60, max(len(name), longest) + 3
-        )
+def _excel(path: Path, columns: list[str], rows: tables.Rows, types: Types) -> None:
+    from studyrunner.files import workbook
 
-    def cell(value: Any) -> Any:
-        value = tables.plain(value)
-        if not isinstance(value, str) and not (isinstance(value, float) and math.isinf(value)):
-            return value
-        text = openpyxl.cell.WriteOnlyCell(sheet, tables.one_line(str(value)))
-        text.data_type, text.quotePrefix = "s", text.data_type != "s"  # or = would start a formula
-        return text
-
-    for row in (columns, *held):
-        sheet.append([cell(value) for value in row])
-    workbook.save(path)
+    workbook.write(path, columns, rows)
 
 
-WRITERS: dict[str, Callable[[Path, list[str], Iterator[Sequence[Any]], Types], None]] = {
-    ".csv": partial(_text, tables.csv_lines),
+WRITERS: dict[str, Callable[[Path, list[str], tables.Rows, Types], None]] = {
+    ".csv": partial(_text, formats.csv_lines),
     ".parquet": _parquet,
     ".xlsx": _excel,
-    ".json": partial(_text, tables.json_lines),
-    ".md": partial(_text, tables.markdown_lines),
-    ".tex": partial(_text, tables.latex_lines),
+    ".json": partial(_text, formats.json_lines),
+    ".md": partial(_text, formats.markdown_lines),
+    ".tex": partial(_text, formats.latex_lines),
 }

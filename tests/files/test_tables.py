@@ -12,14 +12,14 @@ from rich.cells import cell_len
 
 from studyrunner.cli import terminal
 from studyrunner.errors import UserError
-from studyrunner.files import tables
+from studyrunner.files import formats, tables
 from studyrunner.files.write import BATCH, check_outputs, write_table
 from tests.files.samples import HOSTILE
 
 
 def test_markdown_renders_names_as_text():
     names = [*HOSTILE, "a|b", "*a* _b_ `c` ~~d~~", "[x](y)", "&amp;", "a\\"]
-    source = "\n".join(tables.markdown_lines(["<b>"], [[name] for name in names]))
+    source = "\n".join(formats.markdown_lines(["<b>"], [[name] for name in names]))
     cells = [
         token.children for token in MarkdownIt().enable(["table", "strikethrough"]).parse(source) if token.children
     ]
@@ -28,7 +28,7 @@ def test_markdown_renders_names_as_text():
 
 
 def test_latex_escapes_every_special_character():
-    lines = list(tables.latex_lines(["a_b%", "n"], [["$x$ & #{}", 1], [r"[\input]~^<", 2.5]]))
+    lines = list(formats.latex_lines(["a_b%", "n"], [["$x$ & #{}", 1], [r"[\input]~^<", 2.5]]))
     assert lines[0] == r"\begin{tabular}{lr}"
     assert lines[2] == r"a\_b\% & n \\"
     assert lines[4] == r"\$x\$ \& \#\{\} & 1 \\"
@@ -38,15 +38,15 @@ def test_latex_escapes_every_special_character():
 @pytest.mark.parametrize("repeats", [1, 50])
 def test_csv_disarms_formulas_and_keeps_numbers_whole(repeats):
     rows = [("=1+1", -1 / 3, True), ("@a", np.nan, None), ("-0.5", 1e-300, False), ("a\rb,", None, True)] * repeats
-    found = list(csv.reader(tables.csv_lines(["+x", "y", "z"], rows)))
+    found = list(csv.reader(formats.csv_lines(["+x", "y", "z"], rows)))
     expected = [["'=1+1", repr(-1 / 3), "true"], ["'@a", "", ""], ["-0.5", "1e-300", "false"], ["a\rb,", "", "true"]]
     assert found == [["'+x", "y", "z"], *expected * repeats]
 
 
 def test_json_is_strict():
-    source = "".join(tables.json_lines(["a", "b"], [(np.int64(1), np.nan), (pd.NA, np.inf)]))
+    source = "".join(formats.json_lines(["a", "b"], [(np.int64(1), np.nan), (pd.NA, np.inf)]))
     assert json.loads(source, parse_constant=pytest.fail) == [{"a": 1, "b": None}, {"a": None, "b": None}]
-    assert json.loads("".join(tables.json_lines(["a"], []))) == []
+    assert json.loads("".join(formats.json_lines(["a"], []))) == []
 
 
 def test_a_workbook_holds_text_and_no_formula(tmp_path):
@@ -54,6 +54,44 @@ def test_a_workbook_holds_text_and_no_formula(tmp_path):
     header, row = openpyxl.load_workbook(tmp_path / "t.xlsx").active.iter_rows()
     assert [(cell.value, cell.data_type) for cell in header] == [(name, "s") for name in HOSTILE]
     assert [(cell.value, cell.data_type) for cell in row[1:]] == [("=1+1", "s"), ("#N/A", "s"), (0.25, "n")]
+
+
+EVERY_KIND = {
+    "id": ["007", " a & <b> ", 'é,"漢', "%s {0}"],
+    "p %": [0.1 + 0.2, 1e-5, None, -1.5e300],
+    "n": [1, None, -3, 2**40],
+    "flagged": [True, False, True, None],
+}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json", ".xlsx", ".parquet"])
+def test_every_value_of_a_long_table_reads_back_exactly(tmp_path, suffix):
+    table = {name: values * 600 for name, values in EVERY_KIND.items()}
+    write_table(path := tmp_path / f"t{suffix}", *tables.split(table))
+    found = {
+        ".csv": lambda: pd.read_csv(path, dtype={"id": str}, converters={"p %": lambda text: float(text or "nan")}),
+        ".json": lambda: pd.DataFrame(json.loads(path.read_bytes())),
+        ".xlsx": lambda: pd.read_excel(path, dtype=object),
+        ".parquet": lambda: pd.read_parquet(path),
+    }[suffix]()
+    assert found.astype(object).where(found.notna(), None).to_dict("list") == table
+
+
+@pytest.mark.parametrize(
+    ("suffix", "read"), [(".csv", pd.read_csv), (".xlsx", pd.read_excel), (".parquet", pd.read_parquet)]
+)
+def test_a_table_may_be_empty_or_hold_infinity(tmp_path, suffix, read):
+    write_table(path := tmp_path / f"t{suffix}", ["a"], [])
+    assert read(path).to_dict("list") == {"a": []}
+    write_table(path, ["a"], [[np.inf], [np.nan], [-np.inf], [0.5]])
+    np.testing.assert_array_equal(read(path)["a"].astype(float), [np.inf, np.nan, -np.inf, 0.5])
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    (path := tmp_path / "persons.csv").touch(0o600)
+    before = path.stat().st_mode
+    write_table(path, ["a"], [[1]])
+    assert path.stat().st_mode == before
 
 
 def test_parquet_keeps_the_type_of_a_column_that_starts_empty(tmp_path):
