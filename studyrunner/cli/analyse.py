@@ -1,7 +1,7 @@
 """Commands that test the items of a user's own data."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,7 @@ from studyrunner.cli.inputs import (
     Methods,
     ModelName,
     Report,
+    Seed,
     grouped,
     named,
     option,
@@ -27,7 +28,7 @@ from studyrunner.files.tables import plain, split
 from studyrunner.files.write import write_table
 
 if TYPE_CHECKING:
-    from studyrunner.cdm.results import ItemTests
+    from studyrunner.cdm.results import Columns, ItemTests
 
 app = typer.Typer()
 app.add_typer(models.app)
@@ -42,7 +43,8 @@ def itemfit(
     model: ModelName = "dina",
     method: Methods = None,
     resamples: Annotated[
-        int | None, option(metavar="N", min=1, help="Refits of the bootstrap. By default 1,000, or 40 for each item.")
+        int | None,
+        option(metavar="N", min=1, help="Refits of the bootstrap. By default 40 an item, and at least 1,000."),
     ] = None,
     draws: Draws = 7000,
     burn_in: BurnIn = 3000,
@@ -54,19 +56,24 @@ def itemfit(
 ) -> None:
     """Find the items that do not fit the model.
 
-    A method is a family (em, em_stone, ppmc or ppmc_stone) and a statistic (q1, g2 or pd). The default is em_stone_q1.
+    A method is a family (em, em_stone, ppmc or ppmc_stone) and a statistic (q1, g2 or pd; for em_stone also rmsea or
+    mad). The default is em_stone_q1.
     """
     data = files.read((report, HTML))
     fitted = cdm.fit(data, **fitting.arguments(data, model))
     with progress("Testing items") as advance:
-        sampling: dict[str, Any] = {
-            "draws": draws,
-            "burn_in": burn_in,
-            "chains": chains,
-            "rng": fitting.seed,
-            "workers": workers,
-        }
-        result = cdm.item_fit(fitted, method, resamples=resamples, power=power, progress=advance, **sampling)
+        result = cdm.item_fit(
+            fitted,
+            method,
+            resamples=resamples,
+            draws=draws,
+            burn_in=burn_in,
+            chains=chains,
+            power=power,
+            rng=fitting.seed,
+            workers=workers,
+            progress=advance,
+        )
     files.finish(result, data, report, "itemfit")
     _show_tests(result, format)
 
@@ -79,23 +86,27 @@ def dif(
     group: Annotated[str, option(metavar="COLUMN", help="The column that holds each person's group.")],
     reference: Annotated[
         str | None,
-        option(metavar="LEVEL", help="The group that others are compared with. By default, the first sorted."),
+        option(
+            metavar="LEVEL", help="The group to compare with. By default, one called reference, or the first sorted."
+        ),
     ] = None,
     method: Methods = None,
     anchor: Annotated[
         list[str] | None, option(metavar="ITEM", help="An item known to be free of DIF. May be repeated.")
     ] = None,
     model: ModelName = "dina",
+    seed: Seed = 0,
     report: Report = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Find the items that work differently between groups.
 
-    Without --method, the methods whose error rates hold for these data are run.
+    The methods are wald_q_aware, wald_complete, wald_itemwise, lr, mh, mh_purified, mh_profile, logistic,
+    logistic_purified and sibtest. Without --method, those whose error rates hold for these data are run.
     """
     data = files.read((report, HTML), group=group, reference=reference)
     anchors = [named(name, data.items, "item") for name in anchor] if anchor else None
-    result = cdm.dif(data, methods=method, anchors=anchors, **items.arguments(data, model))
+    result = cdm.dif(data, methods=method, anchors=anchors, rng=seed, **items.arguments(data, model))
     files.finish(result, data, report, "dif")
     _show_tests(result, format)
 
@@ -135,7 +146,9 @@ def reduce(
     to: Annotated[
         list[str] | None, option(metavar="MODEL", help="A simpler model to test. May be repeated. By default, all.")
     ] = None,
-    resamples: Annotated[int, option(metavar="N", min=1, help="Data sets that calibrate each model's p-values.")] = 30,
+    resamples: Annotated[
+        int, option(metavar="N", min=0, help="Data sets that calibrate each model's p-values. 0 skips that.")
+    ] = 30,
     format: FormatOption = Format.table,
 ) -> None:
     """Test, item by item, whether a simpler model than G-DINA will do."""
@@ -151,17 +164,25 @@ def reduce(
 
 def _show_tests(result: "ItemTests", format: Format) -> None:
     """For reading, each method gets a table of its own, since their effect sizes differ."""
-    names, rows = split(result.columns())
-    records = [dict(zip(names, row, strict=True)) for row in rows]
-    if format != Format.table:
-        show(names, (list(record.values()) for record in records), format)
-    for number, method in enumerate(result.methods if format == Format.table else ()):
-        own = [record for record in records if record["method"] == method]
-        filled = [name for name in names if name == "p_value" or any(plain(row[name]) not in (None, "") for row in own)]
-        if "verdict" in filled:  # before the effect sizes, which a narrow terminal puts below
-            filled.insert(filled.index("flagged") + 1, filled.pop(filled.index("verdict")))
-        emit([""] * bool(number))
-        show(filled, ([record[name] for name in filled] for record in own))
-    for method in result.methods:
-        flagged = [record["item"] for record in records if record["method"] == method and record["flagged"]]
-        note(f"{method} flags {', '.join(flagged) or 'no item'}.")
+    table = result.columns()
+    parts = {
+        method: {name: column[table["method"] == method] for name, column in table.items()} for method in result.methods
+    }
+    if format == Format.table:
+        for number, part in enumerate(parts.values()):
+            if number:
+                emit([""])
+            show(*split(_for_reading(part)))
+    else:
+        show(*split(table), format)
+    for method, part in parts.items():
+        note(f"{method} flags {', '.join(part['item'][part['flagged']]) or 'no item'}.")
+
+
+def _for_reading(table: "Columns") -> "Columns":
+    """Without other methods' columns, and the verdict before the effect sizes, which a narrow terminal puts below."""
+    names = [name for name in table if name == "p_value" or any(plain(cell) not in (None, "") for cell in table[name])]
+    if "verdict" in names:
+        names.remove("verdict")
+        names.insert(names.index("flagged") + 1, "verdict")
+    return {name: table[name] for name in names}

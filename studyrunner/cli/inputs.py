@@ -24,11 +24,9 @@ if TYPE_CHECKING:
 HTML = (".html", ".htm")
 MODELS = "dina, dino, gdina, lcdm, acdm, llm or rrum"
 
+option = typer.Option
 
-def option(*flags: str, metavar: str | None = None, help: str, **more: Any) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, **more)
-
-
+ModelName = Annotated[str, option("--model", metavar="NAME", help=f"The items' model: {MODELS}.")]
 Report = Annotated[Path | None, option("--report", metavar="FILE.html", help="Also write a report to send.")]
 Seed = Annotated[int, option(metavar="N", min=0, help="The seed of all random draws.")]
 Draws = Annotated[int, option(metavar="N", min=1, help="Draws that a Markov chain keeps.")]
@@ -136,9 +134,7 @@ class Fitting(ItemModels):
     structure: Annotated[
         str, option(metavar="NAME", help="How attributes go together: free, independent or higher_order.")
     ] = "free"
-    monotone: Annotated[bool, option("--monotone", help="Mastering more may never lower the chance of success.")] = (
-        False
-    )
+    monotone: Annotated[bool, option("--monotone", help="Mastering more never lowers the chance of success.")] = False
     starts: Annotated[
         int | None, option(metavar="N", min=1, help="Starts of EM. By default, more where local maxima are likely.")
     ] = None
@@ -149,14 +145,14 @@ class Fitting(ItemModels):
         return super().arguments(data, model) | own
 
 
-ModelName = Annotated[str, option("--model", metavar="NAME", help=f"The items' model: {MODELS}.")]
-
-
 def pairs(texts: Iterable[str] | None, flag: str, form: str) -> list[tuple[str, str]]:
-    found = [text.rpartition("=") for text in texts or ()]
-    if wrong := ["".join(parts) for parts in found if not parts[0] or not parts[2]]:
-        raise UserError(f"{flag} takes {form}, but got {wrong[0]!r}.")
-    return [(name.strip(), value.strip()) for name, _, value in found]
+    found = []
+    for text in texts or ():
+        name, _, value = text.rpartition("=")
+        if not name or not value:
+            raise UserError(f"{flag} takes {form}, but got {text!r}.")
+        found.append((name.strip(), value.strip()))
+    return found
 
 
 def named(name: str, names: Sequence[str], kind: str) -> str:

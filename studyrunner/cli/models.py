@@ -40,7 +40,12 @@ def fit(
     fitting: Fitting,
     model: ModelName = "dina",
     estimator: Annotated[str, option(metavar="em|mcmc", help="Maximum likelihood, or the Gibbs sampler.")] = "em",
-    standard_errors: Annotated[str, option(metavar="KIND", help="complete or itemwise.")] = "complete",
+    standard_errors: Annotated[
+        str | None,
+        option(
+            metavar="KIND", help="complete, itemwise or bootstrap. By default complete, or bootstrap in a small sample."
+        ),
+    ] = None,
     draws: Draws = 7000,
     burn_in: BurnIn = 3000,
     chains: Annotated[int, option(metavar="N", min=1, help="Markov chains.")] = 4,
@@ -56,16 +61,18 @@ def fit(
 ) -> None:
     """Estimate a model's item parameters and the persons' mastery."""
     data = files.read((report, HTML), (persons, WRITERS), (save, [".json"]))
-    if table not in (None, "persons", *cdm.Fit.TABLES, *["posterior"] * (estimator == "mcmc")):
+    if table not in (None, "persons", *cdm.Fit.TABLES) and (table, estimator) != ("posterior", "mcmc"):
         raise UserError(f"There is no table {table!r}. Choose {TABLES}.")
-    sampling: dict[str, Any] = {"draws": draws, "burn_in": burn_in, "chains": chains, "priors": _priors(prior)}
     with progress("Sampling") as advance:
         result = cdm.fit(
             data,
             estimator=estimator,
             standard_errors=standard_errors,
+            draws=draws,
+            burn_in=burn_in,
+            chains=chains,
+            priors=_priors(prior),
             progress=advance,
-            **sampling,
             **fitting.arguments(data, model),
         )
     if persons:
@@ -76,6 +83,10 @@ def fit(
             result.save(draft)
         note(f"Wrote {save}.")
     files.finish(result, data, report, "fit")
+    _show_fit(result, table, format)
+
+
+def _show_fit(result: "cdm.Fit", table: str | None, format: Format) -> None:
     if table:
         show(*split(result.scores.columns() if table == "persons" else result.table(table)), format)
     elif format == Format.json:
@@ -136,7 +147,9 @@ def modelfit(
         list[str] | None,
         option(metavar="NAME[,WORD]", help=f"A model: {MODELS}. Repeat it to compare several. By default, dina."),
     ] = None,
-    resamples: Annotated[int, option(metavar="N", min=1, help="For a comparison in which χ² does not hold.")] = 199,
+    resamples: Annotated[
+        int, option(metavar="N", min=0, help="Data sets of each comparison's bootstrap. 0 skips it.")
+    ] = 199,
     format: FormatOption = Format.table,
 ) -> None:
     """Judge whole models: AIC, BIC, M2, RMSEA2, SRMSR, and likelihood-ratio tests between them.
@@ -151,14 +164,15 @@ def modelfit(
     checks = [cdm.model_fit(fitted) for fitted in fits]
     table = {"model": names}
     for check in checks:
-        for measure, value in split(check.columns())[1]:
+        _, rows = split(check.columns())
+        for measure, value in rows:
             table.setdefault(measure, []).append(value)
     for name, fitted, check in zip(names, fits, checks, strict=True):
         note(*(f"{name}: {text}" for text in dict.fromkeys(fitted.notes + check.notes) if text not in data.notes))
     if len(fits) > 1:
         with progress("Resampling") as advance:
             comparison = cdm.compare_models(*fits, resamples=resamples, rng=fitting.seed, progress=advance)
-        table |= {f"lr_{name}": comparison.columns()[name] for name in ("statistic", "df", "p_value")}
+        table |= {f"lr_{name}": comparison.columns()[name] for name in ("statistic", "df", "p_value", "p_chi_square")}
         files.finish(comparison, data)
     if format == Format.table:  # few models and many measures
         show(["measure", *names], ([name, *readable(table[name])[0]] for name in list(table)[1:]))

@@ -34,7 +34,10 @@ def roles(table: Table, named: Sequence[str], id: str | None) -> list[int] | Non
 def widen(
     table: Table, places: list[int], group: str | None, missing: Collection[float | str], ignore: Collection[str]
 ) -> tuple[Table, np.ndarray | None]:
-    """The responses, with the ids as the table's index, and each person's group. An absent row is a missing answer."""
+    """The responses, with the ids as the table's index, and each person's group. An absent row is a missing answer.
+
+    The items in `ignore` may hold any value.
+    """
     ids, person = _labels(table, places[0], fold=False)
     items, item = _labels(table, places[1], fold=True)
     if len(items) > MAX_ITEMS:
@@ -52,7 +55,7 @@ def widen(
             f"{table.source}, {table.row(first)} and {table.row(second)}: person {ids[person[first]]} answers item "
             f"{items[item[first]]} twice. Keep one answer, or give different persons different ids."
         )
-    names, values = tuple(items[kept].tolist()), np.maximum(wide[:, kept], cells.MISSING)
+    names, values = tuple(items.tolist()), np.maximum(wide, cells.MISSING)
     result = Table(table.source, names, values, ids, lambda row: f"id {ids[row]}", table.notes, only_items=True)
     return result, None if group is None else _groups(table, table.find(group), ids, person)
 

@@ -35,6 +35,7 @@ def read(
     `group` and `id` name columns, and `long` those of the person, the item and the response. `missing` holds further
     codes for no answer, and `ignore` columns or items to leave out. The sheets are those of Excel workbooks.
     """
+    missing, ignore = _several(missing), _several(ignore)
     matrix = check_q(table(Path(q), Hints(sheet=q_sheet)), {cells.key(name) for name in ignore})
     found, groups = _responses(Path(responses), matrix.items or (), group, missing, id, ignore, long, sheet)
     id = None if found.only_items else id
@@ -80,17 +81,28 @@ def table(path: Path, hints: Hints) -> Table:
     return _without_empty_rows(reader(path, hints))
 
 
-def _without_empty_rows(found: Table) -> Table:
-    """Spreadsheets save such rows. With no ids one may be a silent person, so the rest keep their numbers."""
+def _several(given: Any) -> Collection[Any]:
+    """One code or name given alone, which as text would be taken letter by letter."""
+    return [given] if np.isscalar(given) else given
+
+
+def _empty_rows(found: Table) -> np.ndarray:
+    """Each column rules out the rows that it fills, so the first leaves few to look at."""
     rows, width = found.shape
     empty = np.arange(rows if found.index is None else 0)
     for place in range(width):
         column = found.column(place) if len(empty) == rows else found.column(place)[empty]
         if column.dtype.kind == "S":
-            empty = empty[column.view(np.uint8)[:: column.itemsize] <= ord(" ")]
-            column = found.column(place)[empty]
+            may_be_blank = column.view(np.uint8)[:: column.itemsize] <= ord(" ")  # by the first byte
+            empty, column = empty[may_be_blank], column[may_be_blank]
         distinct, places = cells.factorize(column)
         empty = empty[np.array([not cells.label(value) for value in distinct], dtype=bool)[places]]
+    return empty
+
+
+def _without_empty_rows(found: Table) -> Table:
+    """Spreadsheets save such rows. With no ids one may be a silent person, so the rest keep their numbers."""
+    (rows, width), empty = found.shape, _empty_rows(found)
     if not len(empty):
         return found
     kept = np.delete(np.arange(rows), empty)

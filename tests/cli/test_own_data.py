@@ -5,6 +5,7 @@ import sys
 
 import pandas as pd
 import pytest
+from scipy.stats import chi2
 
 from studyrunner import cdm
 from studyrunner.cli import output
@@ -59,6 +60,13 @@ def test_fit_prints_the_reference_estimates():
 )
 def test_options_reach_the_model(files, options, parameters):
     assert fitted(*files, *options)["n_parameters"] == parameters
+
+
+def test_a_small_sample_gets_the_standard_errors_that_python_gives(tmp_path):
+    command("simulate", "-o", tmp_path, "--persons", 100)
+    responses, q = tmp_path / "responses.csv", tmp_path / "q.csv"
+    expected = cdm.fit(pd.read_csv(responses), pd.read_csv(q), standard_errors="bootstrap").items["guess_se"]
+    assert printed("fit", responses, "--q", q)["guess_se"].tolist() == pytest.approx(expected.tolist())
 
 
 def test_a_strong_prior_moves_the_posterior(files):
@@ -120,6 +128,12 @@ def test_modelfit_compares_models(files):
     assert table["lr_df"][0] == 4
     assert table["lr_statistic"][0] == pytest.approx(2 * table["loglik"].diff()[1], abs=0.01)
     assert table["m2"][0] > table["m2"][1]
+
+
+def test_modelfit_without_resamples_gives_the_chi_square_test(files):
+    table = printed("modelfit", *files, "--model", "dina", "--model", "gdina", "--resamples", 0)
+    assert table["lr_p_value"].isna().all()
+    assert table["lr_p_chi_square"][0] == pytest.approx(chi2.sf(table["lr_statistic"][0], table["lr_df"][0]))
 
 
 def test_reduce_rejects_dino_for_dina_items(files):

@@ -144,6 +144,28 @@ def test_a_declared_code_is_missing_in_any_spelling(reading):
     assert_clean(reading(saved(LONG, na_rep="Omit"), missing=["omit", "-99"]))
 
 
+@pytest.mark.parametrize("table", [TABLE, LONG])
+def test_a_name_to_ignore_that_matches_nothing_is_noted(reading, table):
+    data = reading(saved(table), ignore=["e2", "E22"])
+    assert data.items == ("E1", "E3", "E4", "E5", "E6")
+    assert data.notes == ("--ignore E22 left nothing out. Check the name.",)
+
+
+def test_an_item_of_a_long_file_that_is_ignored_may_hold_anything(reading):
+    assert_clean(reading(saved(LONG) + "0001,garçon,essay,7\n", ignore=["essay"]))
+
+
+def test_one_code_or_name_needs_no_list(reading):
+    assert_clean(reading(saved(na_rep="99"), missing="99"))
+    assert_clean(reading(saved(na_rep="9"), missing=9))
+    assert "E2" not in reading(ignore="E2").items
+
+
+def test_swapped_files_are_recognised():
+    with pytest.raises(UserError, match="swap the two files"):
+        read(shared("data", "ecpe", "q.csv"), shared("data", "ecpe", "responses.csv"))
+
+
 def test_excel(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         TABLE.to_excel(book, sheet_name="Answers", index=False, startrow=2, startcol=1)

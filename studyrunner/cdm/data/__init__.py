@@ -133,7 +133,7 @@ def _read(
 
     group_place = table.find(group) if isinstance(group, str) else None
     id_place = id_column(table, q, group_place, codes) if id is None else table.find(id)
-    ignored = [table.find(name) for name in ignore if cells.key(name) in table.keys or not table.names]
+    ignored = _ignored(table, q, ignore, notes)
     places, items = match(table, q, {group_place, id_place, *ignored}, codes, notes)
     x = scored(table, places, codes)
     ids = table.numbers if table.index is None else table.index
@@ -144,6 +144,18 @@ def _read(
     if group_place is not None:
         return data, table.shown(group_place), f"{table.source}, column {table.name(group_place)}"
     return data, None if group is None else _one_each(group, persons), "group"
+
+
+def _ignored(table: Table, q: QMatrix, names: Collection[str], notes: list[str]) -> list[int]:
+    """The columns to leave out. A name may also be one that only the Q-matrix had."""
+    places = []
+    for name in names:
+        key = cells.key(name)
+        if key in table.keys or (not table.names and (key.isdecimal() or key not in q.ignored)):
+            places.append(table.find(name))
+        elif key not in q.ignored:
+            notes.append(f"--ignore {name} left nothing out. Check the name.")
+    return places
 
 
 def _one_each(group: Any, persons: int) -> np.ndarray:

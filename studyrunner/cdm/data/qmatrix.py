@@ -23,6 +23,7 @@ class QMatrix:
     attributes: tuple[str, ...]
     numbered: bool = False  # the names may be no more than the row numbers that R and pandas write
     notes: tuple[str, ...] = ()
+    ignored: Collection[str] = ()  # the keys of the items and columns that were left out on request
 
 
 def check_q(table: Table, ignore: Collection[str] = ()) -> QMatrix:
@@ -46,6 +47,7 @@ def check_q(table: Table, ignore: Collection[str] = ()) -> QMatrix:
     if table.names and (repeated := repeats(attributes)):
         raise UserError(f"{table.source}: two attributes are called {cells.listed(repeated)}. Rename one.")
 
+    ignored = {*table.keys, *map(cells.key, items or ())}.intersection(ignore) if ignore else ()
     kept = np.array([cells.key(item) not in ignore for item in items]) if items and ignore else np.ones(rows, bool)
     if (empty := kept & ~values.any(axis=1)).any():
         row = int(empty.argmax())
@@ -58,7 +60,7 @@ def check_q(table: Table, ignore: Collection[str] = ()) -> QMatrix:
     if not (used := values.any(axis=0)).all():
         unused = cells.listed(np.array(attributes)[~used])
         raise UserError(f"{table.source}: no item needs the attribute {unused}. Remove its column, or mark its items.")
-    return QMatrix(table.source, values, items, attributes, numbered, tuple(notes))
+    return QMatrix(table.source, values, items, attributes, numbered, tuple(notes), ignored)
 
 
 def repeats(names: Sequence[str]) -> list[str]:
@@ -112,6 +114,8 @@ def _refuse_width(table: Table, places: list[int]) -> None:
         cure = "Merge attributes, or analyse parts of the test apart."
         if len(places) > table.shape[0]:
             cure = "If its columns are the items, transpose it: each item needs a row."
+        elif table.shape[0] > 10 * len(places):
+            cure = "If it holds the responses, swap the two files. If not, merge attributes, or split the test."
         raise UserError(f"{table.source} has {len(places)} attributes, and the limit is {MAX_ATTRIBUTES}. {cure}")
 
 

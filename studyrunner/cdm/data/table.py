@@ -1,5 +1,6 @@
 """One face for arrays, data frames and files, so that the same code checks them all."""
 
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -125,9 +126,9 @@ def vector(values: Any) -> np.ndarray:
     """Anything as a plain array, in which a missing value is NaN or None: pandas' own cannot be compared."""
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan if values.dtype.kind in "biuf" else None, values.data)  # type: ignore[arg-type]
-    if not hasattr(values, "isna"):
-        array = np.asarray(values)
-        if array.dtype.kind == "O" and any(kind.__name__ == "NAType" for kind in set(map(type, array.flat))):
-            return np.where(np.vectorize(lambda value: type(value).__name__ == "NAType")(array), None, array)  # type: ignore[call-overload]
-        return array
-    return vector(values.to_numpy())
+    array = values.to_numpy() if hasattr(values, "isna") else np.asarray(values)
+    pandas = sys.modules.get("pandas")  # until it is imported, none of its values can exist
+    if pandas and array.dtype.kind == "O" and type(pandas.NA) in set(map(type, array.flat)):
+        array = array.copy()
+        array[pandas.isna(array)] = None
+    return array
