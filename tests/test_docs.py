@@ -30,14 +30,14 @@ def blocks(page):
 )
 def test_examples_run(page, tmp_path):
     """Commands run in the page's order, and then its Python as one script."""
-    folder = tmp_path / "a new folder"
+    folder = tmp_path / "a new földer"
     folder.mkdir()
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     environment.pop("STUDYRUNNER_DB", None)
 
     def run(*command):
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
-        assert done.returncode == 0, f"{command[-1]}\n{done.stderr}"
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=600)
+        assert done.returncode == 0, f"{command[-1]}\n{done.stderr.decode(errors='replace')}"
 
     script = []
     for language, code in blocks(page):
