@@ -9,7 +9,7 @@ from benchmarks.harness import Row, seconds
 from studyrunner.cdm.compiled.estep import e_step
 from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.compiled.vectors import LANES, aligned, load, spread, store, total
-from studyrunner.cdm.estimation import loaded
+from studyrunner.cdm.tiles import loaded
 
 
 @numba.njit

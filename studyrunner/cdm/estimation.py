@@ -7,18 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from studyrunner.cdm.compiled.em import Expected, climb
-from studyrunner.cdm.compiled.estep import Work, weigh, workspace
-from studyrunner.cdm.compiled.mstep import BOUND, LEAST_ROOT, Layout, confine
+from studyrunner.cdm.compiled.mstep import BOUND, confine
 from studyrunner.cdm.compiled.patterns import Patterns, pack
-from studyrunner.cdm.compiled.vectors import LANES
 from studyrunner.cdm.design import Design
+from studyrunner.cdm.held import climb_held
 from studyrunner.cdm.models import numbers
+from studyrunner.cdm.tiles import posterior_tiles
 
 TOLERANCE = 1e-5  # on the gain that the next steps promise; it leaves the log-likelihood about 1e-4 short at most
 MAX_STEPS = 5000
 PLAIN_STEPS = 3
 MANY_CLASSES = 200
-SMALL_TILE = 256  # patterns: what is computed from so many stays in the cache
 
 
 @dataclass(frozen=True)
@@ -77,29 +76,6 @@ class Solution:
         return np.concatenate(tiles)[self.patterns.pattern]
 
 
-def loaded(patterns: Patterns, success: np.ndarray, prior: np.ndarray) -> Work:
-    """An E-step's workspace, holding a table (items, classes) and the class probabilities."""
-    items, classes = success.shape
-    work = workspace(len(patterns.parent), len(patterns.weight), items, classes)
-    work.chance[0::2, :classes], work.chance[1::2, :classes], work.prior[:classes] = 1 - success, success, prior
-    return work
-
-
-def posterior_tiles(
-    patterns: Patterns, success: np.ndarray, prior: np.ndarray, group: int = 0
-) -> Iterator[tuple[slice, np.ndarray]]:
-    work = loaded(patterns, success, prior)
-    first, last = patterns.bounds[group : group + 2].tolist()
-    joint = work.joint.reshape(-1, len(work.scale), LANES).transpose(1, 0, 2)
-    for start in range(first, last, len(joint)):
-        count = min(len(joint), last - start)
-        weigh(patterns, work, start, start + count)
-        for low in range(0, count, SMALL_TILE):
-            high = min(low + SMALL_TILE, count)
-            tile = np.multiply(joint[low:high], work.scale[low:high, None, None], order="C")
-            yield slice(start + low, start + high), tile.reshape(high - low, -1)[:, : len(prior)]
-
-
 def estimate(
     design: Design,
     responses: np.ndarray,
@@ -117,40 +93,9 @@ def estimate(
     start = design.start if start is None else start
     if len(patterns.bounds) != len(design.curve_of) + 1 or start.shape != design.start.shape:
         raise ValueError("The patterns or the start belong to another design.")
-    sparse = design.classes >= MANY_CLASSES and design.structure == "free"
-    result = (_climb_held if sparse else climb)(patterns, design.layout, start, tolerance, max_steps, plain_steps)
+    sparse = design.classes >= MANY_CLASSES and design.structure == "free" and max_steps > 1
+    result = (climb_held if sparse else climb)(patterns, design.layout, start, tolerance, max_steps, plain_steps)
     return Solution(design, responses, patterns, *result)
-
-
-def _climb_held(
-    patterns: Patterns, layout: Layout, theta: np.ndarray, tolerance: float, limit: int, plain: int
-) -> tuple[np.ndarray, float, int, bool, Expected]:
-    """`climb` for many classes, most of them soon empty: between spells with all, it keeps those that hold anyone.
-
-    Only a spell with all classes can end the climb, so a class that is wanted after all comes back.
-    """
-    steps, spell, first = 0, 6, layout.parameters[-1]
-    while True:
-        theta, loglik, taken, converged, seen = climb(
-            patterns, layout, theta, tolerance, min(spell + plain, limit - steps), plain
-        )
-        steps, plain = steps + taken, 0
-        if converged or steps >= limit:
-            return theta, loglik, steps, converged, seen
-        growing = seen.members > seen.prior * seen.members.sum(axis=1, keepdims=True)
-        held = (growing | (seen.members > 0.01)).any(axis=0)
-        if held.mean() > 0.6 or limit - steps < 2 * spell:
-            spell *= 2
-            continue
-        kept, fewer = (
-            np.append(np.ones(first, bool), np.tile(held, len(seen.prior))),
-            layout._replace(cell=layout.cell.compress(held, axis=1)),
-        )
-        part = theta[kept]
-        confine(fewer, part, part.copy())
-        part, _, taken, _, _ = climb(patterns, fewer, part, tolerance, min(60, (limit - steps) // 2), 0)
-        theta, steps = np.full(len(theta), LEAST_ROOT), steps + taken
-        theta[kept] = part
 
 
 def start_from(design: Design, p: np.ndarray, prior: np.ndarray | None = None) -> np.ndarray:

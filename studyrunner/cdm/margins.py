@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studyrunner.cdm.covariance import cell_slopes, structure_scores
 from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.m2 import m2_test
 from studyrunner.cdm.results import Columns, chi_square_p, frame
 
 if TYPE_CHECKING:
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 LEAST_PERSONS = 20  # who answered a margin's items
 MAX_MARGINS = 3240  # all of 80 items; their covariance takes the square of this in memory, and its cube in time
-MAX_CLASSES = 4096
 BLOCK = 4096  # persons handled at once
 
 
@@ -72,7 +71,7 @@ def model_fit(fit: Fit) -> ModelFit:
         reach = np.sort(b - a)[MAX_MARGINS] - 1
         a, b = a[b - a <= reach], b[b - a <= reach]
         notes.append(f"The test is long, so M2 pairs each item only with those up to {reach} places away.")
-    m2, df = _m2(fit, a, b, right[a, b] / both[a, b] - expected[a, b]) if len(a) else (np.nan, 0)
+    m2, df = m2_test(fit.solution, a, b, right[a, b] / both[a, b] - expected[a, b]) if len(a) else (np.nan, 0)
     if df == 0:
         notes.append("There is no M2: the model has as many free parameters as the test has margins.")
         return ModelFit(fit, np.nan, 0, np.nan, np.nan, srmsr, tuple(notes))
@@ -83,51 +82,3 @@ def model_fit(fit: Fit) -> ModelFit:
 def _correlation(joint: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
         return (joint - first * second) / np.sqrt(first * (1 - first) * second * (1 - second))
-
-
-def _m2(fit: Fit, a: np.ndarray, b: np.ndarray, residuals: np.ndarray) -> tuple[float, int]:
-    """The statistic and its degrees of freedom, over margins of items `a` and `b`, equal for a single item."""
-    from scipy.linalg import cholesky, lapack, solve_triangular
-
-    solution, design = fit.solution, fit.design
-    classes = np.argsort(-solution.expected.prior[0], kind="stable")[:MAX_CLASSES]
-    success, prior = solution.success[0][:, classes], solution.expected.prior[0][classes]
-    margins = success[a] * np.where((a == b)[:, None], 1, success[b])  # (margins, classes)
-    mean = margins @ prior
-    held = prior > 1e-12
-    rooted = margins[:, held] * np.sqrt(prior[held])
-    moments = rooted @ rooted.T
-    slopes, derivatives = cell_slopes(solution), np.zeros((len(a), design.n_item_parameters))
-    for item, p in enumerate(success):
-        rows = np.flatnonzero((a == item) | (b == item))
-        partners = margins[rows] / p
-        moments[np.ix_(rows, rows)] = (partners * (p * prior)) @ partners.T  # a shared item counts once
-        own = design.parameters(item)
-        derivatives[rows, own] = (partners * prior) @ slopes[design.layout.cell[0, classes, item], own]
-    np.fill_diagonal(moments, mean)
-    moments -= np.outer(mean, mean)
-    moments *= _overlap(fit.data.responses >= 0, a, b)
-    free = design.structure == "free"
-    shares = margins[:, 1:] - margins[:, :1] if free else (margins * prior) @ structure_scores(solution)[classes]
-
-    factor = cholesky(moments, lower=True, overwrite_a=True, check_finite=False)
-    white = solve_triangular(factor, np.column_stack([residuals, derivatives, shares]), lower=True, check_finite=False)
-    residuals, tangents = white[:, 0], white[:, 1:] / (np.linalg.norm(white[:, 1:], axis=0) + 1e-300)
-    # Pivoting finds the parameters that the margins identify; the residual's share along them is taken out.
-    upper, order, rank, _ = lapack.dpstrf(tangents.T @ tangents, tol=1e-11)
-    along = solve_triangular(upper[:rank, :rank], (residuals @ tangents)[order[:rank] - 1], trans="T")
-    return max(float(residuals @ residuals - along @ along), 0.0), max(len(a) - int(rank), 0)
-
-
-def _overlap(answered: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray | float:
-    """For two margins, the persons whom they share, over the product of the persons in each."""
-    if answered.all():
-        return 1 / len(answered)
-    packed = np.packbits(answered, axis=1)
-    _, firsts, counts = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_counts=True)
-    shared = np.zeros((len(a), len(a)))
-    for first in range(0, len(firsts), BLOCK):
-        forms = answered[firsts[first : first + BLOCK]]
-        inside = (forms[:, a] & forms[:, b]) * np.sqrt(counts[first : first + BLOCK, None], dtype=np.float32)
-        shared += inside.T @ inside
-    return shared / np.outer(shared.diagonal(), shared.diagonal())

@@ -7,9 +7,10 @@ import numpy as np
 
 from studyrunner.cdm.compiled.draws import draw_classes, mixed, respond
 from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate, loaded, start_from
+from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate, start_from
 from studyrunner.cdm.parallel import Progress, cores, drive
 from studyrunner.cdm.simulation import by_class
+from studyrunner.cdm.tiles import loaded
 from studyrunner.errors import UserError
 
 MAX_RESAMPLES = 10**7

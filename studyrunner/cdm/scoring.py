@@ -7,10 +7,10 @@ import numpy as np
 
 from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.data import Data, check_new
-from studyrunner.cdm.estimation import posterior_tiles
 from studyrunner.cdm.models import labels
 from studyrunner.cdm.results import Columns, frame
 from studyrunner.cdm.saved import Calibration
+from studyrunner.cdm.tiles import posterior_tiles
 
 if TYPE_CHECKING:
     import pandas as pd

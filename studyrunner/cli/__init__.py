@@ -29,7 +29,7 @@ def _options(
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # collections during imports, and at exit, would add a fifth of a second
+    gc.set_threshold(500_000)  # collections during imports, and at exit, would add a fifth of a second
     try:
         try:
             app(prog_name="studyrunner")

@@ -229,6 +229,18 @@ def test_leaving_empty_classes_aside_reaches_the_same_maximum(monkeypatch, group
     assert held.loglik == pytest.approx(estimate(plan, responses, patterns=patterns).loglik, abs=1e-3)
 
 
+def test_classes_that_a_start_leaves_out_come_back():
+    q = np.vstack([np.eye(9)] * 4).astype(bool)
+    start = cdm.fit(simulated(15, 400, q=q, correlation=0.9)[0], q, starts=1).solution
+    responses = simulated(16, 400, q=q, correlation=0.0)[0]
+    found = estimate(start.design, responses, start=start.theta)
+    loglik, posterior, counts = twins.e_step(responses, found.success[0], found.expected.prior[0])
+    assert found.loglik == pytest.approx(loglik, abs=1e-8)
+    np.testing.assert_allclose(found.expected.counts[0], counts, atol=1e-8)
+    # Lindsay's condition for the maximum of a mixture: no class's likelihood ratios average above 1.
+    assert (posterior.mean(axis=0) / found.expected.prior[0]).max() < 1.005
+
+
 @pytest.mark.parametrize("model", ["dina", "llm"])
 def test_errors_of_a_small_sample_are_near_the_real_spread(model):
     gaps, errors = [], []

@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from studyrunner.cdm.compiled.divergence import divergence
 from studyrunner.cdm.compiled.draws import draw_classes, uniform
-from studyrunner.cdm.compiled.estep import e_step
+from studyrunner.cdm.compiled.estep import demand, e_step
 from studyrunner.cdm.compiled.gibbs import _ordered_betas, classified
 from studyrunner.cdm.compiled.patterns import encode, pack
 from studyrunner.cdm.compiled.quadratic import constrained_step
-from studyrunner.cdm.estimation import loaded, posterior_tiles
+from studyrunner.cdm.m2 import overlap
+from studyrunner.cdm.tiles import loaded, posterior_tiles
 from tests.cdm import twins
 
 
@@ -41,6 +42,26 @@ def test_a_long_test_at_the_bounds_does_not_underflow():
     patterns = pack(responses, 2)
     expected = twins.e_step(responses, success, prior)[0]
     assert e_step(patterns, loaded(patterns, success, prior), 0) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_demand_is_each_class_likelihood_over_the_models(seed):
+    rng = np.random.default_rng(seed)
+    persons, items, classes = rng.integers(1, [1500, 200 if seed % 2 else 9, 40])
+    responses, success, prior = problem(rng, persons, items, classes + 21, rng.choice([0, 0.3]))
+    patterns, sums = encode(responses, seed % 8 + 1, np.array([persons]), True), np.zeros(32)
+    work = loaded(patterns, success[:, 21:], prior[21:])
+    demand(patterns, work, 0, loaded(patterns, success[:, :21], prior[:21]).chance, sums)
+    logs = (responses == 1) @ np.log(success) + (responses == 0) @ np.log1p(-success)
+    ratios = np.exp(logs[:, :21] - special.logsumexp(logs[:, 21:], axis=1, b=prior[21:], keepdims=True))
+    np.testing.assert_allclose(sums[:21], ratios.sum(axis=0), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("persons", "items"), [(1, 2), (700, 4), (20_000, 16)])
+def test_overlap_equals_a_matrix_product(persons, items):
+    answered, (a, b) = np.random.default_rng(1).random((persons, items)) < 0.55, np.triu_indices(items)
+    inside = (answered[:, a] & answered[:, b]).astype(float)
+    np.testing.assert_array_equal(overlap(answered, a, b), np.tril(inside.T @ inside))
 
 
 def test_equal_patterns_merge_within_a_group_only():

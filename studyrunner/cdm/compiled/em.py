@@ -24,6 +24,7 @@ from studyrunner.cdm.compiled.patterns import Patterns
 from studyrunner.cdm.kernel import kernel
 
 MEMORY = 16  # pairs of differences kept
+EMPTY_PULL = 0.01  # the share of its first-order promise that an empty class is taken to keep
 THETA, GRADIENT, STEP = range(3)  # the rows of a point
 
 
@@ -78,7 +79,7 @@ def visit(patterns: Patterns, layout: Layout, work: Work, seen: Expected, point:
             point[GRADIENT, first + c] = 2 * persons * root * (growth - 1)
             point[STEP, first + c] = math.copysign(math.sqrt(share), root) - root
             if growth > 1:
-                pull = max(pull, persons * (growth - 1) ** 2 * min(0.01, 1 / (persons * prior[c]) ** 2))
+                pull = max(pull, persons * (growth - 1) ** 2 * min(EMPTY_PULL, 1 / (persons * prior[c]) ** 2))
     curve_steps(layout, theta, seen.p, seen.answers, point[GRADIENT], point[STEP])
     return loglik, pull
 

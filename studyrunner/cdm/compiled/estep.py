@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from studyrunner.cdm.compiled.patterns import TILE, TILE_FLOATS, Patterns
+from studyrunner.cdm.compiled.patterns import RESCALE_ITEMS, TILE, TILE_FLOATS, WIDEST, Patterns
 from studyrunner.cdm.compiled.vectors import LANES, aligned, load, spread, store, total
 from studyrunner.cdm.kernel import kernel
 
@@ -28,13 +28,16 @@ class Work(NamedTuple):
     tally: np.ndarray  # the same: persons at each node; empty between uses
     joint: np.ndarray  # (blocks, tile, LANES), flat: in proportion to each person's posterior
     sums: np.ndarray  # (tile, LANES), flat: `joint` summed over blocks
-    scale: np.ndarray  # (tile,): what turns `joint` into the posterior
+    scales: np.ndarray  # (stretches, tile), the last stretch first: their product is one over a person's likelihood
+    scale: np.ndarray  # (tile,): their first row, which turns `joint` into the posterior
 
 
 @kernel
 def workspace(nodes: int, persons: int, items: int, classes: int) -> Work:
     padded = (classes + LANES - 1) // LANES * LANES
     tile = max(1, min(persons, TILE, TILE_FLOATS // padded))
+    stretches = items // (RESCALE_ITEMS - WIDEST) + 2
+    scales = aligned(stretches * tile).reshape(stretches, tile)
     return Work(
         aligned(2 * items * padded).reshape(2 * items, padded),
         aligned(padded),
@@ -44,27 +47,34 @@ def workspace(nodes: int, persons: int, items: int, classes: int) -> Work:
         aligned(nodes * LANES),
         aligned(tile * padded),
         aligned(tile * LANES),
-        aligned(tile),
+        scales,
+        scales[0],
     )
 
 
 @kernel
-def weigh(patterns: Patterns, work: Work, first: int, last: int) -> float:
-    """Fill `joint`, `sums` and `scale` for one tile of patterns, and return their log-likelihood."""
-    nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
-    parent, answer, chance, padded = patterns.parent, patterns.answer, work.chance, len(work.prior)
-    table, joint, sums, scale = work.table, work.joint, work.sums, work.scale
+def tabulate(patterns: Patterns, chance: np.ndarray, block: int, table: np.ndarray) -> None:
+    """Each node's likelihood in one block of classes: its parent's, times the chance of its last answer."""
+    parent, answer, padded = patterns.parent, patterns.answer, chance.shape[1]
     store(table, 0, spread(1.0))
+    for node in range(1, len(parent)):
+        store(table, node * LANES, load(table, parent[node] * LANES) * load(chance, answer[node] * padded + block))
+
+
+@kernel
+def weigh(patterns: Patterns, work: Work, first: int, last: int) -> float:
+    """Fill `joint`, `sums` and `scales` for one tile of patterns, and return their log-likelihood."""
+    nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
+    table, joint, sums = work.table, work.joint, work.sums
     loglik, running = 0.0, HEADROOM
     for start in range(0, nodes.shape[1], patterns.stretch):
-        stop = min(start + patterns.stretch, nodes.shape[1])
-        for block in range(0, padded, LANES):
-            for node in range(1, len(parent)):
-                value = load(table, parent[node] * LANES) * load(chance, answer[node] * padded + block)
-                store(table, node * LANES, value)
+        stop, later = min(start + patterns.stretch, nodes.shape[1]), (nodes.shape[1] - start - 1) // patterns.stretch
+        scale, before = work.scales[later], work.scales[later + 1]
+        for block in range(0, len(work.prior), LANES):
+            tabulate(patterns, work.chance, block, table)
             row, prior = block * len(scale), load(work.prior, block)
             for n in range(len(nodes)):
-                value = load(joint, row + n * LANES) * spread(scale[n]) if start else prior
+                value = load(joint, row + n * LANES) * spread(before[n]) if start else prior
                 for chunk in range(start, stop):
                     value = value * load(table, nodes[n, np.uintp(chunk)])
                 store(joint, row + n * LANES, value)
@@ -122,3 +132,28 @@ def e_step(patterns: Patterns, work: Work, group: int) -> float:
         loglik += weigh(patterns, work, first, last)
         gather(patterns, work, first, last, first == start)
     return loglik
+
+
+@kernel
+def demand(patterns: Patterns, work: Work, group: int, chance: np.ndarray, sums: np.ndarray) -> None:
+    """For classes outside the model, add to `sums` each person's likelihood in the class over that under the model.
+
+    Where a sum passes the number of persons, the class would raise the likelihood. No posterior is kept and nothing is
+    counted, so this takes a fraction of an E-step over the same classes.
+    """
+    start, end, stretch = patterns.bounds[group], patterns.bounds[group + 1], patterns.stretch
+    for first in range(start, end, len(work.scale)):
+        last = min(first + len(work.scale), end)
+        weigh(patterns, work, first, last)
+        nodes, weight, table, scales = patterns.nodes[first:last], patterns.weight[first:last], work.table, work.scales
+        for block in range(0, len(sums), LANES):
+            tabulate(patterns, chance, block, table)
+            running = load(sums, block)
+            for n in range(len(nodes)):
+                value, later, chunk = spread(weight[n]), (nodes.shape[1] - 1) // stretch, 0
+                while later >= 0:
+                    for step in range(chunk, min(chunk + stretch, nodes.shape[1])):
+                        value = value * load(table, nodes[n, np.uintp(step)])
+                    value, later, chunk = value * spread(scales[later, n]), later - 1, chunk + stretch
+                running = running + value
+            store(sums, block, running)

@@ -7,7 +7,8 @@ from studyrunner.cdm.differential import mantel
 from studyrunner.cdm.differential.matching import Counts, Matching
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.estimation import Solution, posterior_tiles
+from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.tiles import posterior_tiles
 
 
 def compare(sample: Sample) -> Outcome:

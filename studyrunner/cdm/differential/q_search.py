@@ -15,9 +15,10 @@ from studyrunner.cdm.compiled.candidates import ALL, ANY, SATURATED
 from studyrunner.cdm.compiled.mstep import BOUND
 from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.differential.sample import ROUGH, Sample
-from studyrunner.cdm.estimation import Solution, estimate, posterior_tiles
+from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.models import MODELS, bits, numbers
 from studyrunner.cdm.qmatrix import candidate_rows, explained
+from studyrunner.cdm.tiles import posterior_tiles
 
 CHANGE_PRICE = 2.0  # in log-likelihood, for a common row that is not the given one
 OWN_PRICE = 4.0  # for a group's leaving the common row, when there is one focal group

@@ -7,9 +7,10 @@ import numpy as np
 from studyrunner.cdm.compiled.divergence import divergence
 from studyrunner.cdm.compiled.gibbs import classified
 from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.estimation import Solution, loaded
+from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.models import numbers
+from studyrunner.cdm.tiles import loaded
 
 # Each takes counts (items, 2, classes) of wrong and right answers, and success probabilities (items, classes).
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -1,0 +1,77 @@
+"""EM for many classes, most of which are empty at the maximum: it holds no more of them than there are persons.
+
+The climb goes in spells over the classes that are held. Between spells those that have emptied are dropped, and a
+quick pass over the others brings back any that the data want. It ends when a spell converges and none is wanted.
+"""
+
+import numpy as np
+
+from studyrunner.cdm.compiled.em import EMPTY_PULL, Expected, climb
+from studyrunner.cdm.compiled.estep import demand
+from studyrunner.cdm.compiled.mstep import LEAST_ROOT, Layout, confine, spread_cells
+from studyrunner.cdm.compiled.patterns import Patterns
+from studyrunner.cdm.compiled.vectors import LANES, aligned
+from studyrunner.cdm.tiles import loaded
+
+FEW = 0.01  # of a person: a class with less is dropped, unless it is growing
+SPELL = 6  # steps
+LONGEST_SPELL = 200
+
+
+def climb_held(
+    patterns: Patterns, layout: Layout, theta: np.ndarray, tolerance: float, limit: int, plain: int
+) -> tuple[np.ndarray, float, int, bool, Expected]:
+    """What `climb` gives, for free class probabilities."""
+    first = layout.parameters[-1]
+    persons = np.add.reduceat(patterns.weight, patterns.bounds[:-1])[:, None]
+    theta = theta.copy()
+    roots = theta[first:].reshape(len(persons), -1)
+    held = (roots**2 * persons > FEW).any(axis=0)
+    spell = 1  # a start that leaves classes out is only looked at, before it is bent to do without them
+    if held.all() or (roots**2 @ held).min() < 0.9 or plain:
+        held[:], spell = True, SPELL
+    steps = 0
+    while True:
+        fewer, part = layout._replace(cell=layout.cell.compress(held, axis=1)), np.append(theta[:first], roots[:, held])
+        confine(fewer, part, part.copy())
+        part, loglik, taken, converged, seen = climb(
+            patterns, fewer, part, tolerance, min(spell + plain, limit - steps), plain
+        )
+        theta[:first], roots[:], steps, plain = part[:first], LEAST_ROOT, steps + taken, 0
+        roots[:, held] = part[first:].reshape(len(roots), -1)
+        growth = _growth(patterns, layout.cell, held, seen) / persons
+        converged &= bool((EMPTY_PULL * persons * (growth[:, ~held] - 1).clip(0) ** 2 < tolerance).all())
+        if converged or steps >= limit:
+            return theta, loglik, steps, converged, _widened(seen, held)
+        kept = ((growth > 1) | (roots**2 * growth * persons > FEW)).any(axis=0)
+        if spell == 1:
+            spell = SPELL
+        elif kept.sum() > 0.8 * held.sum():  # too little to gain for what a dropped class can lose
+            kept, spell = kept | held, min(2 * spell, LONGEST_SPELL)
+        held = kept
+
+
+def _growth(patterns: Patterns, cell: np.ndarray, held: np.ndarray, seen: Expected) -> np.ndarray:
+    """(groups, classes): each class's expected persons over its probability, which exists even where that is 0."""
+    sums, others = np.empty(cell.shape[:2]), np.flatnonzero(~held)
+    sums[:, held] = seen.members / seen.prior
+    if len(others):
+        padded = -(-len(others) // LANES) * LANES
+        chance = aligned(2 * cell.shape[2] * padded).reshape(-1, padded)
+        for group, own in enumerate(cell):
+            spread_cells(own[others], seen.p, chance)
+            found = np.zeros(padded)
+            demand(patterns, loaded(patterns, seen.p[own[held].T], seen.prior[group]), group, chance, found)
+            sums[group, others] = found[: len(others)]
+    return sums
+
+
+def _widened(seen: Expected, held: np.ndarray) -> Expected:
+    """With nobody in the classes that are not held."""
+
+    def wide(values: np.ndarray, rest: float = 0.0) -> np.ndarray:
+        result = np.full((*values.shape[:-1], len(held)), rest)
+        result[..., held] = values
+        return result
+
+    return seen._replace(prior=wide(seen.prior, LEAST_ROOT**2), counts=wide(seen.counts), members=wide(seen.members))
