@@ -3,8 +3,8 @@
 import numpy as np
 
 from studyrunner.cdm.compiled.mstep import FREE
+from studyrunner.cdm.compiled.scores import answer_scores, class_scores
 from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.kernel import kernel
 from studyrunner.cdm.models import slope
 
 MAX_CLASSES = 4096  # in the complete matrix, which takes their square in memory
@@ -43,58 +43,39 @@ def structure_scores(solution: Solution) -> np.ndarray:
 
 
 def information(solution: Solution, group: int = 0, *, complete: bool = True) -> np.ndarray:
-    """One group's information on all item parameters, followed if `complete` by its class probabilities."""
-    design, layout, patterns = solution.design, solution.design.layout, solution.patterns
-    size, p, prior = design.n_item_parameters, solution.expected.p, solution.expected.prior[group]
-    item_of = np.zeros(len(design.item_curves), dtype=np.intp)
-    item_of[design.curve_of] = np.arange(design.curve_of.shape[1])
-    item_of = np.repeat(item_of, np.diff(layout.parameters[: len(item_of) + 1]))
-    cell = layout.cell[group][:, item_of]  # (classes, parameters)
-    slopes = cell_slopes(solution)[cell, np.arange(size)]
-    by_answer = np.hstack([slopes / (p[cell] - 1), slopes / p[cell]])
-    classes = np.empty(0, dtype=np.intp)
+    """One group's information on all item parameters, followed if `complete` by its attribute structure's."""
+    design, patterns, prior = solution.design, solution.patterns, solution.expected.prior[group]
+    by_class, by_answer = _item_scores(solution, group)
+    further, classes = np.empty((len(prior), 0)), np.empty(0, dtype=np.intp)
     if complete and design.structure != "free":
-        by_answer = np.hstack([by_answer, structure_scores(solution)])
+        further = structure_scores(solution)
     elif complete and (scored := scored_classes(solution, group)) is not None:
         classes = np.append(prior.argmax(), scored[scored != prior.argmax()])
-    width, inverse_prior = by_answer.shape[1] - size + len(classes[1:]), 1 / prior[classes]
+    size, inverse_prior = design.n_item_parameters, 1 / prior[classes]
+    width = size + further.shape[1] + len(classes[1:])
     matrix = np.zeros((width, width))
     for rows, posterior in solution.posterior_tiles(group):
-        answers = solution.responses[patterns.person[rows]].take(item_of, axis=1)
-        scores = np.empty((len(answers), width))
-        _scores(posterior @ by_answer, answers, posterior, classes, inverse_prior, patterns.weight[rows], scores)
+        answers = solution.responses[patterns.person[rows]].take(design.item_of_parameter, axis=1)
+        scores, roots = np.empty((len(answers), width)), np.sqrt(patterns.weight[rows])
+        answer_scores(posterior @ by_class, by_answer, answers, roots, scores)
+        if further.size:
+            scores[:, size:] = posterior @ further * roots[:, None]
+        class_scores(posterior, classes, inverse_prior, roots, scores)
         matrix += scores.T @ scores
     return matrix
 
 
-@kernel
-def _scores(
-    averaged: np.ndarray,
-    answers: np.ndarray,
-    posterior: np.ndarray,
-    classes: np.ndarray,
-    inverse_prior: np.ndarray,
-    weight: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    """Pick each person's scores by the answer given. A class's is its likelihood ratio less that of `classes[0]`."""
-    size = answers.shape[1]
-    for n in range(len(scores)):
-        root, out, if_wrong, if_right, given = (
-            np.sqrt(weight[n]),
-            scores[n],
-            averaged[n],
-            averaged[n, size:],
-            answers[n],
-        )
-        for k in range(size):
-            out[k] = (if_wrong[k] * (given[k] == 0) + if_right[k] * (given[k] == 1)) * root
-        for k in range(size, len(if_right)):
-            out[k] = if_right[k] * root
-        out, own = out[size:], posterior[n]
-        for k in range(len(classes) - 1):
-            ratio = own[np.uintp(classes[k + 1])] * inverse_prior[k + 1]
-            out[k] = (ratio - own[np.uintp(classes[0])] * inverse_prior[0]) * root
+def _item_scores(solution: Solution, group: int) -> tuple[np.ndarray, np.ndarray]:
+    """The scores of a wrong and of a right answer in each class, as two factors: see `answer_scores`.
+
+    Where every parameter is one cell's probability, the two answers share their columns, which halves the work.
+    """
+    design, p = solution.design, solution.expected.p
+    size, cell = design.n_item_parameters, design.layout.cell[group][:, design.item_of_parameter]
+    if design.has_free_cells:
+        return (cell == np.arange(size)).astype(float), 1 / np.array([p[:size] - 1, p[:size]])
+    slopes = cell_slopes(solution)[cell, np.arange(size)]
+    return np.hstack([slopes / (p[cell] - 1), slopes / p[cell]]), np.ones((2, size))
 
 
 def invert(matrix: np.ndarray) -> np.ndarray:
@@ -108,7 +89,10 @@ def itemwise_covariance(solution: Solution, matrix: np.ndarray) -> np.ndarray:
     """(item parameters, item parameters): each item's own block of an information matrix, inverted."""
     size = solution.design.n_item_parameters
     result = np.zeros((size, size))
-    for _, _, places in solution.design.batches:
+    bounds = solution.design.layout.parameters[: len(solution.design.item_curves) + 1]
+    counts = np.diff(bounds)
+    for count in set(counts.tolist()):
+        places = bounds[:-1][counts == count, None] + np.arange(count)
         blocks = places[:, :, None], places[:, None, :]
         result[blocks] = invert(matrix[blocks])
     return result

@@ -64,6 +64,18 @@ class Design:
     def n_item_parameters(self) -> int:
         return int(self.layout.parameters[len(self.item_curves)])
 
+    @cached_property
+    def has_free_cells(self) -> bool:
+        """Whether each item parameter is the probability of one cell, as in DINA and G-DINA."""
+        return all(curve.link == FREE for curve in self.item_curves)
+
+    @cached_property
+    def item_of_parameter(self) -> np.ndarray:
+        """(item parameters,)"""
+        items = np.zeros(len(self.item_curves), dtype=np.intp)
+        items[self.curve_of] = np.arange(self.curve_of.shape[1])
+        return np.repeat(items, np.diff(self.layout.parameters[: len(items) + 1]))
+
     @property
     def n_parameters(self) -> int:
         """As other software counts: every profile that can occur, whether or not the items tell it apart."""

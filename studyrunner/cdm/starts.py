@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from studyrunner.cdm.compiled.em import PERSONS_A_CLASS
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.estimation import PLAIN_STEPS, Solution, estimate, start_from
 from studyrunner.cdm.models import MODELS
 
 FEW, MANY = 5, 20
-ROUGH = 1e-3  # the tolerance of a further start, unless it ends anywhere but just under the best
+ROUGH = 0.1  # the tolerance of a further start, unless it ends anywhere but just under the best
+NEAR = 0.02  # and with every probability this near to the best's
 SAME = 0.05  # log-likelihoods this close are one maximum
-PERSONS_A_CLASS = 10  # with fewer, even DINA and DINO have local maxima
 BUDGET = 1e11  # patterns × classes × items × steps that unasked starts may take: some seconds
 
 
@@ -51,7 +52,8 @@ def best_of(
         other = estimate(
             design, responses, patterns=best.patterns, start=start, tolerance=ROUGH, plain_steps=PLAIN_STEPS
         )
-        if not best.loglik - SAME < other.loglik < best.loglik:
+        is_near = np.abs(other.expected.p - best.expected.p).max() < NEAR
+        if not (is_near and best.loglik - SAME < other.loglik < best.loglik):
             other = estimate(design, responses, patterns=best.patterns, start=other.theta)
         if other.loglik > best.loglik + 1e-4 and upright(other) >= upright(best):
             best = other

@@ -115,7 +115,7 @@ def test_constrained_step_is_the_optimum(seed):
     root, gradient = rng.normal(size=(size + 2, size)), rng.normal(size=size) * 5
     hessian, rules = root.T @ root, rng.normal(size=(count, size))
     slack, step = rng.exponential(size=count) * (rng.random(count) < 0.8), np.empty(size)
-    constrained_step(hessian.copy(), gradient, rules, slack.copy(), step)
+    constrained_step(hessian.copy(), gradient, rules, slack.copy(), step, np.full((2 * size + 3, size), np.nan))
     left = rules @ step + slack
     assert left.min() > -1e-9
     # At the optimum the remaining gradient is a non-negative sum of the active rules' outward normals.

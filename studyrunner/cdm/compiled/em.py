@@ -2,6 +2,7 @@
 
 The idea is Jamshidian and Jennrich's (1997): the EM step is close to the gradient times the inverse of the
 complete-data information, so the usual two-loop recursion needs only differences of gradients and of EM steps.
+A climb that takes more than a few steps preconditions free class probabilities by their true curvature instead.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from studyrunner.cdm.compiled.curvature import inverse_curvature
 from studyrunner.cdm.compiled.estep import Work, e_step, workspace
 from studyrunner.cdm.compiled.mstep import (
     Layout,
@@ -24,6 +26,11 @@ from studyrunner.cdm.compiled.patterns import Patterns
 from studyrunner.cdm.kernel import kernel
 
 MEMORY = 16  # pairs of differences kept
+FIRST_CURVATURE = 6  # the step at which it is measured, and then again each time that the steps have doubled
+MAX_CURVATURE = 2**20  # numbers
+CRAWL = 0.15  # a step crawls if it gains more than this share of the one before last
+PERSONS_A_CLASS = 10  # with fewer, even DINA and DINO have local maxima
+FAR = 100  # times the tolerance: nearer to the end than this, measuring costs more than it saves
 EMPTY_PULL = 0.01  # the share of its first-order promise that an empty class is taken to keep
 THETA, GRADIENT, STEP = range(3)  # the rows of a point
 
@@ -85,8 +92,32 @@ def visit(patterns: Patterns, layout: Layout, work: Work, seen: Expected, point:
 
 
 @kernel
-def direct(point: np.ndarray, history: np.ndarray, pairs: int, direction: np.ndarray) -> float:
-    """The quasi-Newton direction from the latest of `pairs` differences, and the gain that it promises."""
+def curvature_pays(patterns: Patterns, layout: Layout) -> bool:
+    """Inverting it must cost about an E-step. And where classes are thinly filled, emptying some early can end on a
+    lower hill than EM would climb."""
+    groups, classes, _ = layout.cell.shape
+    is_cheap = groups * classes**2 <= min(2 * patterns.nodes.size, MAX_CURVATURE)
+    return not len(layout.levels) and is_cheap and len(patterns.pattern) >= PERSONS_A_CLASS * groups * classes
+
+
+@kernel
+def measure(patterns: Patterns, layout: Layout, work: Work, seen: Expected, theta: np.ndarray, out: np.ndarray) -> None:
+    """Each group's inverse curvature, (groups, classes, classes), at the last point visited."""
+    groups, classes, _ = layout.cell.shape
+    for group in range(groups):
+        spread_cells(layout.cell[group], seen.p, work.chance)
+        for c in range(classes):
+            work.prior[c] = seen.prior[group, c]
+        roots = theta[layout.parameters[-1] + group * classes :]
+        inverse_curvature(patterns, work, group, roots, seen.members[group], out[group])
+
+
+@kernel
+def direct(point: np.ndarray, history: np.ndarray, pairs: int, inverse: np.ndarray, direction: np.ndarray) -> float:
+    """The quasi-Newton direction from the latest of `pairs` differences, and the gain that it promises.
+
+    `inverse` is each group's inverse curvature, or empty.
+    """
     size = len(direction)
     rest = np.zeros(size + 2 * MEMORY)
     alpha, curvature = rest[size : size + MEMORY], rest[size + MEMORY :]
@@ -104,6 +135,16 @@ def direct(point: np.ndarray, history: np.ndarray, pairs: int, direction: np.nda
         for k in range(size):
             rest[k] -= along * history[i, GRADIENT, k]
             direction[k] -= along * history[i, STEP, k]
+    groups, classes, _ = inverse.shape
+    for group in range(groups):
+        first = size - (groups - group) * classes
+        own = rest[first:]
+        for c in range(classes):
+            if abs(point[STEP, first + c]) <= abs(point[THETA, first + c]):  # a class that leaps from nothing goes on
+                along = 0.0
+                for other in range(classes):
+                    along += inverse[group, c, other] * own[other]
+                direction[first + c] = along
     for age in range(oldest, pairs):
         i = age % MEMORY
         along = 0.0
@@ -142,7 +183,10 @@ def climb(
     for k in range(size):
         trial[THETA, k] = start[k]
     loglik, gain, length, boost = -math.inf, 0.0, 1.0, 1.0
-    pairs, calm, steps = 0, 0, 0
+    rise = earlier = math.inf
+    pairs, calm, steps, due = 0, 0, 0, FIRST_CURVATURE
+    pays = curvature_pays(patterns, layout)
+    inverse = np.zeros((0, 0, 0))
     while True:
         reached, pull = visit(patterns, layout, work, seen, trial)
         steps += 1
@@ -158,17 +202,21 @@ def climb(
             # Where the surface is straight or bends up, as beside a saddle, lengthen the stride.
             boost = 2 * length if steps > plain and bend < 0.1 * gain * length else 1.0
             best, trial = trial, best
-            gain = direct(best, history, pairs if steps >= plain else 0, direction)
+            crawls, earlier, rise = reached - loglik > CRAWL * earlier, rise, reached - loglik
+            if pays and steps >= due and gain > FAR * tolerance and crawls:
+                inverse, due = np.zeros((groups, classes, classes)), 2 * steps
+                measure(patterns, layout, work, seen, best[THETA], inverse)
+            gain = direct(best, history, pairs if steps >= plain else 0, inverse, direction)
             if not gain > 0:
-                pairs = 0
-                gain = direct(best, history, 0, direction)
+                pairs, inverse = 0, inverse[:0]
+                gain = direct(best, history, pairs, inverse, direction)
             calm = calm + 1 if max(gain, reached - loglik, pull) < tolerance else 0
             loglik, length = reached, boost
             if calm == 3 or steps >= limit:
                 return best[THETA], loglik, steps, calm == 3, seen
         elif length < 0.05 and pairs:
-            pairs, length = 0, 1.0
-            gain = direct(best, history, 0, direction)
+            pairs, length, inverse = 0, 1.0, inverse[:0]
+            gain = direct(best, history, pairs, inverse, direction)
         else:  # back to the top of the parabola through what is known, or to the best point itself
             top = gain * length / (2 * (gain * length + loglik - reached))
             length = length * (top if top > 0.1 else 0.1) if length > 1e-9 else 0.0

@@ -105,7 +105,8 @@ def curve_steps(
     layout: Layout, theta: np.ndarray, p: np.ndarray, answers: np.ndarray, gradient: np.ndarray, step: np.ndarray
 ) -> None:
     """The gradient, and the M-step as a move: exact for a free curve, one step of Fisher scoring for the others."""
-    design, cells, rules = layout.design, layout.cells, layout.rules
+    design, cells, rules, widest = layout.design, layout.cells, layout.rules, layout.design.shape[1]
+    hessian, scratch, slack = np.zeros((widest, widest)), np.zeros((2 * widest + 3, widest)), np.zeros(len(rules))
     for curve, link in enumerate(layout.link):
         first, size = layout.parameters[curve], layout.parameters[curve + 1] - layout.parameters[curve]
         if link == FREE:
@@ -115,8 +116,9 @@ def curve_steps(
                 step[first + k] = min(max(right / asked, BOUND), 1 - BOUND) - p[cell] if asked > 0 else 0
                 gradient[first + k] = asked * step[first + k] / (p[cell] * (1 - p[cell]))
             continue
-        hessian = np.zeros((size, size))
         for k in range(size):
+            for other in range(size):
+                hessian[k, other] = 0
             gradient[first + k], hessian[k, k] = 0, 1e-4  # the ridge holds still what no person informs
         for cell in range(cells[curve], cells[curve + 1]):
             asked, variance = answers[cell, 0] + answers[cell, 1], p[cell] * (1 - p[cell])
@@ -128,12 +130,12 @@ def curve_steps(
                     for other in range(size):
                         hessian[k, other] += weight * design[cell, k] * design[cell, other]
         low, high = layout.ruled[curve], layout.ruled[curve + 1]
-        slack = np.zeros(high - low)
         for rule in range(low, high):
-            slack[rule - low] = -layout.floor[rule]
+            slack[rule] = -layout.floor[rule]
             for k in range(size):
-                slack[rule - low] += rules[rule, k] * theta[first + k]
-        constrained_step(hessian, gradient[first : first + size], rules[low:high], slack, step[first : first + size])
+                slack[rule] += rules[rule, k] * theta[first + k]
+        own = slice(first, first + size)
+        constrained_step(hessian, gradient[own], rules[low:high], slack[low:high], step[own], scratch)
 
 
 @kernel

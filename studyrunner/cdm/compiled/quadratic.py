@@ -8,27 +8,38 @@ from studyrunner.cdm.kernel import kernel
 
 
 @kernel
+def invert_in_place(matrix: np.ndarray, size: int) -> None:
+    """The first `size` rows and columns, by Gauss–Jordan elimination. A positive definite matrix needs no pivoting."""
+    for k in range(size):
+        pivot, matrix[k, k] = 1 / matrix[k, k], 1
+        for j in range(size):
+            matrix[k, j] *= pivot
+        for i in range(size):
+            if i != k:
+                factor, matrix[i, k] = matrix[i, k], 0
+                for j in range(size):
+                    matrix[i, j] -= factor * matrix[k, j]
+
+
+@kernel
 def constrained_step(
-    hessian: np.ndarray, gradient: np.ndarray, rules: np.ndarray, slack: np.ndarray, step: np.ndarray
+    hessian: np.ndarray,
+    gradient: np.ndarray,
+    rules: np.ndarray,
+    slack: np.ndarray,
+    step: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """Maximise g'd − d'Hd / 2 subject to `rules` d + `slack` ≥ 0, where d = 0 is allowed, into `step`.
 
     A primal active-set method (Nocedal and Wright, Numerical Optimization, section 16.5). Each active rule is
     swept out of H⁻¹ by a rank-one update, so that H⁻¹ g moves along the active face. Overwrites `hessian` and `slack`.
+    For n parameters, `hessian` is at least (n, n) and `scratch` at least (2n + 3, n).
     """
     size = len(gradient)
-    for k in range(size):  # Gauss–Jordan inversion in place
+    invert_in_place(hessian, size)
+    for k in range(size):
         step[k] = 0
-        pivot = 1 / hessian[k, k]
-        hessian[k, k] = 1
-        for j in range(size):
-            hessian[k, j] *= pivot
-        for i in range(size):
-            if i != k:
-                factor, hessian[i, k] = hessian[i, k], 0
-                for j in range(size):
-                    hessian[i, j] -= factor * hessian[k, j]
-    scratch = np.zeros((2 * size + 3, size))
     # Row a of `swept` is H⁻¹ times active rule a, made conjugate to those before it; `mix` undoes that.
     swept, mix = scratch[:size], scratch[size : 2 * size]
     move, price, active = scratch[2 * size], scratch[2 * size + 1], scratch[2 * size + 2]

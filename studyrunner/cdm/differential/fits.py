@@ -102,7 +102,7 @@ class GroupFits:
         for solution, covariance in zip(self.solutions, covariances, strict=True):
             layout, curve = solution.design.layout, solution.design.curve_of.T
             places.append(np.stack([layout.cells[curve], layout.cells[curve + 1] - 1], axis=2))
-            slopes = cell_slopes(solution) if layout.design.size else None
+            slopes = None if solution.design.has_free_cells else cell_slopes(solution)
             of_cells.append(covariance if slopes is None else slopes @ covariance @ slopes.T)
         return _gather([s.expected.p for s in self.solutions], of_cells, places)
 
