@@ -1,36 +1,30 @@
 """Models side by side: information criteria, and likelihood-ratio tests where one lies inside another."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from studyrunner.cdm.design import Design
-from studyrunner.cdm.estimation import Solution, estimate, reshaped
+from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.models import numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.resampling import check_resamples, resample
-from studyrunner.cdm.results import Columns, chi_square_p, frame
+from studyrunner.cdm.results import Columns, Result, chi_square_p
+from studyrunner.cdm.warm import TOLERANCE, reshaped
 from studyrunner.errors import UserError
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-TOLERANCE = 0.01
 GENERALITY = {"independent": 0, "higher_order": 1, "free": 2}
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Result):
     table: Columns
     notes: tuple[str, ...]
 
     def columns(self) -> Columns:
         return self.table
-
-    def to_frame(self) -> "pd.DataFrame":
-        return frame(self.table)
 
 
 def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Progress | None = None) -> Comparison:
@@ -89,7 +83,7 @@ def nested(small: Design, large: Design) -> bool:
 
 def _gain(solution: Solution, large: Design) -> float:
     """What the large model adds to the log-likelihood, climbing from the small one."""
-    return reshaped(solution, large, tolerance=TOLERANCE).loglik - solution.loglik
+    return reshaped(solution, large).loglik - solution.loglik
 
 
 def _bootstrap(

@@ -14,8 +14,8 @@ EMPTY = 0.01  # of a person
 
 def cell_slopes(solution: Solution) -> np.ndarray:
     """(item cells, item parameters): the derivative of each cell's probability."""
-    design, layout, p = solution.design, solution.design.layout, solution.expected.p
-    slopes = np.zeros((layout.cells[len(design.item_curves)], design.n_item_parameters))
+    design, p = solution.design, solution.expected.p
+    slopes = np.zeros((design.n_item_cells, design.n_item_parameters))
     for curve, cells, parameters in design.batches:
         slopes[cells[:, :, None], parameters[:, None]] = slope(curve.link, p[cells])[:, :, None] * curve.design
     return slopes
@@ -85,8 +85,8 @@ def invert(matrix: np.ndarray) -> np.ndarray:
     return np.linalg.inv(matrix * scale + RIDGE * np.eye(matrix.shape[-1])) * scale
 
 
-def itemwise_covariance(solution: Solution, matrix: np.ndarray) -> np.ndarray:
-    """(item parameters, item parameters): each item's own block of an information matrix, inverted."""
+def itemwise_covariance(solution: Solution, *matrices: np.ndarray) -> np.ndarray:
+    """(item parameters, item parameters): each item's own block of the groups' information, inverted."""
     size = solution.design.n_item_parameters
     result = np.zeros((size, size))
     bounds = solution.design.layout.parameters[: len(solution.design.item_curves) + 1]
@@ -94,7 +94,7 @@ def itemwise_covariance(solution: Solution, matrix: np.ndarray) -> np.ndarray:
     for count in set(counts.tolist()):
         places = bounds[:-1][counts == count, None] + np.arange(count)
         blocks = places[:, :, None], places[:, None, :]
-        result[blocks] = invert(matrix[blocks])
+        result[blocks] = invert(np.sum([matrix[blocks] for matrix in matrices], axis=0))
     return result
 
 
@@ -113,6 +113,4 @@ def complete_covariance(solution: Solution, *matrices: np.ndarray) -> np.ndarray
 def covariance(solution: Solution, kind: str = "complete") -> np.ndarray:
     """(item parameters, item parameters), of the kind `complete` or `itemwise`."""
     matrices = [information(solution, group, complete=kind == "complete") for group in range(len(solution.success))]
-    if kind == "complete":
-        return complete_covariance(solution, *matrices)
-    return itemwise_covariance(solution, sum(matrices[1:], matrices[0]))
+    return (complete_covariance if kind == "complete" else itemwise_covariance)(solution, *matrices)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from studyrunner.cdm.compiled.mstep import FREE, Layout
-from studyrunner.cdm.models import Curve, ItemCurve, bits, item_curve, model_named
+from studyrunner.cdm.models import MODELS, Curve, ItemCurve, bits, item_curve, model_named
 from studyrunner.cdm.structures import STRUCTURES, Hierarchy, check_structure, permitted
 from studyrunner.errors import UserError
 
@@ -59,6 +59,19 @@ class Design:
     def masters(self, weights: np.ndarray | float = 1.0) -> np.ndarray:
         """(classes, attributes): the total of `weights` (profiles,) over each class's profiles with the attribute."""
         return np.column_stack([np.bincount(self.class_of, weights * column) for column in self.profiles.T])
+
+    @property
+    def models(self) -> list[str]:
+        return [curve.model for curve in self.item_curves]
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether every item is DINA or DINO."""
+        return all(MODELS[name].gate for name in set(self.models))
+
+    @property
+    def n_item_cells(self) -> int:
+        return int(self.layout.cells[len(self.item_curves)])
 
     @property
     def n_item_parameters(self) -> int:

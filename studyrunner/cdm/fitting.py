@@ -14,12 +14,17 @@ from studyrunner.errors import UserError
 def check_models(model: str | Sequence[str] | Mapping[str, str], items: Sequence[str]) -> str | list[str]:
     """One model's name, or one for each item. Items that a mapping leaves out are DINA."""
     if isinstance(model, str):
-        return model.lower()
+        return plain_name(model)
     if not isinstance(model, Mapping):
-        return [str(name).lower() for name in model]
+        return [plain_name(name) for name in model]
     if unknown := [str(item) for item in model if item not in items]:
         raise UserError(f"A model is given for {', '.join(unknown)}, but the Q-matrix has no such item.")
-    return [model.get(item, "dina").lower() for item in items]
+    return [plain_name(model.get(item, "dina")) for item in items]
+
+
+def plain_name(model: object) -> str:
+    """Papers write G-DINA and A-CDM."""
+    return str(model).lower().replace("-", "")
 
 
 def fit(
@@ -69,13 +74,17 @@ def fit(
         from studyrunner.cdm.posterior import posterior_fit
         from studyrunner.cdm.sampler import Priors, sample
 
-        options: dict[str, Any] = {
-            "draws": draws,
-            "burn_in": burn_in,
-            "chains": chains,
-            "rng": rng,
-            "progress": progress,
-        }
-        return posterior_fit(data, sample(plan, data.responses, priors=Priors.of(priors), **options))
+        beliefs = Priors.of(priors)
+        drawn = sample(
+            plan,
+            data.responses,
+            draws=draws,
+            burn_in=burn_in,
+            chains=chains,
+            priors=beliefs,
+            rng=rng,
+            progress=progress,
+        )
+        return posterior_fit(data, drawn)
     solution, logliks = best_of(plan, data.responses, starts, 0 if rng is None else rng)
     return Fit(data, solution, standard_errors, tuple(logliks))

@@ -10,7 +10,7 @@ from studyrunner.cdm.compiled.em import EMPTY_PULL, Expected, climb
 from studyrunner.cdm.compiled.estep import demand
 from studyrunner.cdm.compiled.mstep import LEAST_ROOT, Layout, confine, spread_cells
 from studyrunner.cdm.compiled.patterns import Patterns
-from studyrunner.cdm.compiled.vectors import LANES, aligned
+from studyrunner.cdm.compiled.vectors import aligned, whole_vectors
 from studyrunner.cdm.tiles import loaded
 
 FEW = 0.01  # of a person: a class with less is dropped, unless it is growing
@@ -56,7 +56,7 @@ def _growth(patterns: Patterns, cell: np.ndarray, held: np.ndarray, seen: Expect
     sums, others = np.empty(cell.shape[:2]), np.flatnonzero(~held)
     sums[:, held] = seen.members / seen.prior
     if len(others):
-        padded = -(-len(others) // LANES) * LANES
+        padded = whole_vectors(len(others))
         chance = aligned(2 * cell.shape[2] * padded).reshape(-1, padded)
         for group, own in enumerate(cell):
             spread_cells(own[others], seen.p, chance)

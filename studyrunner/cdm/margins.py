@@ -1,16 +1,12 @@
 """Fit of the whole model to the items' single and paired margins: M2, RMSEA2 and SRMSR."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.m2 import m2_test
-from studyrunner.cdm.results import Columns, chi_square_p, frame
-
-if TYPE_CHECKING:
-    import pandas as pd
+from studyrunner.cdm.results import Columns, Result, chi_square_p
 
 LEAST_PERSONS = 20  # who answered a margin's items
 MAX_MARGINS = 3240  # all of 80 items; their covariance takes the square of this in memory, and its cube in time
@@ -18,7 +14,7 @@ BLOCK = 4096  # persons handled at once
 
 
 @dataclass(frozen=True)
-class ModelFit:
+class ModelFit(Result):
     fit: Fit
     m2: float
     m2_df: int
@@ -35,9 +31,6 @@ class ModelFit:
         for name, accuracy in zip(fit.data.attributes, scores.attribute_accuracy.tolist(), strict=True):
             values[f"accuracy_{name}"] = accuracy
         return {"measure": list(values), "value": list(values.values())}
-
-    def to_frame(self) -> "pd.DataFrame":
-        return frame(self.columns())
 
 
 def model_fit(fit: Fit) -> ModelFit:

@@ -13,6 +13,7 @@ from studyrunner.cdm.mixing import LEAST_ESS, effective_size
 from studyrunner.cdm.models import labels
 from studyrunner.cdm.results import Columns, frame
 from studyrunner.cdm.sampler import Sample
+from studyrunner.cdm.uncertainty import Errors, propagated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,8 +52,8 @@ class PosteriorFit(Fit):
             "ess": effective_size(self.sample.draws),
         }
 
-    def _posterior(self) -> Columns:
-        return self._summary
+    def table(self, name: str) -> Columns:
+        return self._summary if name == "posterior" else super().table(name)
 
     @property
     def posterior(self) -> "pd.DataFrame":
@@ -64,9 +65,12 @@ class PosteriorFit(Fit):
         return not self._estimation_notes()
 
     @cached_property
-    def covariance(self) -> np.ndarray:
+    def errors(self) -> Errors:
         size = self.design.n_item_parameters
-        return np.cov(self.sample.draws[:, :, :size].reshape(-1, size), rowvar=False)
+        return propagated(self.solution, np.cov(self.sample.draws[:, :, :size].reshape(-1, size), rowvar=False))
+
+    def by_em(self) -> Fit:
+        return Fit(self.data, estimate(self.design, self.data.responses, start=self.solution.theta))
 
     def _estimation_notes(self) -> list[str]:
         if self.sample.notes or (least := self._summary["ess"].min()) >= LEAST_ESS:

@@ -9,13 +9,14 @@ import numpy as np
 
 from studyrunner.cdm.covariance import covariance, invert
 from studyrunner.cdm.design import design
-from studyrunner.cdm.estimation import Solution, estimate, reshaped
+from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.models import LINKS, MODELS, item_curve, slope
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.resampling import check_resamples, resample
 from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p
 from studyrunner.cdm.starts import best_of
+from studyrunner.cdm.warm import reshaped
 from studyrunner.errors import UserError
 
 REDUCED = tuple(name for name, model in MODELS.items() if model.gate or model.additive)

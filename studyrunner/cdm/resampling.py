@@ -7,7 +7,7 @@ import numpy as np
 
 from studyrunner.cdm.compiled.draws import draw_classes, mixed, respond
 from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate, start_from
+from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.parallel import Progress, cores, drive
 from studyrunner.cdm.simulation import by_class
 from studyrunner.cdm.tiles import loaded
@@ -51,26 +51,3 @@ def resample(
             yield 1
 
     drive([run() for _ in range(min(workers or cores(), resamples))], resamples, workers, progress)
-
-
-def estimation_errors(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
-    """How far refits of resamples land from the values that made them: (resamples, parameters) and (resamples, cells).
-
-    The estimates are first drawn in from the bounds, where resamples would not vary: each cell gains two right and two
-    wrong answers (Agresti and Coull, 1998), and a twentieth of the persons are spread over the classes.
-    """
-    design, answers, size = solution.design, solution.expected.answers, solution.design.n_item_parameters
-    spread = 0.05 / (design.classes * design.class_sizes[design.class_of])
-    theta = start_from(design, (answers[:, 1] + 2) / (answers.sum(axis=1) + 4), solution.profile_probabilities + spread)
-    if design.structure != "free":
-        theta[size:] = solution.theta[size:]
-    truth = estimate(design, solution.responses, patterns=solution.patterns, start=theta, max_steps=1)
-    count = 100 if design.classes < MANY_CLASSES else 40
-    parameters, cells = np.empty((count, size)), np.empty((count, len(answers)))
-
-    def use(number: int, responses: np.ndarray) -> None:
-        refit = estimate(design, responses, start=theta, tolerance=0.05)
-        parameters[number], cells[number] = (refit.theta - theta)[:size], refit.expected.p - truth.expected.p
-
-    resample(truth, use, count, np.random.default_rng(0))
-    return parameters, cells

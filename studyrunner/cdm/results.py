@@ -1,5 +1,6 @@
-"""The table that every test of items gives."""
+"""The tables that tests and checks give."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -45,8 +46,18 @@ def chi_square_p(statistic: np.ndarray, df: np.ndarray | float) -> np.ndarray:
     return chdtrc(np.where(np.asarray(df) > 0, df, np.nan), np.maximum(statistic, 0))
 
 
+class Result(ABC):
+    """What every test and check gives: a table, as plain columns for callers that do without pandas."""
+
+    @abstractmethod
+    def columns(self) -> Columns: ...
+
+    def to_frame(self) -> "pd.DataFrame":
+        return frame(self.columns())
+
+
 @dataclass(frozen=True)
-class ItemTests:
+class ItemTests(Result):
     """For each method, its columns by item: `statistic`, `df` and `p_value`, then any effect sizes."""
 
     items: Sequence[str]
@@ -77,6 +88,3 @@ class ItemTests:
             "flagged": adjusted < ALPHA,
             **{name: stacked(name) for name in further},
         }
-
-    def to_frame(self) -> "pd.DataFrame":
-        return frame(self.columns())

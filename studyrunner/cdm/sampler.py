@@ -12,7 +12,6 @@ from studyrunner.cdm.compiled.gibbs import Chain, sweep
 from studyrunner.cdm.compiled.patterns import chunk_width, pack
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.mixing import R_HAT_LIMIT, split_r_hat
-from studyrunner.cdm.models import MODELS
 from studyrunner.cdm.parallel import Progress, drive, stride
 from studyrunner.errors import UserError
 
@@ -81,7 +80,7 @@ def sample(
     progress: Progress | None = None,
 ) -> Sample:
     """Keep `draws` of each chain, from scattered starts; with `powers`, check each against replicated data."""
-    if design.structure != "free" or not all(MODELS[curve.model].gate for curve in design.item_curves):
+    if design.structure != "free" or not design.is_gated:
         raise UserError("The sampler takes DINA and DINO with free profile probabilities. Use EM for this model.")
     if chains < 1 or draws < LEAST_DRAWS or burn_in < 0:
         raise UserError(f"The sampler needs at least one chain, {LEAST_DRAWS} draws a chain, and no negative burn-in.")

@@ -8,18 +8,16 @@ import numpy as np
 from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.data import Data, check_new
 from studyrunner.cdm.models import labels
-from studyrunner.cdm.results import Columns, frame
+from studyrunner.cdm.results import Columns, Result
 from studyrunner.cdm.saved import Calibration
 from studyrunner.cdm.tiles import posterior_tiles
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from studyrunner.cdm.fitted import Fit
 
 
 @dataclass(frozen=True)
-class Scores:
+class Scores(Result):
     data: Data
     mastery: np.ndarray  # (persons, attributes): posterior probabilities
     profile: np.ndarray  # (persons, attributes), bool: the most likely; of equals, the one with fewest attributes
@@ -47,9 +45,6 @@ class Scores:
         ids = np.arange(1, len(self.mastery) + 1) if self.data.ids is None else self.data.ids
         mastery = {f"mastery_{name}": column for name, column in zip(self.data.attributes, self.mastery.T, strict=True)}
         return {"id": ids, "profile": labels(self.profile), "profile_probability": self.profile_probability, **mastery}
-
-    def to_frame(self) -> "pd.DataFrame":
-        return frame(self.columns())
 
 
 def score(fit: "Fit | Calibration", responses: Any) -> Scores:

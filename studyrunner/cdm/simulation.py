@@ -7,7 +7,7 @@ import numpy as np
 
 from studyrunner.cdm.compiled.draws import respond
 from studyrunner.cdm.compiled.mstep import LOG, LOGIT
-from studyrunner.cdm.compiled.vectors import LANES
+from studyrunner.cdm.compiled.vectors import whole_vectors
 from studyrunner.cdm.data import MAX_ATTRIBUTES
 from studyrunner.cdm.design import item_patterns, model_names
 from studyrunner.cdm.models import LINKS, bits, item_curve, model_named, numbers
@@ -98,7 +98,7 @@ def draw_responses(profiles: Any, success: Any, *, rng: Any = None) -> np.ndarra
 
 def by_class(success: np.ndarray) -> np.ndarray:
     """A table (items, classes) as the kernel that draws responses takes it."""
-    table = np.zeros((success.shape[1], -(-len(success) // LANES) * LANES))
+    table = np.zeros((success.shape[1], whole_vectors(len(success))))
     table[:, : len(success)] = success.T
     return table
 

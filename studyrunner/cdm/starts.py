@@ -4,8 +4,8 @@ import numpy as np
 
 from studyrunner.cdm.compiled.em import PERSONS_A_CLASS
 from studyrunner.cdm.design import Design
-from studyrunner.cdm.estimation import PLAIN_STEPS, Solution, estimate, start_from
-from studyrunner.cdm.models import MODELS
+from studyrunner.cdm.estimation import PLAIN_STEPS, Solution, estimate
+from studyrunner.cdm.warm import start_from
 
 FEW, MANY = 5, 20
 ROUGH = 0.1  # the tolerance of a further start, unless it ends anywhere but just under the best
@@ -16,12 +16,12 @@ BUDGET = 1e11  # patterns × classes × items × steps that unasked starts may t
 
 def random_start(design: Design, rng: np.random.Generator) -> np.ndarray:
     """Success that rises with each attribute by a random share, and uneven profile probabilities."""
-    p = np.empty(design.layout.cells[len(design.item_curves)])
+    p = np.empty(design.n_item_cells)
     for curve, cells, _ in design.batches:
         low, high = rng.uniform(0.05, 0.35, (len(cells), 1)), rng.uniform(0.65, 0.95, (len(cells), 1))
         rise = rng.exponential(size=(len(cells), curve.size)) @ curve.mastered.T
         p[cells] = low + (high - low) * rise / rise[:, -1:]
-    return start_from(design, p, rng.dirichlet(np.ones(len(design.profiles))))
+    return start_from(design, p, rng.dirichlet(np.ones(len(design.profiles)), 1))
 
 
 def upright(solution: Solution) -> bool:
@@ -41,8 +41,7 @@ def best_of(
     """
     best = estimate(design, responses)
     logliks = [best.loglik]
-    gated = all(MODELS[curve.model].gate for curve in design.item_curves)
-    if starts == 1 or (starts is None and gated and len(responses) >= PERSONS_A_CLASS * design.classes):
+    if starts == 1 or (starts is None and design.is_gated and len(responses) >= PERSONS_A_CLASS * design.classes):
         return best, logliks
     work = len(best.patterns.weight) * design.classes * responses.shape[1] * best.steps
     most = starts or min(MANY, 1 + int(BUDGET / work))

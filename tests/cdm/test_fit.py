@@ -8,6 +8,7 @@ from scipy import optimize, special
 from studyrunner import cdm
 from studyrunner.cdm import estimation
 from studyrunner.cdm.compiled.patterns import pack
+from studyrunner.cdm.covariance import covariance
 from studyrunner.cdm.design import design
 from studyrunner.cdm.estimation import estimate
 from studyrunner.cdm.models import MODELS
@@ -105,8 +106,12 @@ def test_standard_errors_are_the_outer_product_of_numerical_scores(model, struct
     theta = fit.solution.theta
     steps = np.eye(len(theta))[: -1 if structure == "free" else None] * 1e-5
     scores = np.column_stack([person_logliks(theta + step) - person_logliks(theta - step) for step in steps]) / 2e-5
-    expected = np.linalg.inv(scores.T @ scores).diagonal()[: len(fit.covariance)]
-    np.testing.assert_allclose(fit.covariance.diagonal(), expected, rtol=1e-3)
+    found = covariance(fit.solution).diagonal()
+    np.testing.assert_allclose(found, np.linalg.inv(scores.T @ scores).diagonal()[: len(found)], rtol=1e-3)
+
+
+def test_a_model_may_be_named_as_papers_write_it():
+    assert cdm.fit(*simulated(3, 200)[:2], model="G-DINA", starts=1).model == "gdina"
 
 
 def test_lcdm_is_gdina_on_the_logit_scale():

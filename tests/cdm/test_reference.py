@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from studyrunner import cdm
-from studyrunner.cdm.estimation import estimate, start_from
+from studyrunner.cdm.estimation import estimate
+from studyrunner.cdm.warm import start_from
 from tests.shared import dataset, reference
 
 GATED = [(name, "dina") for name in ("ecpe", "fraction", "sim_fit30", "timss2011", "verbal")]
@@ -62,7 +63,7 @@ def at_reference(name, model):
     else:
         cells = fit.probabilities[["item", "mastered"]].merge(items).probability.to_numpy()
     shares = reference(name, f"{model}_classes.csv", dtype={"profile": str}).sort_values("profile").probability
-    start = start_from(fit.design, cells, shares.to_numpy())
+    start = start_from(fit.design, cells, shares.to_numpy()[None])
     return cdm.Fit(fit.data, estimate(fit.design, fit.data.responses, start=start, max_steps=1))
 
 

@@ -1,1 +1,1 @@
-"""The compiled layer: sums on plain arrays, with no checks. Each has a NumPy twin in the tests."""
+"""The compiled layer: sums on plain arrays, with no checks. Tests hold them to NumPy or to outside values."""

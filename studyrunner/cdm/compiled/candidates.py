@@ -33,7 +33,7 @@ def explain(counts: np.ndarray, profiles: np.ndarray, rows: np.ndarray, attribut
             for c, profile in enumerate(profiles):
                 pooled[profile & row, 0] += counts[item, 0, c]
                 pooled[profile & row, 1] += counts[item, 1, c]
-            for kind, pattern in ((ALL, row), (ANY, 0 * row)):
+            for kind, pattern in ((ALL, row), (ANY, np.int64(0))):
                 inside = pooled[pattern, 0], pooled[pattern, 1]
                 result[kind, item, k] = _loglik(*inside) + _loglik(wrong - inside[0], right - inside[1])
             for profile in profiles:

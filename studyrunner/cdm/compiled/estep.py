@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from studyrunner.cdm.compiled.patterns import RESCALE_ITEMS, TILE, TILE_FLOATS, WIDEST, Patterns
-from studyrunner.cdm.compiled.vectors import LANES, aligned, load, spread, store, total
+from studyrunner.cdm.compiled.vectors import LANES, aligned, load, spread, store, total, whole_vectors
 from studyrunner.cdm.kernel import kernel
 
 HEADROOM = 1e300  # a running product of likelihoods starts here, so that few logarithms are needed
@@ -34,7 +34,7 @@ class Work(NamedTuple):
 
 @kernel
 def workspace(nodes: int, persons: int, items: int, classes: int) -> Work:
-    padded = (classes + LANES - 1) // LANES * LANES
+    padded = whole_vectors(classes)
     tile = max(1, min(persons, TILE, TILE_FLOATS // padded))
     stretches = items // (RESCALE_ITEMS - WIDEST) + 2
     scales = aligned(stretches * tile).reshape(stretches, tile)

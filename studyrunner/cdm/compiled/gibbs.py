@@ -1,4 +1,7 @@
-"""The Gibbs sampler for DINA and DINO, and posterior predictive checks that are summed as it runs."""
+"""The Gibbs sampler for DINA and DINO, and posterior predictive checks that are summed as it runs.
+
+Constants are passed as NumPy scalars: for a bare `True` or `0`, Numba would compile the kernel called a second time.
+"""
 
 import math
 from typing import NamedTuple
@@ -10,7 +13,7 @@ from studyrunner.cdm.compiled.draws import mixed, pick, respond
 from studyrunner.cdm.compiled.estep import Work, e_step, fold, gather, weigh
 from studyrunner.cdm.compiled.mstep import LEAST_ROOT, spread_cells
 from studyrunner.cdm.compiled.patterns import Patterns, encode
-from studyrunner.cdm.compiled.vectors import LANES
+from studyrunner.cdm.compiled.vectors import LANES, whole_vectors
 from studyrunner.cdm.kernel import kernel
 
 EDGE = 1e-9  # a prior that piles up at 0 or 1 must not reach it
@@ -44,7 +47,7 @@ def classified(patterns: Patterns, classes: np.ndarray, tally: np.ndarray, count
             n, link = link - blocks, links[link]
             for chunk in range(nodes.shape[1]):
                 tally[np.uintp(nodes[n, chunk] + (classes[n] & LANES - 1))] += 1
-        fold(patterns, tally, counts, block * LANES, block < blocks)
+        fold(patterns, tally, counts, block * LANES, np.bool_(True))
 
 
 @kernel
@@ -107,7 +110,7 @@ def sweep(
     count, items = cell.shape
     persons, cells = len(classes), 2 * items
     other, again, by_item = chain.other, np.zeros(counts.shape), np.zeros((items, count))
-    success = np.zeros((count, (items + LANES - 1) // LANES * LANES))
+    success = np.zeros((count, whole_vectors(items)))
     shape, realised, replicated = np.zeros((2, 2)), np.zeros(items), np.zeros(items)
     sizes = np.zeros(1, np.intp)
     sizes[0] = persons
@@ -130,10 +133,10 @@ def sweep(
                 for item in range(items):
                     success[c, item] = by_item[item, c] = state[cell[c, item]]
             respond(mixed(key, 2 * draw + 1), success, classes, replica)
-            repeat = encode(replica, width, sizes, persons < 0)
+            repeat = encode(replica, width, sizes, np.bool_(False))
             classified(repeat, classes, other.tally, again)
             if soft:
-                e_step(repeat, other, 0 * draw)
+                e_step(repeat, other, np.intp(0))
             for kind in range(1 + soft):
                 for k, power in enumerate(powers):
                     divergence(work.counts if kind else counts, by_item, power, realised)

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
 from studyrunner.cdm.kernel import kernel
 
@@ -97,6 +97,12 @@ def _define(operation: Any, instruction: str) -> None:
 
 _define(operator.add, "fadd")
 _define(operator.mul, "fmul")
+
+
+@register_jitable
+def whole_vectors(size: int) -> int:
+    """The size rounded up to a multiple of `LANES`."""
+    return (size + LANES - 1) // LANES * LANES
 
 
 @kernel

@@ -9,7 +9,7 @@ from studyrunner.cdm.covariance import complete_covariance, itemwise_covariance
 from studyrunner.cdm.differential import wald
 from studyrunner.cdm.differential.fits import UNINFORMED, Estimates, GroupFits, is_manageable
 from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneity
-from studyrunner.cdm.differential.sample import ROUGH, Sample
+from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.models import MODELS
 
@@ -30,7 +30,7 @@ def compare(sample: Sample, alone: GroupFits) -> Outcome:
     if suspect.any() and alone.solutions[0].design.structure == "free":
         plan = sample.joint_design(suspect, alone.q)
         if is_manageable(plan):
-            joint = GroupFits([sample.climb(plan, sample.responses, sample.patterns, alone.start_of(plan), ROUGH)])
+            joint = GroupFits([sample.refit(plan, alone)])
             statistic[suspect], df[suspect], anchored = _test(sample, joint, differs, suspect)
             ends.values[suspect], ends.covariance[suspect] = anchored.values[suspect], anchored.covariance[suspect]
     return wald.with_effects(chi_square(statistic, df), alone, ends)
@@ -61,7 +61,7 @@ def _covariance(solution: Solution, matrices: list[np.ndarray]) -> np.ndarray:
     own = counts @ ~is_shared + [len(matrix) - size for matrix in matrices]
     crowding = own / persons + counts @ is_shared / persons.sum()
     if crowding.max() > MOST_CROWDED:
-        return itemwise_covariance(solution, np.sum([matrix[:size, :size] for matrix in matrices], axis=0))
+        return itemwise_covariance(solution, *matrices)
     return complete_covariance(solution, *(m / (1 - share) for m, share in zip(matrices, crowding, strict=True)))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from studyrunner.cdm.differential.methods import run
 from studyrunner.cdm.differential.outcome import Outcome, quadratic_form
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.models import MODELS
 from studyrunner.cdm.results import ALPHA, chi_square_p
 
 PERSONS_A_PARAMETER = 10
@@ -21,7 +20,7 @@ def default_methods(sample: Sample) -> list[str]:
     small = f"a group has fewer than {needed:,} persons"
     if sample.sizes.min() >= needed:
         methods = ["wald_q_aware", "wald_complete"]
-    elif all(MODELS[model].gate for model in sample.models):
+    elif sample.design.is_gated:
         methods = ["wald_q_aware"]
         sample.notes.append(_left_out("wald_complete", f"{small}, and it would miss DIF that wald_q_aware finds"))
     else:
@@ -43,9 +42,7 @@ def mastery_p_value(sample: Sample, outcome: Outcome) -> float:
     """Whether the groups' mean posterior mastery differs, in a fit to the fair items that is blind to the groups."""
     is_fair = ~(outcome.p_value < ALPHA) & (outcome.fits is None or ~outcome.fits.differs)
     solution = sample.pooled(sample.responses, is_fair if is_fair.any() else ~is_fair)
-    plan, within = solution.design, solution.profile_probabilities[0]
-    within = within / solution.expected.prior[0, plan.class_of]
-    by_class = plan.masters(within)
+    by_class = solution.design.masters(solution.within_class[0])
     mastery = np.concatenate([tile @ by_class for _, tile in solution.posterior_tiles()])[solution.patterns.pattern]
     mastery -= mastery.mean(axis=0)
     sums = np.add.reduceat(mastery, sample.sizes.cumsum() - sample.sizes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from studyrunner.cdm.covariance import cell_slopes, complete_covariance, information, itemwise_covariance
 from studyrunner.cdm.design import Design
-from studyrunner.cdm.estimation import Solution, start_from
+from studyrunner.cdm.estimation import Solution
 
 Covariances = Sequence[np.ndarray]  # of each solution's item parameters
 UNINFORMED = 1e4  # a variance above this belongs to a parameter that no person informs
@@ -71,25 +71,11 @@ class GroupFits:
 
     @cached_property
     def itemwise(self) -> Covariances:
-        pairs = zip(self.solutions, self.information, strict=True)
-        return [itemwise_covariance(s, _item_parts(s, each)) for s, each in pairs]
+        return [itemwise_covariance(s, *each) for s, each in zip(self.solutions, self.information, strict=True)]
 
     @cached_property
     def information(self) -> list[list[np.ndarray]]:
         return [[information(s, g) for g in range(len(s.design.curve_of))] for s in self.solutions]
-
-    def start_of(self, plan: Design) -> np.ndarray:
-        """Where a fit to all groups should start, whose items tell apart all the profiles that these fits' do."""
-        shares = np.concatenate([s.profile_probabilities for s in self.solutions])
-        members = np.array([np.bincount(plan.class_of, row) for row in shares])
-        counts = []
-        for s in self.solutions:
-            classes = s.design.class_of[plan.class_firsts]
-            counts.append(s.expected.counts[..., classes] / s.expected.prior[:, None, None, classes])
-        wrong, right = (np.concatenate(counts) * members[:, None, None]).transpose(2, 0, 3, 1).reshape(2, -1)
-        cell, n_cells = plan.layout.cell.ravel(), plan.layout.cells[-1]
-        passed, failed = (np.bincount(cell, answers, n_cells) + 1e-6 for answers in (right, wrong))
-        return start_from(plan, passed / (passed + failed), shares)
 
     def parameters(self, covariances: Covariances, items: np.ndarray, n: int) -> Estimates:
         """Of `items` that have n parameters in every group."""
@@ -109,11 +95,6 @@ class GroupFits:
 
 def is_manageable(plan: Design) -> bool:
     return len(plan.curve_of) * plan.n_item_parameters**2 <= JOINT_FLOATS
-
-
-def _item_parts(solution: Solution, matrices: list[np.ndarray]) -> np.ndarray:
-    size = solution.design.n_item_parameters
-    return np.sum([matrix[:size, :size] for matrix in matrices], axis=0)
 
 
 def _gather(values: Sequence[np.ndarray], covariances: Covariances, places: Sequence[np.ndarray]) -> Estimates:

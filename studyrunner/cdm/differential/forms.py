@@ -6,27 +6,17 @@ Complete data are one form, and a booklet is one.
 import numpy as np
 from scipy.special import chdtrc
 
+from studyrunner.cdm.compiled.tallies import add_answers
 from studyrunner.cdm.data import MISSING
-from studyrunner.cdm.kernel import kernel
 
 MOST_FORMS = 64
 SMALLEST_BOOKLET = 30
 
 
-@kernel
-def _tabulate(responses: np.ndarray, cell: np.ndarray, right: np.ndarray, wrong: np.ndarray) -> None:
-    """Add each person's answers to their cell's row. Items run innermost, so that one pass serves them all."""
-    for i in range(responses.shape[0]):
-        row = cell[i]
-        for j in range(responses.shape[1]):
-            right[row, j] += responses[i, j] == 1
-            wrong[row, j] += responses[i, j] == 0
-
-
 def tabulate(responses: np.ndarray, cell: np.ndarray, n_cells: int) -> np.ndarray:
     """Numbers of right and of wrong answers, (2, cells, items)."""
     counts = np.zeros((2, n_cells, responses.shape[1]), np.int32)
-    _tabulate(responses, cell, counts[0], counts[1])
+    add_answers(responses, cell, counts[0], counts[1])
     return counts.astype(float)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.compiled.tallies import row_sums
 from studyrunner.cdm.data import MISSING
 from studyrunner.cdm.differential.forms import find_forms, overlap, tabulate, thinned
-from studyrunner.cdm.kernel import kernel
 
 LEAST_OVERLAP = 0.1
 
@@ -20,17 +20,6 @@ LEAST_OVERLAP = 0.1
 class Counts:
     right: np.ndarray  # (forms, strata, groups, items)
     wrong: np.ndarray
-
-
-@kernel
-def _row_sums(responses: np.ndarray, least: int, form: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
-    """Sum a form's item weights over each person's responses of `least` or more: 1 for right, 0 for answered."""
-    for i in range(responses.shape[0]):
-        row = form[i]
-        total = 0.0
-        for j in range(responses.shape[1]):
-            total += weights[row, j] * (responses[i, j] >= least)
-        sums[i] = total
 
 
 class Matching:
@@ -94,7 +83,7 @@ class Matching:
 
     def _sums(self, least: int, weights: np.ndarray) -> np.ndarray:
         sums = np.empty(len(self.responses))
-        _row_sums(self.responses, least, self.form, weights, sums)
+        row_sums(self.responses, least, self.form, weights, sums)
         return sums
 
     def _form_means(self, values: np.ndarray) -> np.ndarray:

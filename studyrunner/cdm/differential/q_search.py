@@ -11,13 +11,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr
 
-from studyrunner.cdm.compiled.candidates import ALL, ANY, SATURATED
+from studyrunner.cdm.candidates import hopes, kinds
+from studyrunner.cdm.compiled.candidates import ALL, ANY
 from studyrunner.cdm.compiled.mstep import BOUND
 from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.differential.sample import ROUGH, Sample
 from studyrunner.cdm.estimation import Solution, estimate
-from studyrunner.cdm.models import MODELS, bits, numbers
-from studyrunner.cdm.qmatrix import candidate_rows, explained
+from studyrunner.cdm.models import bits, numbers
 from studyrunner.cdm.tiles import posterior_tiles
 
 CHANGE_PRICE = 2.0  # in log-likelihood, for a common row that is not the given one
@@ -34,8 +34,7 @@ class Search:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.n_attributes = sample, len(sample.data.attributes)
         self.given = numbers(sample.data.q)
-        self.kinds = np.array([{"dina": ALL, "dino": ANY}.get(model, SATURATED) for model in sample.models])
-        self.longest = np.array([MODELS[model].most_attributes for model in sample.models])
+        self.kinds = kinds(sample.design)
         self.patterns = [pack(responses, 2**self.n_attributes) for responses in sample.by_group]
         self.answered = np.array([(responses >= 0).sum(axis=0) for responses in sample.by_group])
         self._fitted: dict[int, tuple[tuple[str, bytes], Solution, np.ndarray]] = {}
@@ -94,13 +93,10 @@ class Search:
 
     def _promising(self, solution: Solution) -> np.ndarray:
         """(items, WEIGHED): the other rows with the best expected log-likelihood. An anchor keeps its own."""
-        rows = candidate_rows(solution.design.q)
-        items, sizes = np.arange(len(rows)), np.bitwise_count(rows)
-        hope = explained(solution, rows)[self.kinds, items] - 2.0**sizes * (self.kinds == SATURATED)[:, None]
-        allowed = (sizes > 0) & (sizes <= self.longest[:, None]) & (rows != rows[:, :1])
-        allowed &= self.sample.tested[:, None]
-        best = items[:, None], np.argsort(np.where(allowed, -hope, np.inf), axis=1)[:, :WEIGHED]
-        return np.where(allowed[best], rows[best], rows[:, :1])
+        rows, hope = hopes(solution, price=1.0)
+        hope[~self.sample.tested] = -np.inf
+        best = np.arange(len(rows))[:, None], np.argsort(-hope, axis=1)[:, :WEIGHED]
+        return np.where(hope[best] > -np.inf, rows[best], rows[:, :1])
 
     def _weigh(self, solution: Solution, item: np.ndarray, row: np.ndarray, groups: Sequence[int]) -> np.ndarray:
         """What giving each `item` that `row`, with the other items as they are, does for the persons of `groups`.
@@ -108,11 +104,11 @@ class Search:
         (groups, 3, rows): their summed gains in log-likelihood, their summed squared gains, and the row's cells.
         A person's likelihood changes by the posterior mean of the ratio of new to old probability of their answer.
         """
-        held, counts = solution.profile_counts
+        held, counts = solution.profile_counts[0]
         profiles, class_of = numbers(solution.design.profiles[held]), solution.design.class_of[held]
         order = np.argsort(class_of, kind="stable")
         classes, firsts = np.unique(class_of[order], return_index=True)
-        within = solution.profile_probabilities[0, held] / solution.expected.prior[0, class_of]
+        within = solution.within_class[0, held]
         result = np.zeros((len(groups), 3, len(item)))
         width = max(1, TABLE_FLOATS >> max(self.n_attributes, 11))
         for part in (slice(first, first + width) for first in range(0, len(item), width)):

@@ -4,7 +4,7 @@ import numpy as np
 
 from studyrunner.cdm.differential import wald
 from studyrunner.cdm.differential.outcome import Outcome, chi_square
-from studyrunner.cdm.differential.sample import ROUGH, Sample
+from studyrunner.cdm.differential.sample import Sample
 
 EMPTY = 0.5  # of a person: a cell with less gives no degree of freedom
 
@@ -20,7 +20,7 @@ def compare(sample: Sample) -> Outcome:
     statistic, df = np.zeros(n_items), np.zeros(n_items, int)
     for item in np.flatnonzero(sample.tested):
         plan = sample.joint_design(sample.tested & (np.arange(n_items) != item))
-        shared = sample.climb(plan, sample.responses, sample.patterns, free.start_of(plan), ROUGH)
+        shared = sample.refit(plan, free)
         statistic[item] = 2 * (loglik - shared.loglik)
         filled = (free.persons(np.array([item]), len(plan.item_curves[item].patterns))[0] > EMPTY).astype(int)
         most = free.n_parameters[0, item]

@@ -15,6 +15,7 @@ from studyrunner.cdm.differential.matching import Matching
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.structures import Hierarchy
+from studyrunner.cdm.warm import start_like
 from studyrunner.errors import UserError
 
 FINE = 3e-6  # on the log-likelihood: along its flat ridges, a Wald statistic still moves by 1% at 1e-5
@@ -118,6 +119,10 @@ class Sample:
         models = [model for model, kept in zip(self.models, items, strict=True) if kept]
         plan = design(self.data.q[items], models, structure=self.affordable_structure, hierarchy=self.hierarchy)
         return estimate(plan, responses.compress(items, axis=1), tolerance=0.1)
+
+    def refit(self, plan: Design, fits: GroupFits) -> Solution:
+        """A rough fit to all groups together, started from these."""
+        return self.climb(plan, self.responses, self.patterns, start_like(plan, fits.solutions), ROUGH)
 
     def climb(
         self,

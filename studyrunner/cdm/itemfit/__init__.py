@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.estimation import estimate
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.itemfit.bootstrap import stone_p_values
 from studyrunner.cdm.itemfit.statistics import classified_counts, mad, power_divergence, pseudo_counts, rmsea
@@ -98,8 +97,7 @@ def item_fit(
         notes, converged = notes + drawn.notes, not drawn.notes
 
     if asked["em"] or asked["em_stone"]:
-        if isinstance(fit, PosteriorFit):
-            fit = Fit(fit.data, estimate(fit.design, fit.data.responses, start=fit.solution.theta))
+        fit = fit.by_em()
         if not fit.converged:
             notes, converged = [*notes, "EM had not converged, so these tests are of rough estimates."], False
     if asked["em"]:

@@ -1,0 +1,67 @@
+"""The tables that describe a fit, as plain columns. `Fit` says what each holds."""
+
+from itertools import compress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from studyrunner.cdm.models import LINKS, MODELS, labels, slope
+from studyrunner.cdm.results import Columns
+
+if TYPE_CHECKING:
+    from studyrunner.cdm.fitted import Fit
+
+
+def items(fit: "Fit") -> Columns:
+    bounds, p = fit.design.layout.cells[: len(fit.data.items) + 1], fit.solution.expected.p
+    return {
+        "item": fit.data.items,
+        "model": fit.design.models,
+        "guess": p[bounds[:-1]],
+        "slip": 1 - p[bounds[1:] - 1],
+        "guess_se": fit.errors.of_cells[bounds[:-1]],
+        "slip_se": fit.errors.of_cells[bounds[1:] - 1],
+    }
+
+
+def probabilities(fit: "Fit") -> Columns:
+    curves = fit.design.item_curves
+    return {
+        "item": np.repeat(fit.data.items, [len(curve.patterns) for curve in curves]),
+        "mastered": [label for curve in curves for label in labels(curve.mastered)],
+        "probability": fit.calibration.cells,
+        "se": fit.errors.of_cells,
+    }
+
+
+def coefficients(fit: "Fit") -> Columns:
+    design, size = fit.design, fit.design.n_item_parameters
+    estimates, errors = np.empty(size), np.empty(size)
+    for (curve, cells, own), blocks in zip(design.batches, fit.errors.cell_covariances, strict=True):
+        link, p, solver = MODELS[curve.model].link, fit.solution.expected.p[cells], curve.effects[1]
+        slopes = solver / slope(link, p)[:, None]
+        unknown = np.isnan(fit.errors.of_cells[cells]) @ (np.abs(solver.T) > 1e-9)
+        estimates[own] = LINKS[link](p) @ solver.T
+        errors[own] = np.where(unknown, np.nan, np.sqrt(np.abs((slopes @ blocks * slopes).sum(axis=2))))
+    pairs = zip(design.item_curves, fit.data.q.tolist(), strict=True)
+    terms = [term for curve, row in pairs for term in curve.terms(list(compress(fit.data.attributes, row)))]
+    names = np.repeat(fit.data.items, np.diff(design.layout.parameters)[: len(fit.data.items)])
+    return {"item": names, "term": terms, "estimate": estimates, "se": errors}
+
+
+def profiles(fit: "Fit") -> Columns:
+    return {"profile": labels(fit.design.profiles), "probability": fit.calibration.shares}
+
+
+def attributes(fit: "Fit") -> Columns:
+    columns = {
+        "attribute": fit.data.attributes,
+        "mastery": fit.calibration.shares @ fit.design.profiles,
+        "accuracy": fit.scores.attribute_accuracy,
+    }
+    if fit.design.structure == "higher_order":
+        columns["intercept"], columns["slope"] = fit.solution.theta[fit.design.n_item_parameters :].reshape(-1, 2).T
+    return columns
+
+
+TABLES = {table.__name__: table for table in (items, probabilities, coefficients, profiles, attributes)}

@@ -1,0 +1,82 @@
+"""Checking a Q-matrix against the data: a better row for each item, and attributes that it cannot identify."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from studyrunner.cdm.candidates import candidate_rows, explained
+from studyrunner.cdm.compiled.candidates import VARIANCE
+from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.models import bits, labels
+from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.qmatrix.identification import identification
+from studyrunner.cdm.qmatrix.search import search
+from studyrunner.cdm.results import Columns, Result, frame, listed
+from studyrunner.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class QCheck(Result):
+    fit: Fit
+    suggested_q: np.ndarray  # (items, attributes), bool: where the likelihood search ended
+    tables: dict[str, Columns]  # items, attributes and candidates
+    notes: tuple[str, ...]
+
+    def columns(self) -> Columns:
+        """Each item's row and its PVAF, the row that PVAF picks, and the search's row with the gain that it made."""
+        return self.tables["items"]
+
+    @property
+    def attributes(self) -> "pd.DataFrame":
+        """Whether the Q-matrix identifies each attribute, and if not, why."""
+        return frame(self.tables["attributes"])
+
+    @property
+    def candidates(self) -> "pd.DataFrame":
+        """The PVAF of every candidate row."""
+        return frame(self.tables["candidates"])
+
+
+def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) -> QCheck:
+    """Suggest a row of the Q-matrix for each item, in two ways.
+
+    PVAF is the share of the variance in an item's success between profiles that a row explains; it picks the shortest
+    row that reaches `cutoff` (de la Torre and Chiu, 2016). The search changes one row at a time and refits. A change
+    must gain BIC's price for one parameter, and for each that it adds; but an attribute whose parameters a
+    likelihood-ratio test finds needless is dropped. Only the search flags an item.
+    """
+    if not 0 < cutoff <= 1:
+        raise UserError("The cutoff for PVAF must be above 0 and at most 1.")
+    data, (items, attributes) = fit.data, fit.data.q.shape
+    solution = fit.by_em().solution
+    rows = candidate_rows(data.q)
+    variance = explained(solution, np.column_stack([rows, np.full(items, 2**attributes - 1)]))[VARIANCE]
+    pvaf = np.where(variance[:, -1:] > 1e-12, variance[:, :-1] / (variance[:, -1:] + 1e-300), 1)
+    cost = np.where((pvaf >= cutoff - 1e-12) & (rows > 0), np.bitwise_count(rows) - np.round(pvaf, 9) / 2, np.inf)
+    picked = np.arange(items), cost.argmin(axis=1)  # the present row comes first, and so wins a tie
+    found, gains = search(solution, progress)
+    table = {
+        "item": data.items,
+        "q_vector": labels(data.q),
+        "pvaf": pvaf[:, 0],
+        "pvaf_q_vector": labels(bits(rows[picked], attributes)),
+        "pvaf_best": pvaf[picked],
+        "suggested": labels(found),
+        "gain": gains,
+        "flagged": (found != data.q).any(axis=1),
+    }
+    every = np.nonzero(rows)
+    candidates = {
+        "item": np.array(data.items)[every[0]],
+        "q_vector": labels(bits(rows[every], attributes)),
+        "pvaf": pvaf[every],
+    }
+    known = identification(fit)
+    notes = list(data.notes)
+    if weak := np.array(data.attributes)[~known["identified"]].tolist():
+        notes.append(f"The Q-matrix cannot identify {listed(weak)}.")
+    return QCheck(fit, found, {"items": table, "attributes": known, "candidates": candidates}, tuple(notes))
