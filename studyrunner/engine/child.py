@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import MutableSequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,6 +24,7 @@ from studyrunner.study.job import Job, versions
 from studyrunner.study.replicate import Replicator
 
 PR_SET_PDEATHSIG = 1
+PREPARING = ("importlib._bootstrap", "numba.core.")  # the modules at work during an import or a compilation
 
 
 def die_with(parent: int) -> None:
@@ -52,6 +54,30 @@ def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
     return requests, answers
 
 
+def count_preparation(marker: MutableSequence[int]) -> None:
+    """Keep in the marker whether the main thread is importing or compiling, and how long it has spent so.
+
+    That work falls on whichever unit comes first in a process, so a time-out leaves it out.
+    """
+    main: Any = threading.main_thread().ident
+    while True:
+        before = time.monotonic_ns()
+        time.sleep(0.02)
+        modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._current_frames()[main]))
+        marker[2] = is_preparing = any(str(module).startswith(PREPARING) for module in modules)
+        if is_preparing:
+            marker[3] += time.monotonic_ns() - before
+
+
+def other_versions(job: Job) -> list[str]:
+    own = versions(job.versions)
+    return [
+        f"{name} {own.get(name, '(none)')}, not {wanted}"
+        for name, wanted in job.versions.items()
+        if own.get(name) != wanted
+    ]
+
+
 def serve(folder: Path) -> None:
     requests, answers = take_pipes()
 
@@ -62,11 +88,10 @@ def serve(folder: Path) -> None:
     with (folder / "marker").open("r+b") as file, (folder / "crash").open("ab") as crash:
         marker: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
         faulthandler.enable(crash, all_threads=False)
-        job: Job = pickle.load(requests)
-        own = versions(job.versions)
-        if differing := [
-            f"{name} {own.get(name, '(none)')}, not {v}" for name, v in job.versions.items() if own.get(name) != v
-        ]:
+        job, is_timed = pickle.load(requests)
+        if is_timed:
+            threading.Thread(target=count_preparation, args=[marker], daemon=True).start()
+        if differing := other_versions(job):
             return answer(f"it has {'; '.join(differing)}. Install the coordinator's versions there")
         with importing(job.files, unpack(job.files, Path(job.folder), folder / "study")):
             try:

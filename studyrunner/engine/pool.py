@@ -39,7 +39,7 @@ class Pool(ExitStack):
 
     @cached_property
     def client(self) -> Any:
-        job = pickle.dumps(self.job)
+        job = pickle.dumps((self.job, self.timeout is not None))
         self.callback(PROCESSES.end, self.run)
         for _ in range(self.place.local_workers()):  # they import the study while this process imports Dask
             PROCESSES.give(self.run, Process(job))

@@ -33,7 +33,10 @@ ONE_THREAD = (
     "NUMBA_NUM_THREADS",
 )
 IDLE_SECONDS = 20.0  # a process that gets no batch for this long ends, so a shared cluster is left clean
-MARKER = struct.Struct("2q")
+MAX_PREPARATION = 600.0  # seconds of importing and compiling that a unit is excused, since an import too can hang
+UNCOUNTED = 10.0  # seconds that the count of those may lag, while the compiler lets no other thread run
+# The replication and the step under way; whether the process is importing or compiling; and its nanoseconds of that.
+MARKER = struct.Struct("4q")
 
 
 class Ended(NamedTuple):
@@ -49,7 +52,7 @@ class Ended(NamedTuple):
 class Process:
     def __init__(self, job: bytes) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="studyrunner-"))
-        (self.folder / "marker").write_bytes(MARKER.pack(0, IDLE))
+        (self.folder / "marker").write_bytes(MARKER.pack(0, IDLE, False, 0))
         with (self.folder / "marker").open("r+b") as file:
             self.marker = mmap.mmap(file.fileno(), 0)
         self.crash = (self.folder / "crash").open("w+b")
@@ -82,22 +85,23 @@ class Process:
 
     def compute(self, batch: bytes, timeout: float | None, is_cancelled: Callable[[], bool]) -> bytes | str | Ended:
         answer = self.talker.submit(lambda: self.started.result() or self._exchange(batch))
-        marker, since = (0, IDLE), time.monotonic()
+        unit, since, prepared_before = None, 0.0, 0
         while not wait([answer], timeout=min(0.25, (timeout or 1) / 4)).done:
-            if (current := MARKER.unpack(self.marker)) != marker:
-                marker, since = current, time.monotonic()
-            if timeout and marker[1] != IDLE and time.monotonic() - since > timeout:
-                return Ended(*marker, f"it ran for longer than the time-out of {timeout:g} s", timed_out=True)
+            replication, step, is_preparing, prepared = MARKER.unpack(self.marker)
+            if (replication, step) != unit:
+                unit, since, prepared_before = (replication, step), time.monotonic(), prepared
+            excused = min((prepared - prepared_before) / 1e9, MAX_PREPARATION) + (UNCOUNTED if is_preparing else 0)
+            if timeout and step != IDLE and time.monotonic() - since - excused > timeout:
+                return Ended(replication, step, f"it ran for longer than the time-out of {timeout:g} s", timed_out=True)
             if is_cancelled() or self.popen.poll() is not None:
                 break
         if answer.done() and not answer.exception():
             return answer.result()
         with suppress(subprocess.TimeoutExpired):
             self.popen.wait(0 if is_cancelled() else 2)
-        replication, step = MARKER.unpack(self.marker)
-        return Ended(
-            replication, step, _explain(self.popen.returncode), False, self.crash.read().decode(errors="replace")
-        )
+        replication, step, *_ = MARKER.unpack(self.marker)
+        traceback = self.crash.read().decode(errors="replace")
+        return Ended(replication, step, _explain(self.popen.returncode), traceback=traceback)
 
     def close(self) -> None:
         with suppress(OSError):

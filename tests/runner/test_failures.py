@@ -144,3 +144,34 @@ def test_a_studys_prints_stay_out_of_the_table_and_its_libraries_use_one_thread(
     assert done.stdout.startswith("n,size,shift,method,measure,value,mcse,n_used,n_failed\n5,none,0.0,plain,type_i")
     assert "noise" in done.stderr
     assert "noise" not in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "preparation",
+    [
+        "import slow_to_import",
+        # Numba works out a function's types as it compiles, and here that takes two seconds.
+        "import slow_to_compile; slow_to_compile.kernel()",
+    ],
+)
+def test_importing_and_compiling_do_not_count_towards_a_time_out(preparation):
+    Path("slow_to_import.py").write_text("import time\ntime.sleep(1)\nsum(range(10**8))  # lets no other thread run\n")
+    Path("slow_to_compile.py").write_text(
+        "import time, numba.extending\n"
+        "def one(): pass\n"
+        "@numba.extending.overload(one)\n"
+        "def _():\n    time.sleep(2)\n    return lambda: 1\n"
+        "kernel = numba.njit(lambda: one())\n"
+    )
+    # The first unit prepares and then hangs, which must still end; the next prepares again in a new process.
+    body = f"""\
+{preparation}
+if not os.path.exists('hung'):
+    open('hung', 'w')
+    time.sleep(0.1)
+    sum(range(10**15))
+return fine(u)"""
+    studyrunner.run(write_simple(".", body, replications=2), workers=1, timeout=1)
+    assert Path("hung").exists()
+    assert failed(None) == {(1, 1)}
