@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from studyrunner.engine import coordinator, replay
 from studyrunner.engine.cluster import Place
 from studyrunner.engine.coordinator import Permissions
 from studyrunner.engine.reporter import Reporter
-from studyrunner.errors import UserError
+from studyrunner.errors import Tell, UserError
 from studyrunner.folders import bundled_studies
 from studyrunner.store import catalogue, lease
 from studyrunner.store.address import Address
@@ -23,8 +23,6 @@ from studyrunner.study.columns import suggest
 from studyrunner.study.definition import MAX_REPLICATIONS
 from studyrunner.study.load import Study, load
 from studyrunner.study.where import Where, describe, listed
-
-Tell = Callable[[str], None]
 
 
 def find(study: str | os.PathLike[str], db: Address, tell: Tell) -> Study:

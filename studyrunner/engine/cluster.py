@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from studyrunner import __version__
 from studyrunner.engine.task import other_version
-from studyrunner.errors import UserError
+from studyrunner.errors import Tell, UserError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -51,7 +51,7 @@ class Place:
 
 
 @contextmanager
-def connect(place: Place, tell: Callable[[str], None]) -> Iterator["Client"]:
+def connect(place: Place, tell: Tell) -> Iterator["Client"]:
     import dask
     from distributed import Client, LocalCluster
     from distributed.comm import inproc

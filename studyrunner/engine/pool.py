@@ -15,7 +15,7 @@ from studyrunner import __version__
 from studyrunner.engine import cluster
 from studyrunner.engine.plan import Plan, isolate
 from studyrunner.engine.task import PROCESSES, Ended, Process, run_batch
-from studyrunner.errors import OutageError, RunError, UserError
+from studyrunner.errors import OutageError, RunError, Tell, UserError
 from studyrunner.study.job import GENERATING, IDLE, Job, Piece, count_replications, cut
 from studyrunner.study.packet import Packet, Problem
 
@@ -28,7 +28,7 @@ LOST = "The connection to the Dask scheduler was lost."
 class Pool(ExitStack):
     """The workers of one run. Nothing is started until there is something to compute."""
 
-    def __init__(self, job: Job, place: cluster.Place, timeout: float | None, tell: Callable[[str], None]) -> None:
+    def __init__(self, job: Job, place: cluster.Place, timeout: float | None, tell: Tell) -> None:
         super().__init__()
         self.job, self.place, self.timeout, self.tell = job, place, timeout, tell
         self.run = uuid.uuid4().hex

@@ -2,18 +2,19 @@
 
 import copy
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from studyrunner.errors import UserError
+from studyrunner.errors import Tell, UserError
 from studyrunner.study.bind import bind, imported
 from studyrunner.study.collect import Codes, Results, Targets
 from studyrunner.study.load import Study
 from studyrunner.study.packet import Packet
-from studyrunner.study.replicate import Replicator, generated
+from studyrunner.study.replicate import Replicator
+from studyrunner.study.returned import data_and_columns
 
 
 def replay(
@@ -22,15 +23,15 @@ def replay(
     replication: int,
     analyses: Sequence[str],
     save: Path | None,
-    tell: Callable[[str], None],
+    tell: Tell,
 ) -> list[dict[str, Any]]:
     """The replication's results. Nothing is stored. The data are pickled to `save` before any analysis sees them."""
     job = bind(study, tell)
-    targets, strata, blocks = Targets(list(condition)), Codes(lambda stratum: stratum), []
+    targets, strata, blocks = Targets(list(condition)), Codes(), []
     with imported(study), threadpool_limits(1):
         functions = Replicator(job)
         functions.seed_globals()
-        data, columns = generated(functions.generate.bound(condition)(replication))
+        data, columns = data_and_columns(functions.generate.bound(condition)(replication))
         if save:
             try:
                 with save.open("xb") as file:

@@ -6,13 +6,12 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from studyrunner.errors import UserError
-from studyrunner.study.definition import at
+from studyrunner.errors import Tell, UserError, at
 from studyrunner.study.load import read_toml
 
 REFILL_SECONDS = 5.0
@@ -40,7 +39,7 @@ def _options(path: Path) -> tuple[int, dict[str, Any]]:
 
 
 @contextmanager
-def slurm_cluster(path: Path, tell: Callable[[str], None]) -> Iterator[Any]:
+def slurm_cluster(path: Path, tell: Tell) -> Iterator[Any]:
     """Keep `jobs` jobs submitted, replacing those that reach their wall time, and cancel them at the end."""
     try:
         from dask_jobqueue.slurm import SLURMCluster, SLURMJob

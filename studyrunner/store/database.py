@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from studyrunner.errors import OutageError, UserError
+from studyrunner.errors import OutageError, Tell, UserError
 from studyrunner.store import migrate
 from studyrunner.store.address import Address, display, is_on_local_disk, locate, postgres_engine, sqlite_engine
 
 T = TypeVar("T")
-Tell = Callable[[str], None]
 
 RECONNECT_SECONDS = 300
 

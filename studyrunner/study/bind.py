@@ -8,18 +8,19 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
-from studyrunner.errors import UserError
-from studyrunner.study.code import importing, imports, split_call, unpack
+from studyrunner.errors import Tell, UserError, at
+from studyrunner.study.code import importing, imports, root_of, split_call, unpack
 from studyrunner.study.columns import suggest
-from studyrunner.study.definition import Definition, Function, at
+from studyrunner.study.definition import Definition, Function
 from studyrunner.study.job import Call, Job, versions
 from studyrunner.study.load import Study
 
 NUMERICAL_LIBRARIES = ("numba", "numpy", "pandas", "scipy")
-POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def imported(study: Study) -> Iterator[Path]:
             yield folder
 
 
-def bind(study: Study, tell: Callable[[str], None]) -> Job:
+def bind(study: Study, tell: Tell) -> Job:
     """Import the study's functions, without calling them, and settle the arguments of each."""
     definition = study.definition
     defaulted: set[str] = set()
@@ -45,8 +46,7 @@ def bind(study: Study, tell: Callable[[str], None]) -> Job:
         _check_used(definition, [generate, *analyses.values()], defaulted, tell)
     modules = {split_call(call.reference)[0] for call in (generate, *analyses.values())}
     modules |= {name for path, source in study.files.items() if path.endswith(".py") for name in imports(source, path)}
-    own = {path.split("/")[0].removesuffix(".py") for path in study.files}
-    libraries = {module.split(".")[0] for module in modules} - own
+    libraries = {module.split(".")[0] for module in modules} - set(map(root_of, study.files))
     return Job(
         definition.seed,
         definition.conditions,
@@ -75,21 +75,28 @@ def _import(call: str) -> Callable[..., Any]:
     return getattr(module, function)
 
 
-def _call(function: Function, definition: Definition, defaulted: set[str]) -> Call:
-    signature = inspect.signature(_import(function.call))
-    options = function.model_dump(exclude={"call"}, exclude_none=True)
-    offered = {*definition.columns, *definition.settings, *options}
-    rest = list(signature.parameters.values())
-    if function is not definition.generate:
+def _parameters(function: Function, is_generator: bool, offered: set[str]) -> tuple[list[Parameter], str | None]:
+    """A function's parameters other than the data and the random generator, and the name of the latter."""
+    rest = list(inspect.signature(_import(function.call)).parameters.values())
+    if not is_generator:
         if not rest or rest[0].kind not in POSITIONAL or rest[0].name in {*offered, "rng"}:
             raise UserError(f"{function.call} must take the data first, as in def analyse(data, rng).")
         rest.pop(0)
     rng = next((parameter for parameter in rest if parameter.name == "rng"), None)
+    # Under another name, it is the next positional parameter, if nothing else would give that a value.
     if not rng and rest and rest[0].kind in POSITIONAL and rest[0].name not in offered:
-        rng = rest[0] if rest[0].default is rest[0].empty else None
-    if (not rng and function is definition.generate) or (rng and rng.kind is rng.POSITIONAL_ONLY):
+        rng = rest[0] if rest[0].default is Parameter.empty else None
+    if (not rng and is_generator) or (rng and rng.kind is rng.POSITIONAL_ONLY):
         raise UserError(f"{function.call} must take the random generator, as a parameter named rng.")
-    rest = [parameter for parameter in rest if parameter is not rng]
+    return [parameter for parameter in rest if parameter is not rng], rng.name if rng else None
+
+
+def _call(function: Function, definition: Definition, defaulted: set[str]) -> Call:
+    """How to call a function. The parameters that it leaves at their defaults are added to `defaulted`."""
+    options = function.model_dump(exclude={"call"}, exclude_none=True)
+    offered = {*definition.columns, *definition.settings, *options}
+    is_generator = function is definition.generate
+    rest, rng = _parameters(function, is_generator, offered)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest)
     named = {p.name: p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     for option in options:
@@ -103,13 +110,13 @@ def _call(function: Function, definition: Definition, defaulted: set[str]) -> Ca
                 f"Add it to the study file, or rename it. {suggest(name, sorted(offered)) if offered else ''}".strip()
             )
     defaulted |= named.keys() - offered
-    wanted = offered if takes_any and function is definition.generate else named
+    wanted = offered if takes_any and is_generator else named
     settings = {name: value for name, value in definition.settings.items() if name in wanted}
     factors = tuple(column for column in definition.columns if column in wanted and column not in options)
-    return Call(function.call, settings | options, factors, rng.name if rng else None)
+    return Call(function.call, settings | options, factors, rng)
 
 
-def _check_used(definition: Definition, calls: list[Call], defaulted: set[str], tell: Callable[[str], None]) -> None:
+def _check_used(definition: Definition, calls: list[Call], defaulted: set[str], tell: Tell) -> None:
     """A misspelt setting would leave a parameter at its default, and the results silently wrong."""
     used = {name for call in calls for name in (*call.fixed, *call.factors)}
     entries = {f"settings.{name}": [name] for name in definition.settings}

@@ -44,6 +44,11 @@ def path_in(files: Files, module: str) -> str | None:
     return next((path for path in paths_of(module) if path in files), None)
 
 
+def root_of(path: str) -> str:
+    """The top-level module or package that a file belongs to."""
+    return path.split("/")[0].removesuffix(".py")
+
+
 @lru_cache(maxsize=256)
 def parse(source: bytes, path: str) -> ast.Module:
     try:
@@ -143,7 +148,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # ty
 def importing(files: Files, folder: Path) -> Iterator[None]:
     """Make `import` find the study's modules as if they lay in `folder`, and forget them afterwards."""
     importer = _Importer(files, folder)
-    roots = {path.split("/")[0].removesuffix(".py") for path in files if path.endswith(".py")}
+    roots = {root_of(path) for path in files if path.endswith(".py")}
 
     def take_out() -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in roots}

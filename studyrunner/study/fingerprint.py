@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from studyrunner.study.code import Files, collect, imported_from, parse, path_in, split_call, strings
+from studyrunner.study.code import Files, collect, imported_from, parse, path_in, root_of, split_call, strings
 
 EVERYTHING = "*"
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -78,7 +78,7 @@ class _Walk:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for name in (alias.asname or alias.name.split(".")[0] for alias in node.names):
                     roots = {target.split(".")[0] for target in _import_targets(node, path, name)}
-                    if any(other.split("/")[0].removesuffix(".py") in roots for other in self.files):
+                    if roots.intersection(map(root_of, self.files)):
                         names.add(name)
             else:
                 names |= _binds(node, set())
@@ -92,9 +92,10 @@ class _Walk:
             for node in inner:
                 for target in _import_targets(node, path, dotted):
                     self.follow(target)
-        for node in inner if not isinstance(statement, DEFINITIONS) else ():
-            for target in _import_targets(node, path, EVERYTHING):  # as under a top-level `try`
-                self.follow(target)
+        if not isinstance(statement, DEFINITIONS):  # imports under a top-level `try` or `if` serve the whole file
+            for node in inner:
+                for target in _import_targets(node, path, EVERYTHING):
+                    self.follow(target)
         for text in strings(statement):
             if text in self.files and not text.endswith(".py"):
                 self.found[text] = [digest(self.files[text])]

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from studyrunner.errors import UserError
+from studyrunner.errors import UserError, at
 from studyrunner.files.text import read_text
+from studyrunner.study.checks import check_columns, checked
 from studyrunner.study.code import DATA_SUFFIXES, Files, collect, path_in, split_call, strings
 from studyrunner.study.columns import suggest
-from studyrunner.study.definition import Definition, at, check_measure, check_method
-from studyrunner.study.where import select
+from studyrunner.study.definition import Definition, check_measure, check_method
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Study:
 def load(path: Path) -> Study:
     source, table = read_toml(path)
     with at(str(path)):
-        definition = Definition.checked(table)
+        definition = checked(table)
         files = _files(definition, path.parent)
-        _check_columns(definition, files)
+        check_columns(definition, files)
         with at("published.file"):
             published = _published(definition, path.parent)
     return Study(definition, path.resolve(), source, files, published)
@@ -74,30 +74,6 @@ def _files(definition: Definition, folder: Path) -> Files:
             cure = suggest(name, sorted(path.name for path in folder.glob("*.py")))
             raise UserError(f"{key}: there is no file {name} beside the study file. {cure}")
     return files
-
-
-def _check_columns(definition: Definition, files: Files) -> None:
-    """Check the columns that tables and figures name. Tags are unknown until a run, but the code must spell them."""
-    uses: dict[str, Any] = {"summary.by": definition.summary.by or []}
-    if definition.published:
-        uses["published.where"] = definition.published.where
-    for number, figure in enumerate(definition.figures, 1):
-        for key in ("x", "rows", "columns", "where", "baseline"):
-            use = getattr(figure, key)
-            uses[f"figures[{number}].{key}"] = [use] if isinstance(use, str) else use or []
-    known = [*definition.columns, "method", "target", "is_null"]
-    is_installed = not path_in(files, split_call(definition.generate.call)[0])
-    words = set(re.findall(r"\w+", b" ".join(files.values()).decode(errors="replace"))) if any(uses.values()) else ()
-    for key, use in uses.items():
-        with at(key):
-            for column in use:
-                if column in definition.factors and column not in known:
-                    keys = ", ".join(definition.levels[column][0])
-                    raise UserError(f"the levels of {column} are tables. Name one of their keys: {keys}.")
-                if column not in known and column not in words and not is_installed:
-                    raise UserError(f"{column!r} is no factor column, nor a tag in the code. {suggest(column, known)}")
-            if isinstance(use, dict):
-                select(definition.conditions, {name: use[name] for name in use if name in definition.columns})
 
 
 def _published(definition: Definition, folder: Path) -> list[dict[str, Any]]:

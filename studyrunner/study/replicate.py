@@ -8,7 +8,6 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from studyrunner.study.collect import Codes, Results, Targets
 from studyrunner.study.columns import OutputError
 from studyrunner.study.job import GENERATING, IDLE, Call, Job, Piece
 from studyrunner.study.packet import Packet, Problem
+from studyrunner.study.returned import data_and_columns
 from studyrunner.study.streams import Stream, condition_key
 
 MAX_ROWS = 100_000  # a packet ends with the replication that passes this
@@ -105,14 +105,15 @@ class Replicator:
             for replication in range(start, stop):
                 marker[1] = GENERATING
                 try:
-                    data, columns = generated(generate(replication))
+                    data, columns = data_and_columns(generate(replication))
                     rows = batch.targets.add(columns)
                 except (Exception, SystemExit) as error:
-                    batch.note(place, replication, names, caught, error, self.job.generate)
+                    batch.warn(place, replication, names, caught)
+                    batch.fail(place, replication, names, error, self.job.generate)
                     yield
                     continue
                 if caught:
-                    batch.note(place, replication, names, caught)
+                    batch.warn(place, replication, names, caught)
                 for index, (name, analyse, results) in enumerate(steps):
                     marker[1] = index
                     try:
@@ -121,21 +122,15 @@ class Replicator:
                         results.add(analyse(replication, own), rows, place, replication)
                         batch.rows += results.units[-1][2]
                     except (Exception, SystemExit) as error:
-                        batch.note(place, replication, [name], caught, error, self.job.analyses[name])
+                        batch.fail(place, replication, [name], error, self.job.analyses[name])
                     if caught:
-                        batch.note(place, replication, [name], caught)
+                        batch.warn(place, replication, [name], caught)
                 yield
 
 
 def _global_states() -> tuple[Any, ...]:
     _, words, *rest = np.random.get_state()
     return np.asarray(words).tobytes(), rest, random.getstate()
-
-
-def generated(output: Any) -> tuple[Any, Any]:
-    if not isinstance(output, tuple) or len(output) != 2:
-        raise OutputError('It must return the data and the columns, as in: return data, {"target": "mean"}')
-    return output
 
 
 @contextmanager
@@ -146,6 +141,14 @@ def _recording() -> Iterator[list[Any]]:
             warnings.simplefilter("ignore", category, append=True)
         warnings.simplefilter("always", append=True)
         yield caught
+
+
+def _traceback(error: BaseException) -> str:
+    """From the first frame that is the study's own."""
+    frames = error.__traceback__
+    while frames and Path(frames.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
 
 
 def _storable(text: str, limit: int) -> str:
@@ -161,35 +164,26 @@ class _Batch:
         self.warnings: dict[Problem, None] = {}
         self.rows = 0
 
-    def note(
-        self,
-        condition: int,
-        replication: int,
-        analyses: Sequence[str],
-        caught: list[Any],
-        error: BaseException | None = None,
-        call: Call | None = None,
-    ) -> None:
-        """Put the warnings caught so far, and the error if there is one, against these analyses."""
-        problem = partial(Problem, condition, replication)
+    def warn(self, condition: int, replication: int, analyses: Sequence[str], caught: list[Any]) -> None:
+        """Move the warnings caught so far to these analyses."""
         for warning in caught:
-            message = _storable(str(warning.message), 1000)
-            self.warnings |= dict.fromkeys(problem(name, warning.category.__name__, message) for name in analyses)
+            details = warning.category.__name__, _storable(str(warning.message), 1000)
+            self.warnings |= dict.fromkeys(Problem(condition, replication, name, *details) for name in analyses)
         caught.clear()
-        if error and call:
-            frames = error.__traceback__
-            while frames and Path(frames.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
-                frames = frames.tb_next
-            message = f"{call.reference}: {error}" if isinstance(error, OutputError) else str(error)
-            text = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
-            if isinstance(error, OutputError):
-                text = f"OutputError: {message}\n"
-            details = type(error).__name__, _storable(message, 1000), _storable(text, 20_000), isinstance(error, SLIPS)
-            self.failures += [problem(name, *details) for name in analyses]
+        self.rows += len(analyses)
+
+    def fail(self, condition: int, replication: int, analyses: Sequence[str], error: BaseException, call: Call) -> None:
+        if isinstance(error, OutputError):  # its traceback would show only our checks
+            message = f"{call.reference}: {error}"
+            text = f"OutputError: {message}\n"
+        else:
+            message, text = str(error), _traceback(error)
+        details = type(error).__name__, _storable(message, 1000), _storable(text, 20_000), isinstance(error, SLIPS)
+        self.failures += [Problem(condition, replication, name, *details) for name in analyses]
         self.rows += len(analyses)
 
     def packet(self, replications: int, seconds: float) -> Packet:
-        strata = Codes(lambda stratum: stratum)
+        strata = Codes()
         blocks = [results.block(strata) for results in self.results.values() if results.units]
         labels, tags = self.targets.labels.entries, self.targets.tags
         return Packet(replications, seconds, blocks, strata.entries, labels, tags, self.failures, list(self.warnings))

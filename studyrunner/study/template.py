@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from studyrunner.errors import UserError
-from studyrunner.study.definition import check_study_name
+from studyrunner.study.checks import check_study_name
 
 DEFINITION = """\
 name = "NAME"

@@ -16,7 +16,7 @@ TWO = {"target": ["a", "b"]}
 
 
 def records(*outputs, generated=TWO, methods=("m",)):
-    targets, strata = Targets(["n"]), Codes(lambda stratum: stratum)
+    targets, strata = Targets(["n"]), Codes()
     results = Results("m", list(methods), targets)
     for replication, output in enumerate(outputs):
         results.add(output, targets.add(generated), 0, replication)
