@@ -1,6 +1,7 @@
 """Everything that an analysis's results rest on. Results made by different recipes are never mixed."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -23,7 +24,7 @@ class Change:
 
 def recipes(study: Study, job: Job) -> dict[str, Recipe]:
     definition = study.definition
-    listed = [path for path in job.files if any(PurePosixPath(path).match(pattern) for pattern in definition.files)]
+    listed = [path for path in job.files if any(_matches(path, pattern) for pattern in definition.files)]
 
     def code(call: Call) -> dict[str, str]:
         levels = [level for levels in definition.levels.values() for level in levels]
@@ -48,6 +49,12 @@ def recipes(study: Study, job: Job) -> dict[str, Recipe]:
             }
             for name, call in job.analyses.items()
         }
+
+
+def _matches(path: str, pattern: str) -> bool:
+    """`match` takes `**` for exactly one folder, where the `glob` that found the files takes it for any number."""
+    at_any_depth = "**" in pattern and fnmatch(path, PurePosixPath(pattern).as_posix().replace("**/", "*"))
+    return at_any_depth or PurePosixPath(path).match(pattern)
 
 
 def change(old: Recipe, new: Recipe) -> Change:

@@ -81,6 +81,17 @@ def test_a_change_is_refused_by_name_and_comments_are_none(db):
     assert (everything(db), computed(db)) == (before, [48, 0])
 
 
+@pytest.mark.parametrize("file", ["data/a.txt", "data/one/a.txt", "data/one/two/a.txt"])
+def test_an_edit_to_a_listed_file_is_a_change_at_any_depth(file):
+    Path(file).parent.mkdir(parents=True)
+    Path(file).write_text("1")
+    write(".", 'files = ["data/**/*.txt"]\n' + DEFINITION)
+    run(None, replications=1)
+    Path(file).write_text("2")
+    with pytest.raises(UserError, match=f"{file} has changed"):
+        run(None)
+
+
 @pytest.mark.slow
 def test_redo_recomputes_only_what_is_affected_and_deletes_nothing_for_a_typo(new_db):
     db, fresh = new_db(), new_db()
