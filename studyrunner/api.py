@@ -8,19 +8,25 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from studyrunner.engine import actions, coordinator
 from studyrunner.engine.cluster import Place
 from studyrunner.engine.coordinator import Permissions
 from studyrunner.engine.reporter import Reporter
-from studyrunner.store import adhoc
+from studyrunner.store import adhoc, history
 from studyrunner.store.address import Address
+from studyrunner.store.compare import compare as compared
 from studyrunner.store.database import NoDatabaseError, connect
 from studyrunner.store.progress import Progress, Table, all_progress
-from studyrunner.store.reading import By, open_study
+from studyrunner.store.reading import open_study
+from studyrunner.store.results import Coded
+from studyrunner.store.results import results as results_of
+from studyrunner.store.selecting import By, selection
+from studyrunner.store.summary import summary as summary_of
+from studyrunner.study.columns import Kind
 from studyrunner.study.template import write_template
 from studyrunner.study.where import Where
 
@@ -30,6 +36,13 @@ DTYPES = {"real": "float64", "integer": "Int64", "boolean": "boolean"}
 def _frame(table: Table) -> pd.DataFrame:
     frame = pd.DataFrame(table.rows, columns=table.columns)
     return frame.astype({name: float for name in ("value", "mcse") if name in frame})
+
+
+def _series(column: Coded | np.ndarray, kind: Kind) -> pd.Series:
+    if not isinstance(column, Coded):
+        return pd.Series(column)
+    levels = pd.Series(column.levels, dtype=DTYPES.get(kind))
+    return pd.Series(levels.array.take(column.codes), dtype=levels.dtype)
 
 
 def new(name: str | Path) -> Path:
@@ -106,7 +119,7 @@ def summary(
 ) -> pd.DataFrame:
     """The performance measures with their Monte Carlo errors, by method and by these factor columns and tags."""
     with open_study(name, db) as study:
-        return _frame(study.summary(by, where, alpha))
+        return _frame(summary_of(study, by, where, alpha))
 
 
 def compare(
@@ -114,18 +127,22 @@ def compare(
 ) -> pd.DataFrame:
     """The measures beside the study's published values."""
     with open_study(name, db) as study:
-        return _frame(study.compare(by, where, alpha))
+        return _frame(compared(study, by, where, alpha))
 
 
 def results(name: str, *, where: Where | None = None, db: Address = None) -> pd.DataFrame:
     """The rows of the view NAME_results, in the order of condition, replication, method and target."""
     with open_study(name, db) as study:
-        columns = study.result_columns
-        dtypes = {column: DTYPES[kind] for column, kind in columns.items() if kind in DTYPES}
-        chunks = [pd.DataFrame(rows, columns=list(columns)).astype(dtypes) for rows in study.results(where)]
-    frame = pd.concat(chunks or [pd.DataFrame(columns=list(columns)).astype(dtypes)], ignore_index=True)
-    whole = [column for column, kind in columns.items() if kind in ("integer", "boolean") and not frame[column].hasnans]
-    return frame.astype({column: frame[column].dtype.numpy_dtype for column in whole}).infer_objects()
+        kinds = study.result_columns
+        chunks = [
+            pd.DataFrame({name: _series(chunk[name], kind) for name, kind in kinds.items()})
+            for chunk in results_of(study, selection(study, where))
+        ]
+    if not chunks:
+        chunks = [pd.DataFrame({name: pd.Series(dtype=DTYPES.get(kind)) for name, kind in kinds.items()})]
+    frame = pd.concat(chunks, ignore_index=True)
+    whole = [name for name, kind in kinds.items() if kind in ("integer", "boolean") and not frame[name].hasnans]
+    return frame.astype({name: frame[name].dtype.numpy_dtype for name in whole}).infer_objects()
 
 
 def sql(query: str, *, db: Address = None) -> pd.DataFrame:
@@ -137,7 +154,7 @@ def sql(query: str, *, db: Address = None) -> pd.DataFrame:
 def failures(name: str, *, db: Address = None) -> pd.DataFrame:
     """Failures and warnings grouped by cause, each with its first unit."""
     with open_study(name, db) as study:
-        return _frame(study.problems())
+        return _frame(history.problems(study))
 
 
 def replay(
@@ -150,7 +167,7 @@ def replay(
     db: Address = None,
 ) -> pd.DataFrame:
     """Run one replication again in this process, and return its results. An exception in it is raised as it is."""
-    path: Any = save and Path(save)
+    path = Path(save) if save else None
     return _frame(actions.rerun(name, condition, replication, analyses, path, db, Reporter().tell))
 
 

@@ -19,6 +19,9 @@ WhereOption = Annotated[
     list[str] | None,
     typer.Option("--where", metavar="COLUMN=VALUE", help="Keep to this value. Repeat it for more columns or values."),
 ]
+PivotOption = Annotated[
+    str | None, typer.Option(metavar="COLUMN,COLUMN", help="Spread these across the page, as a paper's table does.")
+]
 AlphaOption = Annotated[float, typer.Option("--alpha", help="A p-value below this is a rejection.")]
 
 
@@ -26,11 +29,11 @@ def parse_by(text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
 
 
-def parse_where(pairs: list[str] | None) -> dict[str, list[str]]:
+def parse_where(pairs: list[str] | None, option: str = "--where") -> dict[str, list[str]]:
     where: dict[str, list[str]] = {}
     for pair in pairs or ():
         column, equals, value = pair.partition("=")
         if not equals:
-            raise UserError(f"--where {pair} has no equals sign. Write it as --where COLUMN=VALUE.")
+            raise UserError(f"{option} {pair} has no equals sign. Write it as {option} COLUMN=VALUE.")
         where.setdefault(column.strip(), []).append(value.strip())
     return where

@@ -2,16 +2,23 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from studyrunner.cli.inputs import HTML, Methods, option
-from studyrunner.cli.options import AlphaOption, ByOption, DbOption, NameArgument, WhereOption, parse_by, parse_where
+from studyrunner.cli.options import (
+    AlphaOption,
+    ByOption,
+    DbOption,
+    NameArgument,
+    PivotOption,
+    WhereOption,
+    parse_by,
+    parse_where,
+)
 from studyrunner.cli.output import note, progress
-from studyrunner.cli.querying import PivotOption
 from studyrunner.errors import UserError
 from studyrunner.files import tables
 from studyrunner.files.write import WRITERS, check_outputs, write_table
@@ -81,7 +88,9 @@ def plot(
 
         summaries = Summaries(study, alpha)
         asked = {"measure": measure, "x": x, "rows": rows, "columns": columns, "methods": method, "title": title}
-        chosen = choose_figure(summaries, figure, parse_where(where), baseline=parse_where(baseline), **asked)
+        chosen = choose_figure(
+            summaries, figure, parse_where(where), baseline=parse_where(baseline, "--baseline"), **asked
+        )
         note(*Curves.of(summaries, chosen).save(output, captioned=not bare))
 
 
@@ -113,23 +122,29 @@ def export(
         if table == "results":
             _export_results(study, parse_where(where), output)
             return
-        columns, rows = getattr(study, table)(parse_by(by), parse_where(where), alpha)
-        if across := parse_by(pivot):
-            columns, rows = tables.pivot(
-                columns, rows, across, ["value", "published" if table == "compare" else "mcse"]
-            )
+        from studyrunner.store.compare import compare
+        from studyrunner.store.summary import summary
+
+        compute, beside = (compare, "published") if table == "compare" else (summary, "mcse")
+        found = compute(study, parse_by(by), parse_where(where), alpha)
+        across = parse_by(pivot)
+        columns, rows = tables.pivot(*found, across, ["value", beside]) if across else found
         write_table(output, columns, rows)
 
 
 def _export_results(study: "StoredStudy", where: dict[str, Any], output: Path) -> None:
-    kinds = {"integer": int, "real": float, "boolean": bool}
-    places = {id: place for place, id in enumerate(study.selection(where).conditions or study.condition_ids)}
+    from studyrunner.report.export import write_results
+    from studyrunner.store.results import results
+    from studyrunner.store.selecting import selection
+
+    chosen = selection(study, where)
+    places = {id: place for place, id in enumerate(chosen.conditions or study.condition_ids)}
     with progress("Conditions written") as advance:
 
-        def batches() -> Iterator[list[tuple[Any, ...]]]:
-            for batch in study.results(where):
-                advance(places[batch[0][0]], len(places))
-                yield batch
+        def chunks() -> Iterator[Any]:
+            for chunk in results(study, chosen):
+                ids, _ = chunk["condition_id"]
+                advance(min(places[id] for id in ids), len(places))
+                yield chunk
 
-        types = [kinds.get(kind, str) for kind in study.result_columns.values()]
-        write_table(output, list(study.result_columns), chain.from_iterable(batches()), types)
+        write_results(output, study.result_columns, chunks())

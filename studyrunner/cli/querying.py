@@ -5,8 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from studyrunner.cli.options import AlphaOption, ByOption, DbOption, NameArgument, WhereOption, parse_by, parse_where
-from studyrunner.cli.output import Format, FormatOption, emit, note, show
+from studyrunner.cli.options import (
+    AlphaOption,
+    ByOption,
+    DbOption,
+    NameArgument,
+    PivotOption,
+    WhereOption,
+    parse_by,
+    parse_where,
+)
+from studyrunner.cli.output import SCREENFUL, Format, FormatOption, emit, note, show
 from studyrunner.files.tables import pivot as widen
 
 if TYPE_CHECKING:
@@ -14,11 +23,6 @@ if TYPE_CHECKING:
     from studyrunner.store.reading import StoredStudy
 
 app = typer.Typer()
-
-SCREENFUL = 200
-PivotOption = Annotated[
-    str | None, typer.Option(metavar="COLUMN,COLUMN", help="Spread these across the page, as a paper's table does.")
-]
 
 
 @app.command("list")
@@ -44,11 +48,12 @@ def list_studies(db: DbOption = None, format: FormatOption = Format.table) -> No
 @app.command()
 def status(name: NameArgument, db: DbOption = None, format: FormatOption = Format.table) -> None:
     """Say how far a study has come. Counts are of units: one analysis of one replication."""
+    from studyrunner.store import history
     from studyrunner.store.reading import open_study
     from studyrunner.study.where import describe
 
     with open_study(name, db) as study:
-        progress, runs, asked = study.progress(), study.runs(), study.request
+        progress, runs, asked = study.progress(), history.runs(study), study.request
     if format != Format.table:
         show([field.name for field in fields(progress)], [astuple(progress)], format)
         return
@@ -61,9 +66,8 @@ def status(name: NameArgument, db: DbOption = None, format: FormatOption = Forma
         "units": f"{progress.done:,} of {progress.total:,} done, {progress.failed:,} failed, "
         f"{progress.warned:,} warned",
     }
-    for row in runs.rows[-5:]:
-        run = dict(zip(runs.columns, row, strict=True))
-        lines[f"run {run['run']}"] = f"{run['started']}, {run['units']:,} units, {run['state']}"
+    for run in runs[-5:]:
+        lines[f"run {run.id}"] = f"{run.started}, {run.units:,} units, {run.state}"
     emit(f"{label:8} {text}" for label, text in lines.items() if text)
 
 
@@ -79,9 +83,10 @@ def summary(
 ) -> None:
     """Print a study's performance measures, with their Monte Carlo errors."""
     from studyrunner.store.reading import open_study
+    from studyrunner.store.summary import summary
 
     with open_study(name, db) as study:
-        _show(study, study.summary(parse_by(by), parse_where(where), alpha), pivot, ["value"], format)
+        _show(study, summary(study, parse_by(by), parse_where(where), alpha), pivot, ["value"], format)
 
 
 @app.command()
@@ -95,10 +100,11 @@ def compare(
     format: FormatOption = Format.table,
 ) -> None:
     """Print a study's measures beside its published values."""
+    from studyrunner.store.compare import compare
     from studyrunner.store.reading import open_study
 
     with open_study(name, db) as study:
-        _show(study, study.compare(parse_by(by), parse_where(where), alpha), pivot, ["value", "published"], format)
+        _show(study, compare(study, parse_by(by), parse_where(where), alpha), pivot, ["value", "published"], format)
 
 
 def _show(study: "StoredStudy", table: "Table", pivot: str | None, values: list[str], format: Format) -> None:
@@ -134,10 +140,11 @@ def failures(
     format: FormatOption = Format.table,
 ) -> None:
     """Group a study's failures and warnings by cause, each with a unit to replay."""
+    from studyrunner.store import history
     from studyrunner.store.reading import open_study
 
     with open_study(name, db) as study:
-        columns, rows = study.problems()
+        columns, rows = history.problems(study)
     if format != Format.table:
         width = len(columns) if tracebacks else -1
         show(columns[:width], [row[:width] for row in rows], format)

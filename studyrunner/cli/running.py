@@ -57,10 +57,8 @@ def run(
         from studyrunner.engine import actions
 
         asked = actions.request(replications, parse_where(where), target_mcse, max_replications, timeout)
-        place, may = (
-            actions.Place(workers, scheduler, slurm),
-            actions.Permissions(retry_failed, redo, accept_code_change),
-        )
+        place = actions.Place(workers, scheduler, slurm)
+        may = actions.Permissions(retry_failed, redo, accept_code_change)
         found = actions.find(study, db, note)
         names.append(found.definition.name)
         summary = actions.run(found, asked, db, place, may, actions.Reporter())
@@ -84,10 +82,8 @@ def resume(
     with _resumable(db, workers=workers, scheduler=scheduler, slurm=slurm) as names:
         from studyrunner.engine import actions
 
-        place, may = (
-            actions.Place(workers, scheduler, slurm),
-            actions.Permissions(retry_failed, redo, accept_code_change),
-        )
+        place = actions.Place(workers, scheduler, slurm)
+        may = actions.Permissions(retry_failed, redo, accept_code_change)
         found, asked = actions.last_asked(name, db, timeout, note)
         names.append(found.definition.name)
         summary = actions.run(found, asked, db, place, may, actions.Reporter())

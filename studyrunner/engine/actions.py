@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from studyrunner.engine import coordinator, replay
 from studyrunner.engine.cluster import Place
@@ -19,6 +18,7 @@ from studyrunner.store.database import NoDatabaseError, connect
 from studyrunner.store.progress import Table, all_progress
 from studyrunner.store.reading import StoredStudy, open_study, study_names
 from studyrunner.store.request import Request
+from studyrunner.store.summary import summary
 from studyrunner.study.columns import suggest
 from studyrunner.study.definition import MAX_REPLICATIONS
 from studyrunner.study.load import Study, load
@@ -63,20 +63,23 @@ def request(
     for name, count in {"replications": replications, "max-replications": max_replications}.items():
         if count is not None and not (1 <= count <= MAX_REPLICATIONS and count == int(count)):
             raise UserError(f"--{name} is {count}, but it must be a whole number from 1 to {MAX_REPLICATIONS:,}.")
-    for name, number in {"target-mcse": target_mcse, "timeout": timeout}.items():
-        if number is not None and not 0 < number < math.inf:
-            raise UserError(f"--{name} is {number}, but it must be above 0.")
+    _check_positive("target-mcse", target_mcse)
+    _check_positive("timeout", timeout)
     if max_replications and not target_mcse:
         raise UserError("--max-replications caps what --target-mcse adds. Give both, or use --replications.")
-    chosen = {
-        name: [getattr(v, "item", lambda v=v: v)() for v in listed(value)] for name, value in (where or {}).items()
-    }
+    chosen = {name: listed(value) for name, value in (where or {}).items()}
     counts = [None if count is None else int(count) for count in (replications, max_replications)]
     return Request(counts[0], chosen, target_mcse, counts[1], timeout)
 
 
+def _check_positive(option: str, number: float | None) -> None:
+    if number is not None and not 0 < number < math.inf:
+        raise UserError(f"--{option} is {number}, but it must be above 0.")
+
+
 def last_asked(name: str | None, db: Address, timeout: float | None, tell: Tell) -> tuple[Study, Request]:
     """A study and its last request. With no name it is the one unfinished study, or else the last that ran."""
+    _check_positive("timeout", timeout)
     with connect(db) as database:
         if name is None:
             studies = all_progress(database)
@@ -88,17 +91,14 @@ def last_asked(name: str | None, db: Address, timeout: float | None, tell: Tell)
                 raise UserError(f"Several studies are unfinished. Name one: {', '.join(s.name for s in begun)}.")
             name = max(begun or studies, key=lambda study: study.updated or "").name
         stored = StoredStudy(database, name)
-        asked = replace(
-            stored.request, timeout=request(None, None, None, None, timeout).timeout or stored.request.timeout
-        )
-        return current(stored, tell), asked
+        return current(stored, tell), replace(stored.request, timeout=timeout or stored.request.timeout)
 
 
 def run(study: Study, asked: Request, db: Address, place: Place, may: Permissions, reporter: Reporter) -> Table:
     """Compute what is missing, and return the summary of the conditions that were asked for."""
     coordinator.run(study, asked, db, place, may, reporter)
     with open_study(study.definition.name, db) as stored:
-        return stored.summary(where=asked.where)
+        return summary(stored, where=asked.where)
 
 
 def rerun(
@@ -123,7 +123,7 @@ def rerun(
             raise UserError(f"{name} has no analysis {analysis!r}. {suggest(analysis, study.definition.analyses)}")
     tell(f"Replication {replication} of {describe(condition) or name}")
     records = replay.replay(study, condition, replication, analyses or list(study.definition.analyses), save, tell)
-    columns: list[Any] = list({column: None for record in records for column in record})
+    columns = list(dict.fromkeys(column for record in records for column in record))
     return Table(columns, [tuple(map(record.get, columns)) for record in records])
 
 

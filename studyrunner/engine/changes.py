@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from studyrunner.engine.plan import Plan
 from studyrunner.engine.pool import Pool
@@ -12,12 +11,14 @@ from studyrunner.errors import UserError
 from studyrunner.store.database import Database
 from studyrunner.store.samples import Rows, samples, stored_recipes
 from studyrunner.study.job import Piece
+from studyrunner.study.packet import Packet
 from studyrunner.study.recipe import Recipe, change
 from studyrunner.study.streams import condition_key
 from studyrunner.study.where import describe
 
 RELATIVE, ABSOLUTE = 1e-6, 1e-9  # another build of a library may round differently, but no more than this
 
+Unit = tuple[int, int, str]  # the condition's place, the replication and the analysis
 Reasons = dict[str, list[str]]  # by analysis
 
 
@@ -70,30 +71,39 @@ def verify(database: Database, study: str, reasons: Reasons, pool: Pool) -> Reas
     pool.tell(f"{next(iter(reasons.values()))[0]}, so one stored replication of each condition is recomputed first.")
     places = {condition_key(condition): place for place, condition in enumerate(pool.job.conditions)}
     stored = database.read(lambda connection: {name: samples(connection, study, name) for name in reasons})
-    expected: dict[tuple[int, int, str], Rows] = {}
+    expected: dict[Unit, Rows] = {}
     analyses: dict[tuple[int, int], list[str]] = defaultdict(list)
     for name, found in stored.items():
         for key in found.keys() & places.keys():
-            replication, expected[places[key], found[key][0], name] = found[key]
+            replication, rows = found[key]
+            expected[places[key], replication, name] = rows
             analyses[places[key], replication].append(name)
     work = defaultdict(list)
     for (place, replication), names in sorted(analyses.items()):
         work[place].append(Piece(place, replication, replication + 1, tuple(names)))
     disagreeing: Reasons = {}
     for packet in pool.compute(Plan(work)):
-        computed: dict[Any, Rows] = {(*unit, b.analysis): {} for b in packet.blocks for unit in b.units.tolist()}
-        for unit, record in packet.records():
-            computed[unit][record.pop("method"), record.pop("target")] = record
-        findings = [
-            (failure[:3], f"it now fails with {failure.category}: {failure.message}") for failure in packet.failures
-        ]
-        findings += [(unit, text) for unit, rows in computed.items() for text in _differences(expected[unit], rows)]
-        for (place, replication, name), text in findings:
+        for (place, replication, name), text in _disagreements(packet, expected):
             where = f"in replication {replication} of {describe(pool.job.conditions[place]) or 'the study'}"
             disagreeing.setdefault(name, [*reasons[name], f"{name} disagrees {where}: {text}"])
         if len(disagreeing) == len(reasons):
             break
     return disagreeing
+
+
+def _disagreements(packet: Packet, expected: Mapping[Unit, Rows]) -> Iterable[tuple[Unit, str]]:
+    for failure in packet.failures:
+        yield failure[:3], f"it now fails with {failure.category}: {failure.message}"
+    computed: dict[Unit, Rows] = {
+        (place, replication, block.analysis): {}
+        for block in packet.blocks
+        for place, replication in block.units.tolist()
+    }
+    for unit, record in packet.records():
+        computed[unit][record.pop("method"), record.pop("target")] = record
+    for unit, rows in computed.items():
+        for text in _differences(expected[unit], rows):
+            yield unit, text
 
 
 def _differences(old: Rows, new: Rows) -> Iterable[str]:

@@ -56,4 +56,6 @@ def isolate(pieces: Sequence[Piece], place: int, analyses: Sequence[str]) -> tup
     (one,), after = cut(after, 1)
     chosen = tuple(name for name in one.analyses if name in analyses)
     others = tuple(name for name in one.analyses if name not in analyses)
-    return one._replace(analyses=chosen), [*before, *[one._replace(analyses=others)] * bool(others), *after]
+    if others:
+        before.append(one._replace(analyses=others))
+    return one._replace(analyses=chosen), before + after

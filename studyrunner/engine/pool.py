@@ -58,6 +58,8 @@ class Pool(ExitStack):
         def top_up() -> None:
             # Two batches a worker: it has the next at hand, and the coordinator's memory is bounded.
             while (alone or plan.remaining) and len(flying) < 2 * self._count_slots():
+                # Batches grow with the cluster, so that the coordinator gets no more of them a second. Towards the end
+                # they shrink, so that no worker is left with the last long one, but not to where Dask's cost shows.
                 seconds = BATCH_SECONDS * max(1, self.slots / 16)
                 share = math.ceil(plan.remaining / (2 * self.slots))
                 size = min(seconds / self.pace, max(share, 0.05 / self.pace))
@@ -134,7 +136,9 @@ class Pool(ExitStack):
             packet: Packet = pickle.loads(outcome)
             plan.put_back(cut(pieces, packet.replications)[1])
             pace = packet.seconds / packet.replications
-            self.pace, self.unexplained = pace if pace < self.pace / 2 else (pace + self.pace) / 2, 0
+            # A sharp drop is believed at once: the slow batch before it was importing or compiling.
+            self.pace = pace if pace < self.pace / 2 else (pace + self.pace) / 2
+            self.unexplained = 0
             return packet
         if not isinstance(outcome, Ended):
             # Whole Dask workers went down with this batch, several times, as when SLURM ends a job over its memory.
@@ -151,6 +155,10 @@ class Pool(ExitStack):
                 raise RunError(f"The workers cannot start the study: {outcome.cause}. {outcome.traceback}".strip())
             plan.put_back(pieces)
             return None
+        return self._blame(outcome, pieces, plan, alone)
+
+    def _blame(self, outcome: Ended, pieces: list[Piece], plan: Plan, alone: deque[list[Piece]]) -> Packet | None:
+        """Fail the unit in which a process ended, or set it aside to be tried again."""
         analyses = cut(pieces, outcome.replication)[1][0].analyses
         suspect, rest = isolate(
             pieces, outcome.replication, analyses if outcome.step == GENERATING else [analyses[outcome.step]]

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from studyrunner.store.layout import Selection
 from studyrunner.store.reading import StoredStudy
-from studyrunner.study.columns import RATES, shown
+from studyrunner.store.summary import summarise
+from studyrunner.study.columns import SHARES, shown
 
 DEFAULT_CAP = 10_000
 LEAST_GROWTH, MOST_GROWTH = 1.1, 10
@@ -25,9 +26,9 @@ def raised(study: StoredStudy, wanted: Mapping[int, int], target: float, cap: in
     more, capped = {}, 0
     for count, places in by_count.items():
         ids = [study.condition_ids[place] for place in places]
-        selection = Selection(ids, measures=[*RATES, "coverage"], replications=(1, count))
+        selection = Selection(ids, measures=list(SHARES), replications=(1, count))
         worst: dict[tuple[object, ...], float] = defaultdict(float)
-        for *levels, _, _, _, mcse, used, _ in study.summarise(list(definition.columns), selection, 0.05).rows:
+        for *levels, _, _, _, mcse, used, _ in summarise(study, list(definition.columns), selection, 0.05).rows:
             # A rate of 0 or 1 has an error of zero, however few the replications. One more could move it by 1 / used.
             error = max(mcse or 0, 1 / (used + 1)) if used else 0
             worst[tuple(levels)] = max(worst[tuple(levels)], error)

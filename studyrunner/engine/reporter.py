@@ -59,4 +59,6 @@ class Reporter:
             rate = (self.done - self.first[1]) / max(time.monotonic() - self.first[0], 1e-3)
             parts.append(f"{rate:,.0f} a second" if rate >= 10 else f"{rate:.2g} a second")
             parts.append(f"{timedelta(seconds=round((self.total - self.done) / rate))} left")
-        return ", ".join(parts + [f"{self.failed:,} failed"] * bool(self.failed))
+        if self.failed:
+            parts.append(f"{self.failed:,} failed")
+        return ", ".join(parts)

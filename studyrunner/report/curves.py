@@ -17,8 +17,10 @@ from matplotlib.lines import Line2D
 from studyrunner.errors import UserError
 from studyrunner.files.write import replacing
 from studyrunner.report import canvas
-from studyrunner.report.measures import RATES, Summaries, Z, level_text, name_of, setting
-from studyrunner.report.page import Panels, joined
+from studyrunner.report.measures import Summaries, level_text, name_of, setting
+from studyrunner.report.page import Panels, Z, joined
+from studyrunner.store.selecting import selection
+from studyrunner.study.columns import SHARES
 from studyrunner.study.definition import Figure
 from studyrunner.study.where import listed, matches
 
@@ -58,9 +60,9 @@ class Curves:
         pooled = summaries.pooled(by, solid)
         caption = [
             "Bars are 95% Monte Carlo intervals.",
-            f"Conditions: {setting(figure.where)}." * bool(figure.where),
+            f"Conditions: {setting(figure.where)}." if figure.where else "",
             f"Pooled over {joined(pooled)}." if pooled else "",
-            f"Dashed lines: {setting(figure.baseline)}." * bool(baseline),
+            f"Dashed lines: {setting(figure.baseline)}." if baseline else "",
             f"The dotted line is at {aim:g}." if aim is not None else "",
         ]
         return cls(figure, points, baseline, levels, aim, " ".join(filter(None, caption)))
@@ -128,7 +130,7 @@ class Curves:
         ends = [p["value"] + side * Z * (p["mcse"] or 0) for p in self.points + self.baseline for side in (-1, 1)]
         ends = [end for end in ends if math.isfinite(end)] + ([] if self.aim is None else [self.aim])
         low, high = min(ends, default=0), max(ends, default=1)
-        if self.figure.measure in RATES:
+        if self.figure.measure in SHARES:
             low, high = low if low > 0.3 else 0, min(high, 1)
         margin = 0.04 * (high - low) or 0.04
         return low - margin, high + margin
@@ -148,10 +150,10 @@ class Curves:
         entries, width = self.legend(), max(5.2, 0.6 + (2.9 if across == 2 else 2.3) * across)
         lengths = [0.5 + 0.066 * min(30, len(label)) for label, _ in entries]  # inches
         side_by_side = len(entries) if sum(lengths) < width else max(1, int(width / max(lengths)))
-        title = textwrap.fill(self.figure.title, int(10.5 * width)) * captioned
-        caption = textwrap.fill(self.caption, int(17 * width)) * captioned
+        title = textwrap.fill(self.figure.title, int(10.5 * width)) if captioned else ""
+        caption = textwrap.fill(self.caption, int(17 * width)) if captioned else ""
         head = 0.25 * len(title.splitlines()) + 0.2 * math.ceil(len(entries) / side_by_side) + 0.24
-        foot = 0.14 * len(caption.splitlines()) + 0.1 * captioned
+        foot = 0.14 * len(caption.splitlines()) + 0.1 if captioned else 0
         height = head + foot + 0.5 + down * (2.7 if down == across == 1 else 2.15)
         with canvas.styled(), warnings.catch_warnings(record=True, action="always") as caught, replacing(path) as draft:
             sheet = Sheet((width, height))
@@ -175,7 +177,7 @@ class Curves:
             )
             sheet.savefig(draft, dpi=300)
         lacking = path.suffix.lower() != ".svg" and any("Glyph" in str(warning.message) for warning in caught)
-        return ["The font lacks some letters of these names. Write SVG, which keeps them."] * lacking
+        return ["The font lacks some letters of these names. Write SVG, which keeps them."] if lacking else []
 
 
 def _apart(summaries: Summaries, where: Point, baseline: Point) -> tuple[Point, Point]:
@@ -186,7 +188,7 @@ def _apart(summaries: Summaries, where: Point, baseline: Point) -> tuple[Point, 
     if not baseline:
         return where, {}
     study = summaries.study
-    study.selection(baseline)  # refuses a misspelt column or value
+    selection(study, baseline)  # refuses a misspelt column or value
     solid, conditions = dict(where), summaries.conditions(baseline)
     for name, asked in baseline.items():
         if name not in study.groups:

@@ -8,7 +8,7 @@ from studyrunner.cdm.data import Data
 from studyrunner.cdm.differential import Dif
 from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
 from studyrunner.report import canvas, parts
-from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, grid, grid_of, joined
+from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, Z, grid, grid_of, joined
 
 ETS = {"A": "negligible", "B": "moderate", "C": "large"}
 DIFFERENT = (PARAMETERS, ATTRIBUTES)
@@ -55,9 +55,9 @@ def _headline(total: int, found: list[str], flagged: int) -> str:
     """`found` are the items with a verdict against them or, where there are no verdicts, all that are flagged."""
     text = f"None of the {total} items was found to work differently between the groups."
     if found:
-        text = parts.count_of(found, total, *(f"{verb} differently between the groups" for verb in ("works", "work")))
+        text = parts.count_of(found, total, "works", "work", "differently between the groups")
     if doubtful := flagged - len(found):
-        text += f" Other tests flag {doubtful:,}{' more' * bool(found)}, which the verdict does not confirm."
+        text += f" Other tests flag {doubtful:,}{' more' if found else ''}, which the verdict does not confirm."
     return text
 
 
@@ -85,7 +85,7 @@ def _finding(result: Dif, flags: list[Row], verdict: Row | None, differences: li
 def _panels(data: Data, items: list[str], flagged: list[str], series: dict[str, list[np.ndarray]]) -> Panels:
     """Each of `series` has an array (3, items) for each focal group. Flagged items come first."""
     order = sorted(range(len(items)), key=lambda j: flagged.index(items[j]) if items[j] in flagged else len(flagged))
-    names = [items[place] + " *" * (items[place] in flagged) for place in order]
+    names = [f"{items[place]} *" if items[place] in flagged else items[place] for place in order]
     label = f"Difference from {canvas.clipped(data.groups[0])}"
     images = [
         parts.intervals(names, [s[:, order] for s in own], label, title, zero=True) for title, own in series.items()
@@ -108,8 +108,7 @@ def _differences(data: Data, rows: list[Row], flagged: list[str]) -> list[Block]
         for parameter, title in (("guess", "Guess (higher helps non-masters)"), ("slip", "Slip (higher hurts masters)"))
     }
     return [
-        "Guess is the chance of success with none of the item's attributes, and slip the chance of failure with all. "
-        "If an item works alike in all groups, both differences are near zero.",
+        f"{parts.GUESS_AND_SLIP} If an item works alike in all groups, both differences are near zero.",
         _panels(data, items, flagged, series),
         Folded("The differences as a table", [grid(list(rows[0]), (list(row.values()) for row in rows))]),
     ]
@@ -121,10 +120,8 @@ def _pass_rates(data: Data, flagged: list[str]) -> list[Block]:
     right, asked = (np.array([(own >= least).sum(axis=0) for own in answers]) for least in (1, 0))
     rate, shrunk = right / np.where(asked > 0, asked, np.nan), (right + 1) / (asked + 2)
     variance = shrunk * (1 - shrunk) / (asked + 2)
-    centre, reach = (
-        np.where(np.isnan(rate + rate[0]), np.nan, shrunk - shrunk[0]),
-        parts.Z * np.sqrt(variance + variance[0]),
-    )
+    centre = np.where(np.isnan(rate + rate[0]), np.nan, shrunk - shrunk[0])
+    reach = Z * np.sqrt(variance + variance[0])
     series = list(np.stack([rate - rate[0], centre - reach, centre + reach], axis=1)[1:])
     return [
         "No model was fitted, so these are plain shares of success. They also differ if the groups differ in mastery, "
@@ -137,7 +134,7 @@ def _mastery(data: Data, rows: list[Row]) -> list[Block]:
     ordered = sorted(rows, key=lambda row: data.attributes.index(row["attribute"]))
     cells = [
         (
-            row["attribute"] * (row["group"] == data.groups[0]),
+            row["attribute"] if row["group"] == data.groups[0] else "",
             row["group"],
             Bar(row["mastery"], f"{row['mastery']:.0%}"),
         )

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.posterior import PosteriorFit
 from studyrunner.report import canvas, parts
-from studyrunner.report.page import Block, Facts, Findings, Folded, Page, Panels, grid_of
+from studyrunner.report.page import Block, Facts, Findings, Folded, Page, Panels, Z, grid_of
 
 WEAK = 0.2  # the least gain in success from mastery that is not pointed out
 TRACES, TRACE_POINTS = 9, 250
@@ -21,21 +21,19 @@ def page(fit: Fit, source: str = "", command: str = "") -> Page:
     names, total = [row["item"] for row in weak], len(fit.data.items)
     verdict = "Every item tells masters from non-masters."
     if weak:
-        verdict = parts.count_of(
-            names, total, *(f"{verb} masters from non-masters poorly" for verb in ("tells", "tell"))
-        )
+        verdict = parts.count_of(names, total, "tells", "tell", "masters from non-masters poorly")
     if not fit.converged:
-        verdict = "The estimation has not converged, so nothing below is final. " + verdict
+        verdict = parts.UNCONVERGED + verdict
     findings: list[Block] = [
         f"On these items, mastering all that the item needs raises the chance of success by less than {WEAK * 100:.0f} "
         "points. That is a rule of thumb and no test of fit, which the command itemfit gives.",
         Findings([(row["item"], _weakness(row["guess"], 1 - row["slip"])) for row in weak]),
     ]
+    structure = fit.design.structure.replace("_", "-")
     facts = {
         "Model": fit.model.upper() if fit.model != "mixed" else "mixed",
         "Estimator": fit.estimator.upper(),
-        "Attribute structure": fit.design.structure.replace("_", "-")
-        + ", with a hierarchy" * bool(fit.design.hierarchy),
+        "Attribute structure": f"{structure}, with a hierarchy" if fit.design.hierarchy else structure,
         "Log-likelihood": f"{fit.loglik:,.2f}",
         "Parameters": f"{fit.n_parameters:,}",
         "AIC": f"{fit.aic:,.1f}",
@@ -65,16 +63,15 @@ def _weakness(lacking: float, mastering: float) -> str:
 def _parameters(fit: Fit) -> list[Block]:
     items, images = fit.table("items"), []
     for name in ("guess", "slip"):
-        ends = (items[name] + parts.Z * np.array([[0], [-1], [1]]) * np.nan_to_num(items[f"{name}_se"], nan=1)).clip(
-            0, 1
-        )
+        estimate, reach = items[name], Z * np.nan_to_num(items[f"{name}_se"], nan=1)  # unknown: the whole range
+        ends = np.clip([estimate, estimate - reach, estimate + reach], 0, 1)
         images.append(parts.intervals(fit.data.items, [ends], "Probability", name.capitalize()))
     tables = [Folded("The estimates as a table", [grid_of(items)])]
     if fit.model not in ("dina", "dino"):
         tables.append(Folded("Success for each pattern of an item's attributes", [grid_of(fit.table("probabilities"))]))
     caption = "Lines reach 1.96 standard errors to each side."
     return [
-        "Guess is the chance of success with none of the item's attributes, and slip the chance of failure with all.",
+        parts.GUESS_AND_SLIP,
         Panels(images, 2, caption=caption),
         *tables,
     ]

@@ -17,9 +17,9 @@ def page(result: ItemFit, source: str = "", command: str = "") -> Page:
     total = len(result.items)
     verdict = f"None of the {total} items is flagged for misfit."
     if flags:
-        verdict = parts.count_of(list(flags), total, "does not fit the model", "do not fit the model")
+        verdict = parts.count_of(list(flags), total, "does", "do", "not fit the model")
     if not result.converged:
-        verdict = "The estimation has not converged, so nothing below is final. " + verdict
+        verdict = parts.UNCONVERGED + verdict
     flagged: list[Block] = [
         "Answers to these items differ from what the model expects by more than chance explains. The usual causes are "
         "a wrong row in the Q-matrix, and an item that follows another model. A badly misfitting item can draw "

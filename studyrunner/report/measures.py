@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from studyrunner.report.page import MOST_ROWS, Estimate, Grid
-from studyrunner.store.progress import Table
+from studyrunner.report.page import MOST_ROWS, Estimate, Grid, Z
 from studyrunner.store.reading import StoredStudy
+from studyrunner.store.summary import summary
 from studyrunner.study import columns, where
 
-Z = 1.96
-RATES = (*columns.RATES, "coverage")
 _NAMES = {
     "type_i_error": "Type I error",
     "empirical_se": "Empirical SE",
@@ -30,13 +28,15 @@ class Summaries:
     alpha: float = 0.05
 
     def of(self, measure: str, by: Sequence[str], chosen: Mapping[str, Any]) -> list[Record]:
-        found = records(self.study.summary(by, {**chosen, "measure": measure}, self.alpha))
+        found = summary(self.study, by, {**chosen, "measure": measure}, self.alpha).records()
         return [record for record in found if record["value"] is not None]
 
     @cached_property
     def measures(self) -> list[str]:
         """Those that the study's results give."""
-        found = {record["measure"] for record in records(self.study.summary([], None, self.alpha)) if record["n_used"]}
+        found = {
+            record["measure"] for record in summary(self.study, [], None, self.alpha).records() if record["n_used"]
+        }
         return [measure for measure in columns.MEASURES if measure in found]
 
     def levels(self, column: str, found: list[Record]) -> list[Any]:
@@ -60,10 +60,6 @@ class Summaries:
         return [name for name in definition.columns if cells([*by, name]) > cells(by)]
 
 
-def records(table: Table) -> list[Record]:
-    return [dict(zip(table.columns, row, strict=True)) for row in table.rows]
-
-
 def name_of(measure: str) -> str:
     return _NAMES.get(measure, measure.replace("_", " ").capitalize())
 
@@ -82,13 +78,13 @@ def wide(found: list[Record], by: Sequence[str], methods: Sequence[str]) -> Grid
     """One measure, with a row for each level of `by` and a column for each method."""
     errors = sorted(record["mcse"] for record in found if record["mcse"] and math.isfinite(record["mcse"]))
     decimals = 3
-    if errors and found[0]["measure"] not in RATES:
+    if errors and found[0]["measure"] not in columns.SHARES:
+        # Two significant digits of the median interval's reach.
         decimals = min(8, max(0, 1 - math.floor(math.log10(Z * errors[len(errors) // 2]))))
     cells: dict[tuple[str, ...], dict[str, Estimate]] = {}
     for record in found:
-        cells.setdefault(tuple(level_text(record[name]) for name in by), {})[record["method"]] = _estimate(
-            record, decimals
-        )
+        row = cells.setdefault(tuple(level_text(record[name]) for name in by), {})
+        row[record["method"]] = _estimate(record, decimals)
     rows = [[*levels, *(own.get(method, "") for method in methods)] for levels, own in cells.items()]
     numeric = [False] * len(by) + [True] * len(methods)
     return Grid([*by, *methods], rows[:MOST_ROWS], numeric, left_out=max(0, len(rows) - MOST_ROWS))
@@ -101,7 +97,7 @@ def _estimate(record: Record, decimals: int) -> Estimate:
     value, details = record["value"], []
     if value is not None and record["mcse"] is not None:
         ends = [value - Z * record["mcse"], value + Z * record["mcse"]]
-        ends = [min(max(end, 0), 1) for end in ends] if record["measure"] in RATES else ends
+        ends = [min(max(end, 0), 1) for end in ends] if record["measure"] in columns.SHARES else ends
         details.append(f"{text(ends[0])} to {text(ends[1])}")
     if record["n_failed"]:
         details.append(f"{record['n_failed']:,} failed")

@@ -13,6 +13,7 @@ from studyrunner.files import tables
 from studyrunner.files.write import write_text
 
 MOST_ROWS = 2_000
+Z = 1.96  # standard errors to each side of a 95% interval
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,14 @@ from studyrunner.cdm.models import labels
 from studyrunner.files.read import describe
 from studyrunner.files.tables import split
 from studyrunner.report import canvas
-from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes, Panels, joined
+from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes, Panels, Z, joined
 
 MOST_CLASSES = 32
 LEAST_PERSONS = 5
-Z = 1.96
+UNCONVERGED = "The estimation has not converged, so nothing below is final. "
+GUESS_AND_SLIP = (
+    "Guess is the chance of success with none of the item's attributes, and slip the chance of failure with all."
+)
 FLAGGING = (
     "An item is flagged if its p-value is below 0.05 after Holm's adjustment for the number of items, "
     "which allows each method a 5% chance of any false flag."
@@ -29,10 +32,10 @@ def rows_of(table: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def count_of(names: Sequence[str], total: int, one: str, many: str) -> str:
-    """Such as `2 of 28 items do not fit: E1 and E9.`"""
+def count_of(names: Sequence[str], total: int, one: str, many: str, rest: str) -> str:
+    """Such as `2 of 28 items do not fit: E1 and E9.` The verb is `one` or `many`, and `rest` follows it."""
     shown = f": {joined(names)}" if len(names) <= 8 else ""
-    return f"{len(names)} of {total} items {one if len(names) == 1 else many}{shown}."
+    return f"{len(names)} of {total} items {one if len(names) == 1 else many} {rest}{shown}."
 
 
 def p_text(p: float) -> str:
@@ -120,14 +123,15 @@ class Classes:
             canvas.key("expected", color=canvas.INK),
             canvas.key("range of chance", color="#dde1e6", linewidth=8, solid_capstyle="butt"),
         ]
-        blocks: list[Block] = [
+        lead = (
             "If an item fits, each class succeeds about as often as the model expects, and nearly all dots lie in the "
             "grey band (expected ± 1.96 binomial standard errors). Persons are spread over the classes by their "
             f"posterior probabilities. Shown are up to {MOST_CLASSES} classes of {LEAST_PERSONS} persons or more. "
             f"A class is written as its profile, in the order {', '.join(self.data.attributes)}."
-            + " Profiles that no item tells apart are one class, written as the first of them."
-            * bool(self.merged.any())
-        ]
+        )
+        if self.merged.any():
+            lead += " Profiles that no item tells apart are one class, written as the first of them."
+        blocks: list[Block] = [lead]
         if flagged:
             blocks.append(Panels([self._image(items.index(item), " (flagged)") for item in flagged], legend=legend))
         if others := [self._image(place, "") for place, item in enumerate(items) if item not in flagged]:

@@ -21,9 +21,7 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
     weak = [row for row in parts.rows_of(result.tables["attributes"]) if not row["identified"]]
     verdict = f"No row of the Q-matrix is flagged, among {len(rows)} items."
     if changed:
-        verdict = parts.count_of(
-            names, len(rows), *(f"{verb} better with other attributes" for verb in ("fits", "fit"))
-        )
+        verdict = parts.count_of(names, len(rows), "fits", "fit", "better with other attributes")
     if weak:
         verdict += f" The Q-matrix cannot identify {joined(row['attribute'] for row in weak)}."
     flagged: list[Block] = [

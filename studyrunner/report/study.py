@@ -9,10 +9,14 @@ from studyrunner.cdm.data.cells import counted
 from studyrunner.errors import UserError
 from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
-from studyrunner.report.measures import Record, Summaries, Z, level_text, name_of, records, setting, wide
-from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid, joined
+from studyrunner.report.measures import Record, Summaries, level_text, name_of, setting, wide
+from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, Z, grid, joined
+from studyrunner.store import history
+from studyrunner.store.compare import compare
 from studyrunner.store.progress import Progress
-from studyrunner.store.reading import By, StoredStudy
+from studyrunner.store.reading import StoredStudy
+from studyrunner.store.selecting import By, grouping
+from studyrunner.store.summary import summary
 from studyrunner.study.columns import MEASURES
 from studyrunner.study.definition import Function
 
@@ -27,7 +31,7 @@ def page(study: StoredStudy, by: By = None, alpha: float = 0.05) -> Page:
         "Design": _design(study),
         "Progress and failures": _progress(study, progress),
         "Figures": list(_figures(summaries)),
-        "Results": _results(summaries, study.grouping(by)),
+        "Results": _results(summaries, grouping(study, by)),
         "Beside the published values": _published(summaries),
         "Reproducing it": _reproduction(study, progress),
     }
@@ -46,20 +50,15 @@ def _verdict(progress: Progress) -> str:
 
 def _design(study: StoredStudy) -> list[Block]:
     definition = study.definition
-    factors = []
+    factors, tables = [], []
     for name, levels in definition.levels.items():
-        if list(levels[0]) == [name]:
+        keys = list(levels[0])
+        if keys == [name]:
             factors.append((name, ", ".join(level_text(level[name]) for level in levels)))
         else:
-            factors.append((name, f"{len(levels)} levels of {joined(levels[0])}"))
-    tables = [
-        Folded(
-            f"The levels of {name}",
-            [grid(list(levels[0]), ([level_text(own[key]) for key in levels[0]] for own in levels))],
-        )
-        for name, levels in definition.levels.items()
-        if list(levels[0]) != [name]
-    ]
+            factors.append((name, f"{len(levels)} levels of {joined(keys)}"))
+            rows = ([level_text(level[key]) for key in keys] for level in levels)
+            tables.append(Folded(f"The levels of {name}", [grid(keys, rows)]))
     functions = [("data", _call(definition.generate))]
     for name, analysis in definition.analyses.items():
         functions.append((name, _call(analysis) + (f", giving {joined(analysis.methods)}" if analysis.methods else "")))
@@ -83,14 +82,14 @@ def _progress(study: StoredStudy, progress: Progress) -> list[Block]:
         Facts({"State": progress.state, **counts, "With a warning": f"{progress.warned:,}"}),
         "A unit is one analysis of one replication. One that fails is counted, and never drawn again.",
     ]
-    for title, table in (("Failures", study.failures()), ("Warnings", study.warnings())):
+    for title, table in (("Failures", history.failures(study)), ("Warnings", history.warnings(study))):
         causes = [
             (
                 row["analysis"],
                 f"{counted(row['units'], 'unit')} with {row['category']}, first in condition {row['condition_id']}, "
                 f"replication {row['replication']}: {row['message']}",
             )
-            for row in records(table)
+            for row in table.records()
         ]
         if causes:
             blocks += [Heading(f"{title}, by cause"), Findings(causes[:MOST_CAUSES])]
@@ -122,7 +121,7 @@ def _by_measure(summaries: Summaries, found: list[Record], by: list[str]) -> Ite
 
 
 def _results(summaries: Summaries, by: list[str]) -> list[Block]:
-    found = records(summaries.study.summary(by, None, summaries.alpha))
+    found = summary(summaries.study, by, None, summaries.alpha).records()
     if not found:
         return []
     pooled = summaries.pooled(by, {})
@@ -134,8 +133,8 @@ def _published(summaries: Summaries) -> list[Block]:
     study, published = summaries.study, summaries.study.definition.published
     if not published or not study.published:
         return []
-    table = study.compare(None, None, summaries.alpha)
-    found = [record for record in records(table) if record["difference"] is not None]
+    table = compare(study, None, None, summaries.alpha)
+    found = [record for record in table.records() if record["difference"] is not None]
     if not found:
         return ["There are no results yet for the conditions that were published."]
     groups: dict[tuple[str, str], list[Record]] = {}
@@ -144,8 +143,8 @@ def _published(summaries: Summaries) -> list[Block]:
     overview = [(*names, *_agreement(own)) for names, own in sorted(groups.items(), key=lambda pair: pair[0][0])]
     renamed = [f"{ours} for their {theirs}" for theirs, ours in published.methods.items() if theirs != ours]
     facts = [
-        f"Source: {published.source}" * bool(published.source),
-        f"Our conditions: {setting(published.where)}." * bool(published.where),
+        f"Source: {published.source}" if published.source else "",
+        f"Our conditions: {setting(published.where)}." if published.where else "",
         f"Our methods: {joined(renamed)}." if renamed else "",
         "Our intervals leave out the Monte Carlo error of the published values.",
     ]
@@ -161,17 +160,19 @@ def _agreement(own: list[Record]) -> tuple[Any, ...]:
 
 
 def _reproduction(study: StoredStudy, progress: Progress) -> list[Block]:
-    runs = records(study.runs())
-    history = [
+    runs = history.runs(study)
+    past = [
         (
-            f"Run {run['run']}",
-            f"{counted(run['units'], 'unit')} from {run['started']} to {run['updated']}, {run['state']}. "
-            + ", ".join(f"{name} {version}" for name, version in run["versions"].items()),
+            f"Run {run.id}",
+            f"{counted(run.units, 'unit')} from {run.started} to {run.updated}, {run.state}. "
+            + ", ".join(f"{name} {version}" for name, version in run.versions.items()),
         )
         for run in runs
     ]
-    request = runs[-1]["request"] if runs else {}
-    options = f" --replications {progress.replications}" * (progress.replications != study.definition.replications)
+    request = runs[-1].request if runs else {}
+    options = (
+        f" --replications {progress.replications}" if progress.replications != study.definition.replications else ""
+    )
     for name in ("target_mcse", "max_replications"):
         options += f" --{name.replace('_', '-')} {request[name]}" if request.get(name) else ""
     files: list[Block] = [Folded(f"{study.name}.toml", [Code(study.source)])]
@@ -183,7 +184,7 @@ def _reproduction(study: StoredStudy, progress: Progress) -> list[Block]:
     if published := study.definition.published:
         files.append(f"The study file also names {published.file}. Without that file, remove the section [published].")
     if runs:
-        files += [Heading("Runs and versions"), Findings(history)]
+        files += [Heading("Runs and versions"), Findings(past)]
     return [
         f"Every random draw follows from the seed {study.definition.seed}, the condition and the number of the "
         "replication. Put the files below in a folder, install the same versions, and run:",

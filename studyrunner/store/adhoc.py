@@ -22,9 +22,15 @@ def _authorise(action: int, name: str | None, *_: Any) -> int:
     return sqlite3.SQLITE_OK if allowed or declaring else sqlite3.SQLITE_DENY
 
 
-def _plain(row: tuple[Any, ...]) -> tuple[Any, ...]:
+def _plain(number: Decimal) -> int | float:
     """Postgres gives sums and averages as decimals, where SQLite gives integers and floats."""
-    return tuple((int(v) if str(v).lstrip("-").isdigit() else float(v)) if isinstance(v, Decimal) else v for v in row)
+    return int(number) if str(number).lstrip("-").isdigit() else float(number)
+
+
+def _plain_row(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    if Decimal not in map(type, row):
+        return row
+    return tuple(_plain(value) if isinstance(value, Decimal) else value for value in row)
 
 
 @contextmanager
@@ -44,10 +50,8 @@ def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tu
                 cursor.execute(sql)
                 if not cursor.description:
                     raise UserError("The query is empty. Give one SELECT statement.")
-                yield (
-                    [column[0] for column in cursor.description],
-                    iter(cursor) if database.path else map(_plain, cursor),
-                )
+                columns = [column[0] for column in cursor.description]
+                yield columns, iter(cursor) if database.path else map(_plain_row, cursor)
             finally:
                 cursor.close()
         except database.errors as error:
@@ -60,6 +64,9 @@ def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tu
 
 
 def _views(database: Database) -> str:
-    database.driver.rollback() if not database.path else database.driver.set_authorizer(None)
+    if database.path:
+        database.driver.set_authorizer(None)
+    else:
+        database.driver.rollback()  # Postgres takes no more in a transaction that has failed
     names = [row[0] for row in database.driver.execute("SELECT name FROM studies ORDER BY name LIMIT 5")]
     return " The views are " + ", ".join(f"{name}_results, {name}_summary" for name in names) + "." if names else ""

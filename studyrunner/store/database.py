@@ -2,12 +2,13 @@
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL, Connection, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from studyrunner.errors import OutageError, Tell, UserError
@@ -94,9 +95,27 @@ class Database:
     def choose_journal(self) -> None:
         if self.path:
             mode, synchronous = ("WAL", "NORMAL") if is_on_local_disk(self.path) else ("DELETE", "FULL")
-            pragmas = f"page_size = 16384; journal_mode = {mode}; synchronous = {synchronous}; cache_size = -8000"
-            for pragma in pragmas.split("; "):
-                self._patiently(lambda pragma=pragma: self.driver.execute(f"PRAGMA {pragma}").fetchall())  # type: ignore[misc]
+            pragmas = {"page_size": 16384, "journal_mode": mode, "synchronous": synchronous, "cache_size": -8000}
+            for name, value in pragmas.items():
+                self._patiently(partial(self._pragma, name, value))
+
+    def _pragma(self, name: str, value: object) -> None:
+        self.driver.execute(f"PRAGMA {name} = {value}").fetchall()
+
+    def expect_many_rows(self) -> None:
+        """A study's tables grow faster than Postgres's statistics on them, and it would plan for a few rows."""
+        if not self.path:
+            self.connection.exec_driver_sql(
+                "SET LOCAL enable_nestloop = off; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'"
+            )
+
+    def stream(self, sql: str, bound: dict[str, Any]) -> Iterator[Sequence[Any]]:
+        """A query's rows, few of which are held at a time."""
+        if self.path:
+            yield from self.driver.execute(sql, bound)  # SQLAlchemy's rows would double the time
+            return
+        with self.connection.execute(text(sql).execution_options(yield_per=5_000), bound) as result:
+            yield from result
 
     def close(self) -> None:
         with suppress(SQLAlchemyError, *self.errors):
@@ -127,7 +146,7 @@ def connect(address: Address = None, *, write: bool = False, tell: Tell = lambda
             raise NoDatabaseError(url)
         else:
             if revision != migrate.revisions()[-1]:
-                with connect(address, write=True):
+                with connect(address, write=True):  # which upgrades it
                     pass
             if not database.path:
                 database.connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)

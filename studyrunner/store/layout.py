@@ -126,7 +126,7 @@ def _tests(columns: Mapping[str, str], selection: Selection, bound: dict[str, An
         if name in selection.values:
             marks = {f"value_{len(bound) + place}": value for place, value in enumerate(selection.values[name])}
             bound |= marks
-            tests.append(f"{sql} IN ({commas(*(':' + mark for mark in marks))})")
+            tests.append(f"{sql} IN ({commas(*(':' + mark for mark in marks))})" if marks else "1 = 0")
     return tests
 
 

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-from sqlalchemy import text
-
 from studyrunner.store.reading import StoredStudy
 from studyrunner.study.job import Piece
 
@@ -27,13 +25,11 @@ FAILED = """
 
 def missing(study: StoredStudy, wanted: Mapping[int, int], with_failed: bool = False) -> dict[int, list[Piece]]:
     """The work, in order, that brings each condition in `wanted`, given by its place, to its number of replications."""
-    connection = study.database.connection
-    stored = {(row[0], row[1]): row[2:] for row in connection.execute(text(COUNTS), {"study": study.id})}
+    stored = {(row[0], row[1]): row[2:] for row in study.execute(COUNTS, {"study": study.id})}
     failed = defaultdict(list)
-    for condition, analysis, replication in (
-        connection.execute(text(FAILED), {"study": study.id}) if with_failed else ()
-    ):
-        failed[condition, analysis].append((replication, replication + 1))
+    if with_failed:
+        for condition, analysis, replication in study.execute(FAILED, {"study": study.id}):
+            failed[condition, analysis].append((replication, replication + 1))
     work = {}
     for place, replications in wanted.items():
         condition, spans = study.condition_ids[place], {}
@@ -41,7 +37,7 @@ def missing(study: StoredStudy, wanted: Mapping[int, int], with_failed: bool = F
             count, highest = stored.get((condition, analysis), (0, 0))
             gaps = [(highest + 1, replications + 1)]
             if count < highest:
-                gaps += map(tuple, connection.execute(text(GAPS), {"condition": condition, "analysis": analysis}))
+                gaps += map(tuple, study.execute(GAPS, {"condition": condition, "analysis": analysis}))
             spans[name] = [(start, min(stop, replications + 1)) for start, stop in gaps] + failed[condition, analysis]
         if pieces := list(_pieces(place, spans)):
             work[place] = pieces

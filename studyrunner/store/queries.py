@@ -1,10 +1,11 @@
-"""The two queries behind the views and the commands, written once for both databases."""
+"""The queries behind the two views and `summary`, written once for both databases."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from studyrunner.store.layout import SQL_TYPES, Layout, Selection, among, commas, quoted
 from studyrunner.store.measures import Measure, measures
+from studyrunner.store.tables import stored_name
 from studyrunner.study.columns import STANDARD
 
 Query = tuple[str, dict[str, Any]]  # SQL, and the values to bind
@@ -12,14 +13,13 @@ Query = tuple[str, dict[str, Any]]  # SQL, and the values to bind
 PRODUCTS = ("n", "y", "nn", "ny", "yy", "q", "qn", "qy", "qq")
 
 
-def results_query(layout: Layout, selection: Selection) -> Query:
-    bound: dict[str, Any] = {}
+def results_query(layout: Layout) -> str:
     sources = {name: f"r.{name}" for name in ("condition_id", "replication", "truth", *STANDARD)}
     sources |= {name: f"c.{layout.alias(name)}" for name in layout.factors}
     sources |= {name: f"s.{layout.alias(name)}" for name in ("method", "is_null", *layout.tags)}
     sources["target"] = "(SELECT label FROM labels WHERE id = r.target_id)"
     for name, (kind, slot) in layout.further.items():
-        stored = f"r.further_{slot}"
+        stored = f"r.{stored_name(name, slot)}"
         whole = f"CAST({stored} AS {SQL_TYPES['integer']})"
         special = {
             "text": f"(SELECT label FROM labels WHERE id = {whole})",
@@ -29,14 +29,12 @@ def results_query(layout: Layout, selection: Selection) -> Query:
         sources[name] = special.get(kind or "", stored)
     # Materialising reads the JSON once for each condition and stratum, not for each row. SQLite takes a CROSS JOIN
     # as the order to loop in, which is then the order of the results on disk.
-    tests = ["r.condition_id = c.id", "s.id = r.stratum_id", *layout.row_tests(selection, bound)]
-    sql = f"""
-WITH c AS MATERIALIZED ({layout.conditions_sql(selection)}),
-s AS MATERIALIZED ({layout.strata_sql(selection, bound)})
+    return f"""
+WITH c AS MATERIALIZED ({layout.conditions_sql(Selection())}),
+s AS MATERIALIZED ({layout.strata_sql(Selection(), {})})
 SELECT {commas(*(f"{sources[name]} AS {quoted(name)}" for name in layout.result_columns))}
 FROM c CROSS JOIN results r CROSS JOIN s
-WHERE {" AND ".join(tests)}"""
-    return sql, bound
+WHERE r.condition_id = c.id AND s.id = r.stratum_id"""
 
 
 def summary_query(layout: Layout, by: Sequence[str], selection: Selection, alpha: float) -> Query:
@@ -47,6 +45,10 @@ def summary_query(layout: Layout, by: Sequence[str], selection: Selection, alpha
     chosen = [m for m in measures(layout, alpha) if selection.measures is None or m.name in selection.measures]
     bound: dict[str, Any] = {}
     inner = [layout.alias(name) for name in by if name not in layout.factors]  # vary within a replication
+    tests = layout.row_tests(selection, bound)
+    if selection.methods is not None or selection.values.keys() - {"target"}:
+        # This spares the first step the other strata's rows. The "+ 0" keeps the planner to one pass.
+        tests.append("r.stratum_id + 0 IN (SELECT id FROM s)")
     cell = commas("condition_id", "method_id", *inner)
     shown = [f"{'c' if name in layout.factors else 't'}.{layout.alias(name)}" for name in by]
     counts = [f"CAST(SUM({name}) AS DOUBLE PRECISION) AS {name}" for name in (*PRODUCTS, "used")]
@@ -60,7 +62,7 @@ def summary_query(layout: Layout, by: Sequence[str], selection: Selection, alpha
 WITH c AS MATERIALIZED ({layout.conditions_sql(selection)}),
 m AS ({layout.methods_sql(selection)}),
 s AS MATERIALIZED ({layout.strata_sql(selection, bound)}),
-{_sums(layout, chosen, inner, layout.row_tests(selection, bound))},
+{_sums(layout, chosen, inner, tests)},
 lost AS MATERIALIZED (
   SELECT f.condition_id, m.id AS method_id, count(*) AS units FROM failures f JOIN m ON m.analysis_id = f.analysis_id
   WHERE f.condition_id IN (SELECT id FROM c){limit} GROUP BY f.condition_id, m.id
@@ -69,7 +71,7 @@ counted AS (
   SELECT {cell}, measure, {commas(*PRODUCTS)}, used, incomplete + COALESCE(lost.units, 0) AS failed
   FROM sums LEFT JOIN lost USING (condition_id, method_id)
   UNION ALL
-  SELECT {cell}, COALESCE(measure, 'failed'), {commas(*"0" * len(PRODUCTS))}, 0, units
+  SELECT {cell}, COALESCE(measure, 'failed'), {commas(*("0" for _ in PRODUCTS))}, 0, units
   FROM (SELECT condition_id, method_id FROM lost EXCEPT SELECT condition_id, method_id FROM sums) wholly_lost
   JOIN lost USING (condition_id, method_id)
   LEFT JOIN (SELECT DISTINCT {commas("method_id", *inner)}, measure FROM sums) elsewhere USING (method_id)
@@ -88,7 +90,11 @@ FROM pooled"""
 
 
 def _sums(layout: Layout, chosen: list[Measure], inner: list[str], tests: list[str]) -> str:
-    """The steps from results to `sums`, which has a row for each condition, method, `inner` group and measure."""
+    """The steps from results to `sums`, which has a row for each condition, method, `inner` group and measure.
+
+    `measures` explains n, y, q and their products. d counts the targets for which a quantity is due. A column's name
+    ends in the place of its quantity in the first step, and of its measure in the later ones.
+    """
     quantities = list(dict.fromkeys(measure.quantity for measure in chosen))
     of_stratum, of_replication, of_condition, rows = [], [], [], []
     for place, quantity in enumerate(quantities):
@@ -121,7 +127,7 @@ def _sums(layout: Layout, chosen: list[Measure], inner: list[str], tests: list[s
     if not chosen:
         zeros = commas(*(f"0 AS {name}" for name in (*PRODUCTS, "used", "incomplete")))
         rows.append(f"SELECT {cell}, '' AS measure, {zeros} FROM by_condition WHERE 1 = 0")
-    stored = commas("r.condition_id", "r.replication", "r.stratum_id", *["r.target_id"] * ("target" in inner))
+    stored = "r.condition_id, r.replication, r.stratum_id" + (", r.target_id" if "target" in inner else "")
     sources = {
         name: "(SELECT label FROM labels WHERE id = b.target_id)" if name == "target" else f"s.{name}" for name in inner
     }

@@ -41,13 +41,15 @@ def samples(connection: Connection, study: str, analysis: str) -> dict[str, tupl
     analysis_id, reports = connection.execute(query).one()
     found = {}
     firsts = connection.execute(text(FIRST_SUCCESSES), {"study": study_id, "analysis": analysis_id}).all()
-    for condition, key, replication in filter(lambda first: first[2], firsts):
+    for condition, key, replication in firsts:
+        if replication is None:
+            continue
         rows: Rows = {}
         unit = {"condition": condition, "replication": replication, "analysis": analysis_id}
         for row in connection.execute(text(UNIT), unit).mappings().all():
             values = {"is_null": row["is_null"], **json.loads(row["tags"])}
             for name, (kind, slot) in json.loads(reports).items():
-                values[name] = row[name if slot is None else f"further_{slot}"]
+                values[name] = row[tables.stored_name(name, slot)]
                 if kind == "text" and values[name] is not None:
                     values[name] = connection.scalar(select(labels.label).where(labels.id == int(values[name])))
             rows[row["method"], row["target"]] = {name: value for name, value in values.items() if value is not None}

@@ -42,3 +42,8 @@ units = _table("units", *UNIT, "run_id")
 failures = _table("failures", *UNIT, "category", "cause", "message", "traceback")
 warnings = _table("warnings", *UNIT, "position", "category", "cause", "message")
 results = _table("results", *RESULT_KEY, "truth", *STANDARD, *(f"further_{slot}" for slot in range(MAX_FURTHER)))
+
+
+def stored_name(name: str, slot: int | None) -> str:
+    """The column of `results` that holds one of an analysis's. Only a further column has a slot."""
+    return name if slot is None else f"further_{slot}"

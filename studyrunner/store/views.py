@@ -47,11 +47,9 @@ def refresh(connection: Connection, study_id: int) -> bool:
 
 
 def _statements(layout: Layout) -> list[str]:
-    queries = {
-        "results": results_query(layout, Selection()),
-        "summary": summary_query(layout, list(layout.factors), Selection(), ALPHA),
-    }
-    return [f"CREATE VIEW {quoted(f'{layout.name}_{view}')} AS {sql}" for view, (sql, _) in queries.items()]
+    summary, _ = summary_query(layout, list(layout.factors), Selection(), ALPHA)
+    queries = {"results": results_query(layout), "summary": summary}
+    return [f"CREATE VIEW {quoted(f'{layout.name}_{view}')} AS {sql}" for view, sql in queries.items()]
 
 
 def _digest(layout: Layout) -> str:

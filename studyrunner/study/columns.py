@@ -15,6 +15,7 @@ SUMMARY = ("method", "measure", "value", "mcse", "n_used", "n_failed")
 RESERVED = frozenset({"condition_id", "replication", "target", "is_null", "truth", *STANDARD, *SUMMARY})
 COMPARISON = ("published", "difference")
 RATES = ("type_i_error", "power", "rejection_rate")
+SHARES = (*RATES, "coverage")  # the measures that lie between 0 and 1
 MEASURES = (
     *RATES,
     *("bias", "relative_bias", "empirical_se", "model_se", "mse", "rmse", "coverage"),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from studyrunner.errors import UserError
-from studyrunner.study.columns import MEASURES, Kind, kind_of, suggest, widest
+from studyrunner.study.columns import MEASURES, Kind, kind_of, shown, suggest, widest
 
 MAX_REPLICATIONS = 10**9
 
@@ -90,6 +90,11 @@ class Definition(Section):
     def conditions(self) -> list[dict[str, Any]]:
         crossed = itertools.product(*self.levels.values())
         return [{column: value for level in levels for column, value in level.items()} for levels in crossed]
+
+    def values_of(self, column: str) -> list[Any]:
+        """A factor column's values in the file's order, as the views show them."""
+        levels = next(levels for levels in self.levels.values() if column in levels[0])
+        return list(dict.fromkeys(shown(level[column], self.columns[column]) for level in levels))
 
     @cached_property
     def methods_of(self) -> dict[str, list[str]]:

@@ -11,11 +11,16 @@ Where = Mapping[str, Any]  # a column's value, or a list of values of which any 
 
 
 def listed(value: Any) -> list[Any]:
-    values = value.tolist() if hasattr(value, "tolist") else value
-    return list(values) if isinstance(values, list | tuple | set | range) else [values]
+    """One value or several, as a list of Python's own values, not NumPy's or pandas's."""
+    value = _own(value)
+    return list(map(_own, value)) if isinstance(value, list | tuple | set | range) else [value]
 
 
-def readings(value: Any) -> list[Any]:
+def _own(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _readings(value: Any) -> list[Any]:
     """What a value may mean: the text `0.50` is itself, or the number."""
     if not isinstance(value, str):
         return [value]
@@ -28,7 +33,7 @@ def readings(value: Any) -> list[Any]:
 
 
 def matches(value: Any, asked: Any) -> bool:
-    return any(value == reading for reading in readings(asked))
+    return any(value == reading for reading in _readings(asked))
 
 
 def select(conditions: Sequence[Mapping[str, Any]], where: Where) -> list[int]:

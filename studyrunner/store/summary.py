@@ -1,0 +1,29 @@
+"""A stored study's performance measures, with their Monte Carlo errors."""
+
+from studyrunner.errors import UserError
+from studyrunner.store.layout import Selection
+from studyrunner.store.progress import Table
+from studyrunner.store.queries import summary_query
+from studyrunner.store.reading import StoredStudy
+from studyrunner.store.selecting import By, grouping, selection
+from studyrunner.study.columns import SUMMARY, shown
+from studyrunner.study.where import Where
+
+
+def summary(study: StoredStudy, by: By = None, where: Where | None = None, alpha: float = 0.05) -> Table:
+    """A row for each level of the `by` columns, method and measure."""
+    return summarise(study, grouping(study, by), selection(study, where), alpha)
+
+
+def summarise(study: StoredStudy, by: list[str], chosen: Selection, alpha: float) -> Table:
+    if not 0 < alpha < 1:
+        raise UserError(f"alpha is {alpha}, but it must lie between 0 and 1, as 0.05 does.")
+    study.database.expect_many_rows()
+    rows = [list(row) for row in study.execute(*summary_query(study.layout, by, chosen, float(alpha)))]
+    for place, name in enumerate(by):
+        if study.groups[name] == "boolean":  # SQLite gives 0 and 1
+            for row in rows:
+                row[place] = shown(row[place], "boolean")
+    ranks = [study.rank(column) for column in (*by, "method", "measure")]
+    rows.sort(key=lambda row: [rank(value) for rank, value in zip(ranks, row, strict=False)])
+    return Table([*by, *SUMMARY], list(map(tuple, rows)))
