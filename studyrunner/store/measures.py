@@ -60,11 +60,6 @@ def _one_if(sql: str) -> str:
     return f"CASE WHEN {sql} THEN 1 ELSE 0 END"
 
 
-def _tame(sql: str) -> str:
-    """Postgres raises an error where a product underflows, so a number too small to matter counts as zero."""
-    return f"CASE WHEN abs({sql}) < 1e-60 THEN 0 ELSE {sql} END"
-
-
 def _finite(*columns: str) -> str:
     """False for a missing or infinite number, and for one whose fourth power could overflow."""
     return " AND ".join(f"abs(r.{column}) < 1e60" for column in columns)
@@ -76,24 +71,27 @@ def measures(layout: Layout, alpha: float) -> list[Measure]:
     def giving(*columns: str, without: tuple[str, ...] = ()) -> list[int]:
         return [key for key, found in layout.reports.items() if found >= set(columns) and found.isdisjoint(without)]
 
-    error, known, has_truth = _tame("r.estimate - r.truth"), _finite("estimate", "truth"), "r.truth IS NOT NULL"
+    def tame(sql: str) -> str:
+        """Postgres raises an error where a product underflows, so there a number too small to matter counts as zero."""
+        return f"({sql})" if layout.is_sqlite else f"CASE WHEN abs({sql}) < 1e-60 THEN 0 ELSE {sql} END"
+
+    error, known, has_truth = tame("r.estimate - r.truth"), _finite("estimate", "truth"), "r.truth IS NOT NULL"
     rejected = Quantity(_one_if(f"r.p_value < {alpha!r}"), "r.p_value IS NOT NULL")
     squared_error = Quantity(f"{error} * {error}", known, has_truth)
-    relative = Quantity(_tame(f"{error} / r.truth"), f"{known} AND abs(r.truth) > 1e-60 * abs({error})", "r.truth <> 0")
+    relative = Quantity(tame(f"{error} / r.truth"), f"{known} AND abs(r.truth) > 1e-60 * abs({error})", "r.truth <> 0")
     deviation = Quantity(
-        _tame("r.estimate - COALESCE(r.truth, 0)"),
+        tame("r.estimate - COALESCE(r.truth, 0)"),
         f"{_finite('estimate')} AND abs(COALESCE(r.truth, 0)) < 1e60",
-        "",
-        True,
+        squared=True,
     )
-    variance = Quantity(f"{_tame('r.se')} * {_tame('r.se')}", _finite("se"))
+    variance = Quantity(f"{tame('r.se')} * {tame('r.se')}", _finite("se"))
     in_interval = Quantity(
         _one_if("r.truth BETWEEN r.lower AND r.upper"), "r.lower IS NOT NULL AND r.upper IS NOT NULL", has_truth
     )
     z = -NormalDist().inv_cdf(alpha / 2)
     within_z = Quantity(_one_if(f"abs({error}) <= {z!r} * r.se"), f"{known} AND {_finite('se')}", has_truth)
-    estimate = Quantity(_tame("r.estimate"), _finite("estimate"), "r.truth IS NULL")
-    statistic = Quantity(_tame("r.statistic"), _finite("statistic"))
+    estimate = Quantity(tame("r.estimate"), _finite("estimate"), "r.truth IS NULL")
+    statistic = Quantity(tame("r.statistic"), _finite("statistic"))
 
     tests, estimates = giving("p_value"), giving("estimate", "truth")
     table = [
