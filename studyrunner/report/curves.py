@@ -56,7 +56,7 @@ class Curves:
         levels |= {name: summaries.levels(name, points) for name in (*by, "method")}
         if (panels := len(levels[figure.rows]) * len(levels[figure.columns])) > MOST_PANELS:
             raise UserError(f"That makes {panels} panels, and the limit is {MOST_PANELS}. Keep fewer with --where.")
-        aim = {"type_i_error": summaries.alpha, "coverage": 0.95, "bias": 0, "relative_bias": 0}.get(figure.measure)
+        aim = _aim(summaries, figure.measure, levels["method"])
         pooled = summaries.pooled(by, solid)
         caption = [
             "Bars are 95% Monte Carlo intervals.",
@@ -178,6 +178,20 @@ class Curves:
             sheet.savefig(draft, dpi=300)
         lacking = path.suffix.lower() != ".svg" and any("Glyph" in str(warning.message) for warning in caught)
         return ["The font lacks some letters of these names. Write SVG, which keeps them."] if lacking else []
+
+
+def _aim(summaries: Summaries, measure: str, methods: list[str]) -> float | None:
+    """What the measure should be, if that is the same for all these methods."""
+    if measure != "coverage":
+        return {"type_i_error": summaries.alpha, "bias": 0, "relative_bias": 0}.get(measure)
+    # An analysis's own intervals are taken to be of 95%. Those made from its standard errors follow alpha.
+    study = summaries.study
+    aims = {
+        0.95 if "lower" in study.layout.reports[study.analysis_ids[analysis]] else 1 - summaries.alpha
+        for analysis, own in study.definition.methods_of.items()
+        if set(own) & set(methods)
+    }
+    return aims.pop() if len(aims) == 1 else None
 
 
 def _apart(summaries: Summaries, where: Point, baseline: Point) -> tuple[Point, Point]:

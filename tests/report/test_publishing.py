@@ -10,8 +10,10 @@ from studyrunner.errors import UserError
 from studyrunner.report.curves import Curves
 from studyrunner.report.measures import Summaries, wide
 from studyrunner.store.reading import open_study
+from studyrunner.study import definition
 from tests.files.commands import command
 from tests.files.samples import HOSTILE
+from tests.runner.support import CODE, write
 
 slow = pytest.mark.slow
 
@@ -33,6 +35,16 @@ def test_a_panel_draws_the_known_power_and_its_baseline_dashed(db):
     drawn = np.array([line.get_ydata() for line in lines], dtype=float)
     np.testing.assert_array_equal(drawn, [[0, 0, 0], [0.25, 0.5, 1], [0, 0, np.nan], [0.25, 0.5, np.nan]])
     assert lines[1].get_marker() != lines[3].get_marker()
+
+
+@slow
+@pytest.mark.parametrize(("interval", "aim"), [("", 0.8), (', "lower": -1, "upper": 1', 0.95)])
+def test_the_aim_of_coverage_is_the_level_of_the_intervals(tmp_path, interval, aim):
+    path = write(tmp_path, code=CODE.replace('"se": se', f'"se": se{interval}'))
+    studyrunner.run(path, db=tmp_path / "toy.db", workers=1)
+    with open_study("toy", tmp_path / "toy.db") as study:
+        curves = Curves.of(Summaries(study, alpha=0.2), definition.Figure(title="", measure="coverage", x="n"))
+    assert curves.aim == aim
 
 
 @slow
