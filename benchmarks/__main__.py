@@ -10,6 +10,7 @@ from pathlib import Path
 if __name__ == "__main__":
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # before NumPy loads
     from benchmarks.harness import DATA, RSCRIPT
+    from benchmarks.tables import table
 
     if not DATA.exists():
         sys.exit("Skipped: the benchmarks read ../shared/data, which is absent.")
@@ -17,6 +18,5 @@ if __name__ == "__main__":
         sys.exit("The benchmarks need R with CDM and SimDesign. Put Rscript on the PATH, or name it in RSCRIPT.")
     names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
     for name in sys.argv[1:] or [name for name in names if name.startswith("bench_")]:
-        print(f"\n### {name}\n\n| Work | Ours, s | Peer | Theirs, s | Ratio | Target |\n|---|--:|---|--:|--:|---|")
-        for row in importlib.import_module(f"benchmarks.{name}").measure():
-            print(row, flush=True)
+        print(f"\n### {name}\n", flush=True)
+        print(*table(list(importlib.import_module(f"benchmarks.{name}").measure())), sep="\n", flush=True)

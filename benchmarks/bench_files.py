@@ -1,9 +1,6 @@
 """Reading large response files beside pandas, and a whole `fit` command beside a whole Rscript."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import DATA, RSCRIPT, Row, r_reading, seconds
+from benchmarks.harness import DATA, RSCRIPT, Row, command, r_reading, seconds, wall
 from studyrunner.files.read import read
 
 ROWS, ITEMS = 1_000_000, 30
@@ -48,16 +45,6 @@ def _files(items: list[str]) -> Iterator[tuple[str, str]]:
 
 def whole_process() -> Row:
     folder = DATA / "ecpe"
-    ours = [sys.executable, "-m", "studyrunner", "fit", str(folder / "responses.csv"), "--q", str(folder / "q.csv")]
+    ours = command("fit", folder / "responses.csv", "--q", folder / "q.csv")
     theirs = [RSCRIPT, "-e", r_reading(folder) + "print(din(x, q, progress=FALSE)$item)"]
-    return Row("`studyrunner fit` on ecpe, the whole process", _wall(ours), "Rscript with CDM::din", _wall(theirs), 1)
-
-
-def _wall(command: list[str], repeats: int = 7) -> float:
-    """The median time that a user waits, after one run that fills the caches."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
-        times.append(time.perf_counter() - start)
-    return sorted(times[1:])[repeats // 2]
+    return Row("`studyrunner fit` on ecpe, the whole process", wall(ours), "Rscript with CDM::din", wall(theirs), 1)

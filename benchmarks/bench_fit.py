@@ -6,22 +6,9 @@ from functools import partial
 
 import mirt
 
-from benchmarks.harness import DATA, Row, dataset, r_fit, seconds, yardstick
+from benchmarks.harness import DATA, DIN_CALL, GDINA_CALLS, Row, dataset, r_fit, seconds, yardstick
 from studyrunner import cdm
 
-GDINA_CALLS = {
-    model: f'gdina(x, q, rule="{rule}", linkfct="{link}", reduced.skillspace=FALSE, progress=FALSE)'
-    for model, rule, link in [
-        ("dina", "DINA", "identity"),
-        ("dino", "DINO", "identity"),
-        ("gdina", "GDINA", "identity"),
-        ("lcdm", "GDINA", "logit"),
-        ("acdm", "ACDM", "identity"),
-        ("llm", "ACDM", "logit"),
-        ("rrum", "ACDM", "log"),
-    ]
-}
-DIN_CALL = "din(x, q, progress=FALSE)"
 CHECKS = ["ppmc_q1", "ppmc_pd", "ppmc_stone_q1", "ppmc_stone_pd"]
 
 

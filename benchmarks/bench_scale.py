@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from benchmarks.harness import DATA, Row
+from benchmarks.harness import DATA, Row, command
 
 MILLION = """
 import resource, time
@@ -25,9 +25,9 @@ for persons in (1000, 100_000, 1_000_000):
 def first_run(*arguments: str) -> float:
     """The wall time of a command with no kernel cached."""
     with tempfile.TemporaryDirectory() as folder:
-        start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": folder}
-        command = [sys.executable, "-m", "studyrunner", *arguments]
-        subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
+        words, environment = command(*arguments), os.environ | {"NUMBA_CACHE_DIR": folder}
+        start = time.perf_counter()
+        subprocess.run(words, cwd=folder, env=environment, capture_output=True, check=True)
         return time.perf_counter() - start
 
 

@@ -1,7 +1,10 @@
 """Timing beside a peer, in one run. Each benchmark module has a `measure()` that yields `Row`s."""
 
+import compileall
 import os
+import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +13,23 @@ from pathlib import Path
 
 import pandas as pd
 
+import studyrunner
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
+GDINA_CALLS = {
+    model: f'gdina(x, q, rule="{rule}", linkfct="{link}", reduced.skillspace=FALSE, progress=FALSE)'
+    for model, rule, link in [
+        ("dina", "DINA", "identity"),
+        ("dino", "DINO", "identity"),
+        ("gdina", "GDINA", "identity"),
+        ("lcdm", "GDINA", "logit"),
+        ("acdm", "ACDM", "identity"),
+        ("llm", "ACDM", "logit"),
+        ("rrum", "ACDM", "log"),
+    ]
+}
+DIN_CALL = "din(x, q, progress=FALSE)"
 
 
 @dataclass(frozen=True)
@@ -23,22 +41,42 @@ class Row:
     peer: str
     theirs: float
     target: float | None = None
+    shape: str = ""  # rows that have one are printed as a grid, with a column for each
 
-    def __str__(self) -> str:
-        ratio = self.theirs / self.ours
-        goal = "" if self.target is None else f"{self.target:.3g} {'met' if ratio >= self.target else 'MISSED'}"
-        return f"| {self.work} | {self.ours:.3g} | {self.peer} | {self.theirs:.3g} | {ratio:.3g} | {goal} |"
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+    @property
+    def is_missed(self) -> bool:
+        return self.target is not None and self.ratio < self.target
 
 
 def seconds(work: Callable[[], object], repeats: int = 7) -> float:
-    """The median processor time of a call, after one call that compiles and warms the caches."""
+    """The median processor time of a call, after one that warms the caches. A quick one goes on for 0.2 seconds."""
     work()
-    times = []
-    for _ in range(repeats):
+    times: list[float] = []
+    while len(times) < repeats or sum(times) < 0.2:
         start = time.process_time()
         work()
         times.append(time.process_time() - start)
-    return sorted(times)[repeats // 2]
+    return statistics.median(times)
+
+
+def wall(words: list[str], repeats: int = 7) -> float:
+    """The median time that a user waits for a process, after one run that fills the caches."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        subprocess.run(words, check=True, capture_output=True)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def command(*arguments: object) -> list[str]:
+    """Our command, with its modules compiled to bytecode, as pip leaves them."""
+    compileall.compile_dir(Path(studyrunner.__file__).parent, quiet=1)
+    return [sys.executable, "-m", "studyrunner", *map(str, arguments)]
 
 
 def r(code: str) -> list[float]:
