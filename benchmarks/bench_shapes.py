@@ -89,7 +89,12 @@ def with_gdina(shape: Shape) -> Iterator[Work]:
     data, theirs = case(shape, "gdina"), in_r(shape, "gdina")
     fit = partial(cdm.fit, data.responses, data.q)
     general = fit(model="gdina")
-    yield "`fit` `gdina`, monotone", lambda: fit(model="gdina", monotone=True).table("items"), "CDM", theirs["monotone"]
+    yield (
+        "`fit` `gdina`, monotone",
+        lambda: fit(model="gdina", monotone=True).table("items"),
+        "CDM, not monotone",
+        theirs["fit"],
+    )
     yield "`reduce_items`", partial(cdm.reduce_items, general), "`gdina.wald`", theirs["reduce"]
     yield (
         "`reduce_items`, no resamples",

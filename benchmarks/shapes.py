@@ -26,10 +26,7 @@ FURTHER_CALLS = {
         "qcheck": "din.validate.qmatrix(m, print=FALSE)",
         "dif": 'gdina.dif(gdina(x, q, rule="DINA", group=g, reduced.skillspace=FALSE, progress=FALSE))',
     },
-    "gdina": {
-        "reduce": "gdina.wald(m)",
-        "monotone": "gdina(x, q, mono.constr=TRUE, reduced.skillspace=FALSE, progress=FALSE)",
-    },
+    "gdina": {"reduce": "gdina.wald(m)"},
     "dino": {"higher_order": 'gdina(x, q, rule="DINO", HOGDINA=1, progress=FALSE)'},
 }
 
