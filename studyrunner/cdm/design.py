@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from studyrunner.cdm.compiled.mstep import FREE, Layout
-from studyrunner.cdm.models import Curve, ItemCurve, bits, item_curve, model_named
+from studyrunner.cdm.models import MODELS, Curve, ItemCurve, bits, item_curve, model_named
 from studyrunner.cdm.structures import STRUCTURES, Hierarchy, check_structure, permitted
 from studyrunner.errors import UserError
 
@@ -61,8 +61,33 @@ class Design:
         return np.column_stack([np.bincount(self.class_of, weights * column) for column in self.profiles.T])
 
     @property
+    def models(self) -> list[str]:
+        return [curve.model for curve in self.item_curves]
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether every item is DINA or DINO."""
+        return all(MODELS[name].gate for name in set(self.models))
+
+    @property
+    def n_item_cells(self) -> int:
+        return int(self.layout.cells[len(self.item_curves)])
+
+    @property
     def n_item_parameters(self) -> int:
         return int(self.layout.parameters[len(self.item_curves)])
+
+    @cached_property
+    def has_free_cells(self) -> bool:
+        """Whether each item parameter is the probability of one cell, as in DINA and G-DINA."""
+        return all(curve.link == FREE for curve in self.item_curves)
+
+    @cached_property
+    def item_of_parameter(self) -> np.ndarray:
+        """(item parameters,)"""
+        items = np.zeros(len(self.item_curves), dtype=np.intp)
+        items[self.curve_of] = np.arange(self.curve_of.shape[1])
+        return np.repeat(items, np.diff(self.layout.parameters[: len(items) + 1]))
 
     @property
     def n_parameters(self) -> int:

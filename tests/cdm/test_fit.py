@@ -8,6 +8,7 @@ from scipy import optimize, special
 from studyrunner import cdm
 from studyrunner.cdm import estimation
 from studyrunner.cdm.compiled.patterns import pack
+from studyrunner.cdm.covariance import covariance
 from studyrunner.cdm.design import design
 from studyrunner.cdm.estimation import estimate
 from studyrunner.cdm.models import MODELS
@@ -105,8 +106,12 @@ def test_standard_errors_are_the_outer_product_of_numerical_scores(model, struct
     theta = fit.solution.theta
     steps = np.eye(len(theta))[: -1 if structure == "free" else None] * 1e-5
     scores = np.column_stack([person_logliks(theta + step) - person_logliks(theta - step) for step in steps]) / 2e-5
-    expected = np.linalg.inv(scores.T @ scores).diagonal()[: len(fit.covariance)]
-    np.testing.assert_allclose(fit.covariance.diagonal(), expected, rtol=1e-3)
+    found = covariance(fit.solution).diagonal()
+    np.testing.assert_allclose(found, np.linalg.inv(scores.T @ scores).diagonal()[: len(found)], rtol=1e-3)
+
+
+def test_a_model_may_be_named_as_papers_write_it():
+    assert cdm.fit(*simulated(3, 200)[:2], model="G-DINA", starts=1).model == "gdina"
 
 
 def test_lcdm_is_gdina_on_the_logit_scale():
@@ -227,6 +232,18 @@ def test_leaving_empty_classes_aside_reaches_the_same_maximum(monkeypatch, group
     monkeypatch.setattr(estimation, "MANY_CLASSES", 10**6)
     assert held.converged
     assert held.loglik == pytest.approx(estimate(plan, responses, patterns=patterns).loglik, abs=1e-3)
+
+
+def test_classes_that_a_start_leaves_out_come_back():
+    q = np.vstack([np.eye(9)] * 4).astype(bool)
+    start = cdm.fit(simulated(15, 400, q=q, correlation=0.9)[0], q, starts=1).solution
+    responses = simulated(16, 400, q=q, correlation=0.0)[0]
+    found = estimate(start.design, responses, start=start.theta)
+    loglik, posterior, counts = twins.e_step(responses, found.success[0], found.expected.prior[0])
+    assert found.loglik == pytest.approx(loglik, abs=1e-8)
+    np.testing.assert_allclose(found.expected.counts[0], counts, atol=1e-8)
+    # Lindsay's condition for the maximum of a mixture: no class's likelihood ratios average above 1.
+    assert (posterior.mean(axis=0) / found.expected.prior[0]).max() < 1.005
 
 
 @pytest.mark.parametrize("model", ["dina", "llm"])

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
 from studyrunner.cdm.kernel import kernel
 
@@ -55,6 +55,11 @@ def load_word(_: Any, array: Any, place: Any) -> Any:
 
 
 @intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
 def store(_: Any, array: Any, place: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args), align=8)
@@ -92,6 +97,12 @@ def _define(operation: Any, instruction: str) -> None:
 
 _define(operator.add, "fadd")
 _define(operator.mul, "fmul")
+
+
+@register_jitable
+def whole_vectors(size: int) -> int:
+    """The size rounded up to a multiple of `LANES`."""
+    return (size + LANES - 1) // LANES * LANES
 
 
 @kernel
