@@ -24,7 +24,8 @@ from studyrunner.cli.inputs import (
 )
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
 from studyrunner.errors import UserError
-from studyrunner.files.tables import plain, split
+from studyrunner.files.tables import split
+from studyrunner.files.values import plain
 from studyrunner.files.write import write_table
 
 if TYPE_CHECKING:

@@ -24,8 +24,8 @@ from studyrunner.cli.inputs import (
 )
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
 from studyrunner.errors import UserError
-from studyrunner.files.formats import json_text
-from studyrunner.files.tables import readable, split
+from studyrunner.files.tables import json_text, split
+from studyrunner.files.values import readable
 from studyrunner.files.write import WRITERS, check_outputs, replacing, write_table
 
 app = typer.Typer()

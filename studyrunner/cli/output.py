@@ -15,7 +15,8 @@ from typing import Annotated, Any
 import typer
 
 from studyrunner.cli import terminal
-from studyrunner.files import formats, tables
+from studyrunner.files import tables
+from studyrunner.files.values import one_line
 
 SCREENFUL = 200  # rows that a terminal is shown
 SAMPLE = 40  # rows that it is shown of a longer table
@@ -32,10 +33,10 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 
 _WRITERS = {
-    Format.csv: formats.csv_lines,
-    Format.json: formats.json_lines,
-    Format.markdown: formats.markdown_lines,
-    Format.latex: formats.latex_lines,
+    Format.csv: tables.csv_lines,
+    Format.json: tables.json_lines,
+    Format.markdown: tables.markdown_lines,
+    Format.latex: tables.latex_lines,
 }
 
 
@@ -67,7 +68,7 @@ def emit(lines: Iterable[str]) -> None:
 
 
 def note(*sentences: str) -> None:
-    for sentence in map(tables.one_line, sentences):
+    for sentence in map(one_line, sentences):
         if sys.stderr.isatty():
             width = shutil.get_terminal_size().columns
             sentence = textwrap.fill(sentence, width, break_long_words=False, break_on_hyphens=False)

@@ -8,7 +8,8 @@ from itertools import groupby, zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from studyrunner.files.tables import Rows, one_line, readable_columns
+from studyrunner.files.tables import Rows, readable_columns
+from studyrunner.files.values import one_line
 
 GAP = 2
 PROSE = 28  # text longer than this may wrap

@@ -8,7 +8,7 @@ import numpy as np
 from studyrunner import cdm
 from studyrunner.cdm.data import MISSING
 from studyrunner.errors import UserError
-from studyrunner.files import formats, tables
+from studyrunner.files import tables
 from studyrunner.files.write import write_text
 
 CORRELATION = 0.4
@@ -58,7 +58,7 @@ def make(
     return {
         "responses.csv": _csv(["id", "group", *item_names], responses, ids, np.array(levels)[group].tolist()),
         "q.csv": _csv(["item", *names], q, item_names),
-        "true_items.csv": "".join(line + "\n" for line in formats.csv_lines(*tables.split(truth))),
+        "true_items.csv": "".join(line + "\n" for line in tables.csv_lines(*tables.split(truth))),
         "true_profiles.csv": _csv(["id", *names], profiles, ids),
     }
 

@@ -1,55 +1,27 @@
-"""Tables of names and rows: their values made plain or readable, and their layout. Nothing here needs pandas."""
+"""Tables as CSV, JSON, Markdown and LaTeX, in which users' text stays text. Nothing here needs pandas."""
 
+import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, pairwise
 from operator import itemgetter
 from typing import Any
 
 from studyrunner.errors import UserError
+from studyrunner.files.values import exact, holds_numbers, one_line, plain, plain_column, readable
 
 Rows = Iterable[Sequence[Any]]
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
-_SCALARS = {str, int, float, bool, type(None)}
-
-
-def plain(value: Any) -> Any:
-    """A value as one of Python's own types, with None for whatever is missing."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Decimal):
-        value = float(value)
-    if isinstance(value, float):
-        return None if math.isnan(value) else value
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, dict):
-        return {str(key): plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(part) for part in value]
-    return None if type(value).__name__ in ("NAType", "NaTType") else str(value)
-
-
-def plain_column(values: Sequence[Any]) -> Sequence[Any]:
-    """`plain` of each, with no call for each value where all are plain already."""
-    kinds = set(map(type, values))
-    if not kinds <= _SCALARS:
-        return list(map(plain, values))
-    return [value if value == value else None for value in values] if float in kinds else values
-
-
-def holds_numbers(column: Sequence[Any]) -> bool:
-    return set(map(type, column)) <= {int, float, type(None)}
-
-
-def batches(rows: Rows, size: int = 2000) -> Iterator[list[tuple[Any, ...]]]:
-    """So many rows at a time, by column: a column's values are of one kind, and can be treated together."""
-    rows = iter(rows)
-    while batch := list(islice(rows, size)):
-        yield list(zip(*batch, strict=True))
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
+_FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is no emphasis
+_LATEX = str.maketrans(
+    {mark: "\\" + mark for mark in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}  # [ and * would extend a \\
+)
 
 
 def split(columns: Mapping[str, Any]) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
@@ -58,30 +30,11 @@ def split(columns: Mapping[str, Any]) -> tuple[list[str], Iterator[tuple[Any, ..
     return list(columns), zip(*values, strict=True)
 
 
-def one_line(text: str) -> str:
-    return text if text.isprintable() else _CONTROL.sub(" ", text)
-
-
-def readable(values: Iterable[Any]) -> tuple[list[str], bool]:
-    """A column as people read it, rounded so that its decimal points line up, and whether it holds only numbers."""
-    column = plain_column(list(values))
-    fixed = f"z.{_decimals(column)}f"
-
-    def text(value: Any) -> str:
-        if isinstance(value, float):
-            return format(value, fixed if 1e-4 <= abs(value) < 1e15 or not value else ".1e")
-        if isinstance(value, bool):
-            return "yes" if value else "no"
-        return "" if value is None else one_line(str(value))
-
-    return list(map(text, column)), holds_numbers(column)
-
-
-def _decimals(column: Sequence[Any]) -> int:
-    """Four, or two where the numbers are large, or as few as show every one exactly."""
-    sizes = [abs(value) for value in column if isinstance(value, float) and math.isfinite(value)]
-    most = 2 if sizes and max(sizes) >= 100 and min(sizes) >= 0.1 else 4
-    return next((count for count in range(most) if all(round(size, count) == size for size in sizes)), most)
+def batches(rows: Rows, size: int = 2000) -> Iterator[list[tuple[Any, ...]]]:
+    """So many rows at a time, by column: a column's values are of one kind, and can be treated together."""
+    rows = iter(rows)
+    while batch := list(islice(rows, size)):
+        yield list(zip(*batch, strict=True))
 
 
 def readable_columns(width: int, rows: Rows) -> list[tuple[list[str], bool]]:
@@ -94,6 +47,84 @@ def readable_table(columns: Sequence[str], rows: Rows) -> tuple[list[tuple[str, 
     """Rows of text, and which columns hold numbers."""
     done = readable_columns(len(columns), rows)
     return list(zip(*(texts for texts, _ in done), strict=True)), [numeric for _, numeric in done]
+
+
+def csv_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
+    yield ",".join(map(_csv_cell, columns))
+    for batch in batches(rows):
+        for cells in zip(*map(_csv_column, batch), strict=True):
+            yield ",".join(cells) or '""'  # an empty line would be no row
+
+
+def _csv_column(values: Sequence[Any]) -> list[str]:
+    column = plain_column(values)
+    return exact(column, "", ("inf", "-inf")) if holds_numbers(column) else list(map(_csv_cell, column))
+
+
+def _csv_cell(value: Any) -> str:
+    """A spreadsheet runs text that starts like a formula, quoted or not, unless an apostrophe comes first."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    text = "" if value is None else str(value)
+    if text.isidentifier() or text.isalnum():
+        return text
+    if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    """Strict JSON, which has no word for infinity: like NaN, it becomes null."""
+
+    def finite(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: finite(inner) for key, inner in part.items()}
+        if isinstance(part, list):
+            return [finite(inner) for inner in part]
+        return None if isinstance(part, float) and math.isinf(part) else part
+
+    return json.dumps(finite(plain(value)), indent=indent, allow_nan=False)
+
+
+def json_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
+    if repeated := [name for name in columns if columns.count(name) > 1]:
+        raise UserError(f"Two columns are called {repeated[0]!r}, and JSON would lose one. Give one another name.")
+    template = "  {" + ", ".join(json.dumps(name).replace("%", "%%") + ": %s" for name in columns) + "}"
+    objects = (template % cells for batch in batches(rows) for cells in zip(*map(_json_column, batch), strict=True))
+    yield "["
+    for line, following in pairwise(chain(objects, [None])):
+        yield f"{line}," if following else f"{line}"
+    yield "]"
+
+
+def _json_column(values: Sequence[Any]) -> list[str]:
+    column = plain_column(values)
+    if not holds_numbers(column):
+        return [json.dumps(value) if isinstance(value, str) else json_text(value) for value in column]
+    return exact(column, "null", ("null", "null"))
+
+
+def markdown_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
+    head, body, numeric = _escaped(columns, rows, lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
+    yield f"| {' | '.join(head)} |"
+    yield "|" + "|".join("---:" if number else "---" for number in numeric) + "|"
+    yield from (f"| {' | '.join(cells)} |" for cells in body)
+
+
+def latex_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
+    """A `tabular` with the rules of the booktabs package."""
+    head, body, numeric = _escaped(columns, rows, lambda text: text.translate(_LATEX))
+    yield r"\begin{tabular}{" + "".join("r" if number else "l" for number in numeric) + "}"
+    yield from (r"\toprule", " & ".join(head) + r" \\", r"\midrule")
+    yield from (" & ".join(cells) + r" \\" for cells in body)
+    yield from (r"\bottomrule", r"\end{tabular}")
+
+
+def _escaped(columns: Sequence[str], rows: Rows, escape: Callable[[str], str]) -> tuple[list[str], Rows, list[bool]]:
+    """The heading and the rows, readable and escaped, and which columns hold numbers."""
+    done = readable_columns(len(columns), rows)
+    body = zip(*(texts if numeric else map(escape, texts) for texts, numeric in done), strict=True)
+    return [escape(one_line(name)) for name in columns], body, [numeric for _, numeric in done]
 
 
 def pivot(

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from studyrunner.errors import UserError
-from studyrunner.files import formats, tables
+from studyrunner.files import tables
 from studyrunner.files.optional import library
+from studyrunner.files.values import exact, holds_numbers, one_line, plain_column
 
 MAX_ROWS = 1_048_575
 MAX_LETTERS = 32_767  # in a cell
@@ -60,9 +61,9 @@ def _rows(letters: list[str], columns: Sequence[str], rows: tables.Rows, literal
 
 
 def _column(values: Sequence[Any], literal: int) -> list[str]:
-    column = tables.plain_column(values)
-    if tables.holds_numbers(column) and math.isfinite(sum(filter(None, column))):
-        return [f"><v>{text}</v>" if text else ">" for text in formats.exact(column, "", ("", ""))]
+    column = plain_column(values)
+    if holds_numbers(column) and math.isfinite(sum(filter(None, column))):
+        return [f"><v>{text}</v>" if text else ">" for text in exact(column, "", ("", ""))]
     return [_cell(value, literal) for value in column]
 
 
@@ -74,6 +75,6 @@ def _cell(value: Any, literal: int) -> str:
         return f' t="b"><v>{value:d}</v>'
     if isinstance(value, int | float) and math.isfinite(value):
         return f"><v>{value}</v>"
-    text = tables.one_line(str(value))[:MAX_LETTERS]
+    text = one_line(str(value))[:MAX_LETTERS]
     style = f' s="{literal}"' if text.startswith(("=", "#")) else ""
     return f'{style} t="inlineStr"><is><t xml:space="preserve">{escape(text, quote=False)}</t></is>'

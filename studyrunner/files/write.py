@@ -9,10 +9,11 @@ from itertools import chain
 from pathlib import Path
 
 from studyrunner.errors import UserError
-from studyrunner.files import formats, tables
+from studyrunner.files import tables
 from studyrunner.files.optional import library
 
 BATCH = 20_000  # rows held at a time
+LIBRARIES = {".xlsx": "openpyxl", ".parquet": "pyarrow"}
 
 Types = Sequence[type] | None
 
@@ -32,6 +33,8 @@ def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], inputs
             raise UserError(f"{path} is a folder. Give the name of a file.")
         if not path.parent.is_dir():
             raise UserError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
+        if needed := LIBRARIES.get(path.suffix.lower()):
+            library(needed, path)
         taken.append((path, "which this command also writes"))
 
 
@@ -91,10 +94,10 @@ def _excel(path: Path, columns: list[str], rows: tables.Rows, types: Types) -> N
 
 
 WRITERS: dict[str, Callable[[Path, list[str], tables.Rows, Types], None]] = {
-    ".csv": partial(_text, formats.csv_lines),
+    ".csv": partial(_text, tables.csv_lines),
     ".parquet": _parquet,
     ".xlsx": _excel,
-    ".json": partial(_text, formats.json_lines),
-    ".md": partial(_text, formats.markdown_lines),
-    ".tex": partial(_text, formats.latex_lines),
+    ".json": partial(_text, tables.json_lines),
+    ".md": partial(_text, tables.markdown_lines),
+    ".tex": partial(_text, tables.latex_lines),
 }

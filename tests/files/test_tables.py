@@ -1,5 +1,6 @@
 import csv
 import json
+import sys
 
 import numpy as np
 import openpyxl
@@ -12,14 +13,15 @@ from rich.cells import cell_len
 
 from studyrunner.cli import terminal
 from studyrunner.errors import UserError
-from studyrunner.files import formats, tables
+from studyrunner.files import tables
+from studyrunner.files.values import readable
 from studyrunner.files.write import BATCH, check_outputs, write_table
 from tests.files.samples import HOSTILE
 
 
 def test_markdown_renders_names_as_text():
     names = [*HOSTILE, "a|b", "*a* _b_ `c` ~~d~~", "[x](y)", "&amp;", "a\\"]
-    source = "\n".join(formats.markdown_lines(["<b>"], [[name] for name in names]))
+    source = "\n".join(tables.markdown_lines(["<b>"], [[name] for name in names]))
     cells = [
         token.children for token in MarkdownIt().enable(["table", "strikethrough"]).parse(source) if token.children
     ]
@@ -28,7 +30,7 @@ def test_markdown_renders_names_as_text():
 
 
 def test_latex_escapes_every_special_character():
-    lines = list(formats.latex_lines(["a_b%", "n"], [["$x$ & #{}", 1], [r"[\input]~^<", 2.5]]))
+    lines = list(tables.latex_lines(["a_b%", "n"], [["$x$ & #{}", 1], [r"[\input]~^<", 2.5]]))
     assert lines[0] == r"\begin{tabular}{lr}"
     assert lines[2] == r"a\_b\% & n \\"
     assert lines[4] == r"\$x\$ \& \#\{\} & 1 \\"
@@ -38,15 +40,15 @@ def test_latex_escapes_every_special_character():
 @pytest.mark.parametrize("repeats", [1, 50])
 def test_csv_disarms_formulas_and_keeps_numbers_whole(repeats):
     rows = [("=1+1", -1 / 3, True), ("@a", np.nan, None), ("-0.5", 1e-300, False), ("a\rb,", None, True)] * repeats
-    found = list(csv.reader(formats.csv_lines(["+x", "y", "z"], rows)))
+    found = list(csv.reader(tables.csv_lines(["+x", "y", "z"], rows)))
     expected = [["'=1+1", repr(-1 / 3), "true"], ["'@a", "", ""], ["-0.5", "1e-300", "false"], ["a\rb,", "", "true"]]
     assert found == [["'+x", "y", "z"], *expected * repeats]
 
 
 def test_json_is_strict():
-    source = "".join(formats.json_lines(["a", "b"], [(np.int64(1), np.nan), (pd.NA, np.inf)]))
+    source = "".join(tables.json_lines(["a", "b"], [(np.int64(1), np.nan), (pd.NA, np.inf)]))
     assert json.loads(source, parse_constant=pytest.fail) == [{"a": 1, "b": None}, {"a": None, "b": None}]
-    assert json.loads("".join(formats.json_lines(["a"], []))) == []
+    assert json.loads("".join(tables.json_lines(["a"], []))) == []
 
 
 def test_a_workbook_holds_text_and_no_formula(tmp_path):
@@ -110,6 +112,12 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_missing_library_is_named_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(UserError, match="pip install openpyxl"):
+        check_outputs([(tmp_path / "persons.xlsx", [".xlsx"])], [])
+
+
 def test_an_input_is_known_by_any_of_its_names(tmp_path):
     (given := tmp_path / "in.csv").touch()
     (tmp_path / "sub").mkdir()
@@ -131,8 +139,8 @@ def test_pivot_gives_a_papers_layout():
 
 
 def test_a_small_number_is_never_shown_as_zero():
-    assert tables.readable([0.5, 1e-9, 0.12346, None]) == (["0.5000", "1.0e-09", "0.1235", ""], True)
-    assert tables.readable([1234.5678, 0.004])[0] == ["1234.5678", "0.0040"]
+    assert readable([0.5, 1e-9, 0.12346, None]) == (["0.5000", "1.0e-09", "0.1235", ""], True)
+    assert readable([1234.5678, 0.004])[0] == ["1234.5678", "0.0040"]
 
 
 def test_control_characters_do_not_reach_the_terminal():
