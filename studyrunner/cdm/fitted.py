@@ -10,9 +10,10 @@ import numpy as np
 
 from studyrunner.cdm import fit_tables
 from studyrunner.cdm.data import Data
+from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.results import Columns, frame, listed, records
+from studyrunner.cdm.results import Columns, frame, records
 from studyrunner.cdm.saved import Calibration, save
 from studyrunner.cdm.scoring import Scores, score
 from studyrunner.cdm.starts import SAME

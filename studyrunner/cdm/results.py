@@ -26,10 +26,6 @@ def records(columns: Columns) -> list[dict[str, Any]]:
     return [{name: value if value == value else None for name, value in zip(columns, row, strict=True)} for row in rows]
 
 
-def listed(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
 def holm(p_values: np.ndarray) -> np.ndarray:
     """Holm's (1979) adjusted p-values. An empty one stays empty, and does not count as a test."""
     order = np.argsort(p_values)

@@ -1,7 +1,6 @@
 """The `studyrunner` command. Each module holds a group of commands, and imports what is heavy inside them."""
 
 import gc
-import os
 import sys
 
 import typer
@@ -31,15 +30,9 @@ def _options(
 def main() -> None:
     gc.set_threshold(500_000)  # collections during imports, and at exit, would add a fifth of a second
     try:
-        try:
-            app(prog_name="studyrunner")
-        finally:
-            gc.freeze()
-            sys.stdout.flush()
+        app(prog_name="studyrunner")
     except (UserError, RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
-    except BrokenPipeError:
-        # The reader, such as `head`, has what it wants. Python flushes once more at exit, which must go nowhere.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+    finally:
+        gc.freeze()

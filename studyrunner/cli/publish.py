@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from studyrunner.cli.inputs import HTML, Methods, option
+from studyrunner.cli.inputs import HTML, option
 from studyrunner.cli.options import (
     AlphaOption,
     ByOption,
@@ -67,7 +67,7 @@ def plot(
     x: Annotated[str | None, option("--x", metavar="COLUMN", help="The factor on the x axis.")] = None,
     rows: Annotated[str | None, option(metavar="COLUMN", help="A row of panels for each level.")] = None,
     columns: Annotated[str | None, option(metavar="COLUMN", help="A column of panels for each level.")] = None,
-    method: Methods = None,
+    method: Annotated[list[str] | None, option(metavar="NAME", help="A method to draw. May be repeated.")] = None,
     where: WhereOption = None,
     baseline: Annotated[
         list[str] | None, option(metavar="COLUMN=VALUE", help="Conditions to draw as dashed lines. May be repeated.")

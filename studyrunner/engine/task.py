@@ -105,7 +105,7 @@ class Process:
 
     def close(self) -> None:
         with suppress(OSError):
-            if os.name == "posix" and self.popen.returncode is None:
+            if sys.platform != "win32" and self.popen.returncode is None:
                 os.killpg(self.popen.pid, signal.SIGKILL)  # with any program that the study started
             self.popen.kill()
         self.popen.wait()

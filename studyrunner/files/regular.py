@@ -1,6 +1,7 @@
 """The quick way through a text file. It declines a file with a fault, which the csv module then finds and explains.
 
-Cells are cut from the bytes by array operations, so few become Python objects and pandas is not imported.
+Cells are cut from the bytes by array operations, so few become Python objects. `numpy.loadtxt` takes up to twice as
+long, and pandas, besides being slow to import, cannot tell a short row from one that ends in empty cells.
 """
 
 import re

@@ -58,7 +58,7 @@ def csv_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
 
 def _csv_column(values: Sequence[Any]) -> list[str]:
     column = plain_column(values)
-    return exact(column, "", ("inf", "-inf")) if holds_numbers(column) else list(map(_csv_cell, column))
+    return exact(column) if holds_numbers(column) else list(map(_csv_cell, column))
 
 
 def _csv_cell(value: Any) -> str:

@@ -65,9 +65,9 @@ def _decimals(column: Sequence[Any]) -> int:
     return next((count for count in range(most) if all(round(size, count) == size for size in sizes)), most)
 
 
-def exact(numbers: Sequence[float | None], none: str, infinity: tuple[str, str]) -> list[str]:
+def exact(numbers: Sequence[float | None], none: str = "", infinity: tuple[str, str] = ("inf", "-inf")) -> list[str]:
     """Each number in the fewest digits that read back as it. `infinity` has the words for the positive and negative."""
     from pydantic_core import to_json  # many times as fast as repr, which would be most of the work of a CSV file
 
     text = to_json(numbers).decode()[1:-1].replace("null", none)
-    return text.replace("-Infinity", infinity[1]).replace("Infinity", infinity[0]).split(",")
+    return text.replace("-Infinity", infinity[1]).replace("Infinity", infinity[0]).split(",") if numbers else []

@@ -9,13 +9,11 @@ from itertools import chain
 from pathlib import Path
 
 from studyrunner.errors import UserError
-from studyrunner.files import tables
+from studyrunner.files import tables, workbook
 from studyrunner.files.optional import library
 
 BATCH = 20_000  # rows held at a time
 LIBRARIES = {".xlsx": "openpyxl", ".parquet": "pyarrow"}
-
-Types = Sequence[type] | None
 
 
 def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], inputs: Iterable[Path | None]) -> None:
@@ -61,42 +59,31 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def write_table(path: Path, columns: Sequence[str], rows: tables.Rows, types: Types = None) -> None:
-    """Stream a table to a file of the format that its name ends in.
-
-    `types` are the columns' Python types, for Parquet; without them they are taken from the first rows.
-    """
+def write_table(path: Path, columns: Sequence[str], rows: tables.Rows) -> None:
+    """Stream a table to a file of the format that its name ends in."""
     with replacing(path) as draft:
-        WRITERS[path.suffix.lower()](draft, list(columns), rows, types)
+        WRITERS[path.suffix.lower()](draft, list(columns), rows)
 
 
-def _text(lines: Callable[..., Iterator[str]], path: Path, columns: list[str], rows: tables.Rows, types: Types) -> None:
+def _text(lines: Callable[..., Iterator[str]], path: Path, columns: list[str], rows: tables.Rows) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         file.writelines(line + "\n" for line in lines(columns, rows))
 
 
-def _parquet(path: Path, columns: list[str], rows: tables.Rows, types: Types) -> None:
+def _parquet(path: Path, columns: list[str], rows: tables.Rows) -> None:
     arrow, parquet = library("pyarrow", "Parquet"), library("pyarrow.parquet", "Parquet")
-    kinds = {bool: arrow.bool_(), int: arrow.int64(), float: arrow.float64(), str: arrow.string()}
     batches = ([arrow.array(values, from_pandas=True) for values in batch] for batch in tables.batches(rows, BATCH))
     first = next(batches, [arrow.array([])] * len(columns))
-    chosen = [array.type for array in first] if types is None else [kinds[kind] for kind in types]
-    schema = arrow.schema(zip(columns, chosen, strict=True))
+    schema = arrow.table(first, names=columns).schema
     with parquet.ParquetWriter(path, schema) as writer:
         for arrays in chain([first], batches):
             writer.write_table(arrow.table(arrays, names=columns).cast(schema))
 
 
-def _excel(path: Path, columns: list[str], rows: tables.Rows, types: Types) -> None:
-    from studyrunner.files import workbook
-
-    workbook.write(path, columns, rows)
-
-
-WRITERS: dict[str, Callable[[Path, list[str], tables.Rows, Types], None]] = {
+WRITERS: dict[str, Callable[[Path, list[str], tables.Rows], None]] = {
     ".csv": partial(_text, tables.csv_lines),
     ".parquet": _parquet,
-    ".xlsx": _excel,
+    ".xlsx": workbook.write,
     ".json": partial(_text, tables.json_lines),
     ".md": partial(_text, tables.markdown_lines),
     ".tex": partial(_text, tables.latex_lines),

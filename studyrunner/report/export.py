@@ -9,6 +9,7 @@ import numpy as np
 
 from studyrunner.files import tables
 from studyrunner.files.optional import library
+from studyrunner.files.values import exact
 from studyrunner.files.write import replacing
 from studyrunner.store.results import Chunk, Coded
 from studyrunner.study.columns import Kind
@@ -24,7 +25,7 @@ def _cells(column: Coded | np.ndarray, spell: Callable[[list[Any]], Iterable[str
     if isinstance(column, Coded):
         return np.array([lead + text for text in spell(column.levels)], object)[column.codes].tolist()
     cells, is_finite = np.empty(len(column), object), np.isfinite(column)
-    cells[is_finite] = [f"{lead}{number!r}" for number in column[is_finite].tolist()]
+    cells[is_finite] = [lead + text for text in exact(column[is_finite].tolist())]
     others, codes = np.unique(column[~is_finite], return_inverse=True)
     cells[~is_finite] = _cells(Coded(others.tolist(), codes), spell, lead)
     return cells.tolist()

@@ -34,7 +34,10 @@ def columns_of(output: Any) -> tuple[dict[str, Any], int]:
         raise OutputError(f"It returned a {type(output).__name__} for the columns. Return a dict or a data frame.")
     columns, length = dict(output), None
     if "target" not in columns:
-        raise OutputError('It returned no column "target". Add one that names what each value is about.')
+        raise OutputError(
+            f'It returned no column "target", only {", ".join(map(str, columns)) or "an empty table"}. '
+            "Add one that names what each value is about, or rename one of those."
+        )
     if all_scalar(columns):
         return columns, 1
     for name, value in columns.items():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from studyrunner.cdm.data import Data, check
+from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.design import model_names
 from studyrunner.cdm.differential.defaults import default_methods
 from studyrunner.cdm.differential.methods import METHODS, run
@@ -14,7 +15,6 @@ from studyrunner.cdm.differential.result import Dif
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.fitting import check_models
 from studyrunner.cdm.models import model_named
-from studyrunner.cdm.results import listed
 from studyrunner.cdm.structures import check_hierarchy
 from studyrunner.errors import UserError
 
@@ -68,7 +68,7 @@ def dif(
 
 
 def _check_methods(methods: Iterable[str]) -> list[str]:
-    names = [methods] if isinstance(methods, str) else list(methods)
+    names = [str(name).lower() for name in ([methods] if isinstance(methods, str) else methods)]
     unknown = [name for name in names if name not in METHODS]
     if unknown or not names:
         fault = f"There is no DIF method {unknown[0]!r}" if unknown else "No DIF method was named"

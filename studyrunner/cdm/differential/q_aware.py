@@ -6,12 +6,13 @@ from itertools import compress
 import numpy as np
 
 from studyrunner.cdm.data import Data
+from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.differential import calibrated
 from studyrunner.cdm.differential.fits import GroupFits
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.q_search import Search
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.results import ALPHA, holm, listed
+from studyrunner.cdm.results import ALPHA, holm
 
 NO_DIFFERENCE, PARAMETERS, ATTRIBUTES = "no difference", "different parameters", "different attributes"
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.itemfit.bootstrap import stone_p_values
 from studyrunner.cdm.itemfit.statistics import classified_counts, mad, power_divergence, pseudo_counts, rmsea
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.posterior import PosteriorFit
 from studyrunner.cdm.resampling import check_resamples
-from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p, listed
+from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p
 from studyrunner.cdm.sampler import Priors, sample
 from studyrunner.errors import UserError
 
@@ -60,7 +61,8 @@ def item_fit(
     """
     if not isinstance(fit, Fit):
         raise UserError("Item fit takes the result of `cdm.fit`.")
-    methods = list(dict.fromkeys([methods] if isinstance(methods, str) else methods or DEFAULT_METHODS))
+    methods = [methods] if isinstance(methods, str) else methods or DEFAULT_METHODS
+    methods = list(dict.fromkeys(str(name).lower() for name in methods))
     if unknown := [method for method in methods if method not in METHODS]:
         raise UserError(f"There is no item-fit method {unknown[0]!r}. Choose from {', '.join(METHODS)}.")
     items = len(fit.data.items)

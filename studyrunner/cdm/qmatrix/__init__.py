@@ -7,12 +7,13 @@ import numpy as np
 
 from studyrunner.cdm.candidates import candidate_rows, explained
 from studyrunner.cdm.compiled.candidates import VARIANCE
+from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.models import bits, labels
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.identification import identification
 from studyrunner.cdm.qmatrix.search import search
-from studyrunner.cdm.results import Columns, Result, frame, listed
+from studyrunner.cdm.results import Columns, Result, frame
 from studyrunner.errors import UserError
 
 if TYPE_CHECKING:

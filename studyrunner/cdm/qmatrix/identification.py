@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.results import Columns, listed
+from studyrunner.cdm.results import Columns
 
 LEAST_ITEMS = 3  # an attribute needs these (Gu and Xu, 2019)
 
