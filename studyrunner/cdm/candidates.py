@@ -19,11 +19,11 @@ def candidate_rows(q: np.ndarray) -> np.ndarray:
     return numbers(q)[:, None] ^ changes
 
 
-def explained(solution: Solution, rows: np.ndarray) -> np.ndarray:
+def explained(solution: Solution, rows: np.ndarray, kind: np.ndarray) -> np.ndarray:
     """What `explain` says of each item's `rows`."""
     profiles = solution.design.profiles
     held, counts = solution.profile_counts[0]
-    return explain(counts, numbers(profiles[held]), rows, profiles.shape[1])
+    return explain(counts, numbers(profiles[held]), rows, kind, profiles.shape[1])
 
 
 def kinds(design: Design) -> np.ndarray:
@@ -39,6 +39,6 @@ def hopes(solution: Solution, price: float) -> tuple[np.ndarray, np.ndarray]:
     design = solution.design
     rows, kind = candidate_rows(design.q), kinds(design)
     sizes, longest = np.bitwise_count(rows), np.array([MODELS[name].most_attributes for name in design.models])
-    worth = explained(solution, rows)[kind, np.arange(len(rows))] - price * 2.0**sizes * (kind == SATURATED)[:, None]
+    worth = explained(solution, rows, kind) - price * 2.0**sizes * (kind == SATURATED)[:, None]
     allowed = (sizes > 0) & (sizes <= longest[:, None]) & (rows != rows[:, :1])
     return rows, np.where(allowed, worth - worth[:, :1], -np.inf)

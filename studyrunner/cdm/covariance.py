@@ -34,7 +34,8 @@ def scored_classes(solution: Solution, group: int = 0) -> np.ndarray | None:
 
 def structure_scores(solution: Solution) -> np.ndarray:
     """(classes, parameters): the derivative of each class's log probability, under a structure that is not free."""
-    design, joint, trait = solution.design, solution.trait_joint, solution.design.curves[-1]
+    design, joint, trait = solution.design, solution.trait_joint, solution.design.trait_curve
+    assert trait
     columns = []
     for mastered, p in zip(design.profiles.T, solution.trait_mastery, strict=True):
         weights = trait.design / (p * (1 - p))[:, None] if trait.link == FREE else trait.design
@@ -89,7 +90,7 @@ def itemwise_covariance(solution: Solution, *matrices: np.ndarray) -> np.ndarray
     """(item parameters, item parameters): each item's own block of the groups' information, inverted."""
     size = solution.design.n_item_parameters
     result = np.zeros((size, size))
-    bounds = solution.design.layout.parameters[: len(solution.design.item_curves) + 1]
+    bounds = solution.design.layout.parameters[: solution.design.n_item_curves + 1]
     counts = np.diff(bounds)
     for count in set(counts.tolist()):
         places = bounds[:-1][counts == count, None] + np.arange(count)

@@ -1,5 +1,6 @@
 """A Q-matrix and a choice of models, laid out for the EM loop."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,14 +24,23 @@ class Design:
     hierarchy: Hierarchy
     monotone: bool
     profiles: np.ndarray  # (profiles, attributes), 0 or 1: those that can occur
-    item_curves: tuple[ItemCurve, ...]
+    uses: tuple[tuple[ItemCurve, np.ndarray], ...]  # each distinct item curve, with its places among the curves
     curve_of: np.ndarray  # (groups, items)
     layout: Layout
 
+    @cached_property
+    def item_curves(self) -> list[ItemCurve]:
+        placed = {place: curve for curve, places in self.uses for place in places.tolist()}
+        return [placed[place] for place in range(len(placed))]
+
     @property
-    def curves(self) -> tuple[Curve, ...]:
-        trait = STRUCTURES[self.structure][1]
-        return self.item_curves + ((trait,) * self.profiles.shape[1] if trait else ())
+    def n_item_curves(self) -> int:
+        return int(self.curve_of.max()) + 1
+
+    @property
+    def trait_curve(self) -> Curve | None:
+        """Each attribute's, under a structure that is not free."""
+        return STRUCTURES[self.structure][1]
 
     @property
     def classes(self) -> int:
@@ -67,25 +77,25 @@ class Design:
     @property
     def is_gated(self) -> bool:
         """Whether every item is DINA or DINO."""
-        return all(MODELS[name].gate for name in set(self.models))
+        return all(MODELS[curve.model].gate for curve, _ in self.uses)
 
     @property
     def n_item_cells(self) -> int:
-        return int(self.layout.cells[len(self.item_curves)])
+        return int(self.layout.cells[self.n_item_curves])
 
     @property
     def n_item_parameters(self) -> int:
-        return int(self.layout.parameters[len(self.item_curves)])
+        return int(self.layout.parameters[self.n_item_curves])
 
     @cached_property
     def has_free_cells(self) -> bool:
         """Whether each item parameter is the probability of one cell, as in DINA and G-DINA."""
-        return all(curve.link == FREE for curve in self.item_curves)
+        return all(curve.link == FREE for curve, _ in self.uses)
 
     @cached_property
     def item_of_parameter(self) -> np.ndarray:
         """(item parameters,)"""
-        items = np.zeros(len(self.item_curves), dtype=np.intp)
+        items = np.zeros(self.n_item_curves, dtype=np.intp)
         items[self.curve_of] = np.arange(self.curve_of.shape[1])
         return np.repeat(items, np.diff(self.layout.parameters[: len(items) + 1]))
 
@@ -98,21 +108,25 @@ class Design:
     @cached_property
     def start(self) -> np.ndarray:
         """Success rising from 0.2 to 0.8, and every profile equally likely."""
-        roots = [np.sqrt(self.class_sizes / len(self.profiles))] * len(self.curve_of) * (self.structure == "free")
-        return np.concatenate([curve.start for curve in self.curves] + roots)
+        items = np.empty(self.n_item_parameters)
+        for curve, _, parameters in self.batches:
+            items[parameters] = curve.start
+        if self.trait_curve:
+            return np.append(items, np.tile(self.trait_curve.start, self.profiles.shape[1]))
+        return np.concatenate([items, *[np.sqrt(self.class_sizes / len(self.profiles))] * len(self.curve_of)])
 
     @cached_property
     def batches(self) -> list[tuple[ItemCurve, np.ndarray, np.ndarray]]:
         """Each distinct item curve, with where its uses' cells (uses, cells) and parameters (uses, parameters) are."""
-        uses: dict[int, list[int]] = {}
-        for place, curve in enumerate(self.item_curves):
-            uses.setdefault(id(curve), []).append(place)
-        batches = []
-        for places in uses.values():
-            curve = self.item_curves[places[0]]
-            cells = self.layout.cells[places, None] + np.arange(len(curve.patterns))
-            batches.append((curve, cells, self.layout.parameters[places, None] + np.arange(len(curve.start))))
-        return batches
+        layout = self.layout
+        return [
+            (
+                curve,
+                _spans(layout.cells, places, len(curve.patterns)),
+                _spans(layout.parameters, places, len(curve.start)),
+            )
+            for curve, places in self.uses
+        ]
 
     def parameters(self, item: int, group: int = 0) -> slice:
         """Where an item's parameters stand among all."""
@@ -158,23 +172,34 @@ def design(
         names = [*names, *[names[item] for item in own] * (groups - 1)]
 
     mastery = bits(profiles, attributes)
-    curves, local = _item_cells(rows, names, mastery, monotone, bool(hierarchy))
+    uses, local = _item_cells(rows, names, mastery, monotone, bool(hierarchy))
     _, firsts, class_of = np.unique(local.view(f"V{local.strides[0]}").ravel(), return_index=True, return_inverse=True)
     levels, trait = STRUCTURES[structure]
-    every = [*curves, *[trait] * attributes] if trait else curves
-    cells, parameters, ruled = runs = np.zeros((3, len(every) + 1), dtype=np.intp)
-    np.cumsum([(*curve.design.shape, len(curve.floor)) for curve in every], axis=0, out=runs.T[1:])
-    linked = [(place, curve) for place, curve in enumerate(every) if curve.link != FREE]
-    widest = max((len(curve.start) for _, curve in linked), default=0)
+    layout = _lay_out([*uses, (trait, len(rows) + np.arange(attributes))] if trait else uses, levels, class_of)
+    cell = (local[firsts] + layout.cells[: len(rows)].astype(np.uint32))[:, curve_of].transpose(1, 0, 2).copy()
+    return Design(q, structure, hierarchy, monotone, mastery, tuple(uses), curve_of, layout._replace(cell=cell))
+
+
+def _lay_out(uses: Sequence[tuple[Curve, np.ndarray]], levels: np.ndarray, class_of: np.ndarray) -> Layout:
+    """All but the table of cells."""
+    count = sum(len(places) for _, places in uses)
+    link, sizes = np.empty(count, dtype=np.intp), np.zeros((count + 1, 3), dtype=np.intp)
+    for curve, places in uses:
+        link[places], sizes[places + 1] = curve.link, (*curve.design.shape, len(curve.floor))
+    cells, parameters, ruled = sizes.cumsum(axis=0).T.copy()
+    linked = [(curve, places) for curve, places in uses if curve.link != FREE]
+    widest = max((len(curve.start) for curve, _ in linked), default=0)
     matrix, rules, floor = np.zeros((cells[-1], widest)), np.zeros((ruled[-1], widest)), np.zeros(ruled[-1])
-    for place, curve in linked:
-        matrix[cells[place] : cells[place + 1], : len(curve.start)] = curve.design
-        rules[ruled[place] : ruled[place + 1], : len(curve.start)] = curve.rules
-        floor[ruled[place] : ruled[place + 1]] = curve.floor
-    cell = (local[firsts] + cells[: len(curves)].astype(np.uint32))[:, curve_of].transpose(1, 0, 2).copy()
-    link = np.array([curve.link for curve in every])
-    layout = Layout(cell, link, cells, parameters, ruled, matrix, rules, floor, levels, class_of)
-    return Design(q, structure, hierarchy, monotone, mastery, tuple(curves), curve_of, layout)
+    for curve, places in linked:
+        own_rules = _spans(ruled, places, len(curve.floor))
+        matrix[_spans(cells, places, len(curve.design)), : len(curve.start)] = curve.design
+        rules[own_rules, : len(curve.start)], floor[own_rules] = curve.rules, curve.floor
+    return Layout(np.empty(0), link, cells, parameters, ruled, matrix, rules, floor, levels, class_of)
+
+
+def _spans(bounds: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:
+    """(places, length): the runs that start at these of `bounds`."""
+    return bounds[places][:, None] + np.arange(length)
 
 
 def model_names(model: str | Sequence[str], items: int) -> list[str]:
@@ -192,12 +217,18 @@ def item_patterns(q: np.ndarray, mastery: np.ndarray) -> np.ndarray:
 
 def _item_cells(
     q: np.ndarray, names: Sequence[str], mastery: np.ndarray, monotone: bool, restricted: bool
-) -> tuple[list[ItemCurve], np.ndarray]:
-    """Each item's curve, and its cell for each profile: (profiles, items)."""
-    sizes, pattern = q.sum(axis=1), item_patterns(q, mastery)
-    curves = []
-    for item, (name, size) in enumerate(zip(names, sizes.tolist(), strict=True)):
-        possible = tuple(np.unique(pattern[:, item]).tolist()) if restricted and not model_named(name).gate else None
-        curves.append(item_curve(name, size, monotone, possible))
-    pattern += ((1 << sizes).cumsum() - (1 << sizes)).astype(np.int32)
-    return curves, np.concatenate([curve.cell for curve in curves]).astype(np.uint16)[pattern]
+) -> tuple[list[tuple[ItemCurve, np.ndarray]], np.ndarray]:
+    """Each distinct curve with its items, and each item's cell for each profile: (profiles, items)."""
+    pattern = item_patterns(q, mastery)
+    possible: list[tuple[int, ...] | None] = [None] * len(q)
+    if restricted:
+        pairs = zip(names, pattern.T, strict=True)
+        possible = [None if model_named(name).gate else tuple(np.unique(own).tolist()) for name, own in pairs]
+    alike = defaultdict(list)
+    for item, kind in enumerate(zip(names, q.sum(axis=1).tolist(), possible, strict=True)):
+        alike[kind].append(item)
+    uses = [(item_curve(name, size, monotone, own), np.array(items)) for (name, size, own), items in alike.items()]
+    offsets, first = np.empty(len(q), np.int32), 0
+    for curve, items in uses:
+        offsets[items], first = first, first + len(curve.cell)
+    return uses, np.concatenate([curve.cell for curve, _ in uses]).astype(np.uint16)[pattern + offsets]

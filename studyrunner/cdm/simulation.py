@@ -50,12 +50,24 @@ def success_table(q: Any, guess: Any, slip: Any, *, model: str | Sequence[str] =
     They rise from `guess`, with none of an item's attributes, to 1 − `slip`, with all. On the way an additive model
     takes equal steps on its link's scale; G-DINA and the LCDM share the rise at random among all their effects.
     """
+    q = _checked(q)
+    return _success(bits(np.arange(2 ** q.shape[1]), q.shape[1]), q, guess, slip, model, rng)
+
+
+def _checked(q: Any) -> np.ndarray:
     q = np.asarray(q, dtype=bool)
-    items, attributes = q.shape
-    if attributes > MAX_ATTRIBUTES or not q.any(axis=1).all():
+    if q.ndim != 2 or q.shape[1] > MAX_ATTRIBUTES or not q.any(axis=1).all():
         raise UserError(f"A Q-matrix needs at least one attribute in every row, and at most {MAX_ATTRIBUTES} columns.")
+    return q
+
+
+def _success(
+    profiles: np.ndarray, q: np.ndarray, guess: Any, slip: Any, model: str | Sequence[str], rng: Any
+) -> np.ndarray:
+    """(items, profiles)"""
+    items = len(q)
     low, high = _probabilities("guess", guess, items), 1 - _probabilities("slip", slip, items)
-    pattern, sizes = item_patterns(q, bits(np.arange(2**attributes), attributes)).T, q.sum(axis=1)
+    pattern, sizes = item_patterns(q, profiles).T, q.sum(axis=1)
     names = np.array(model_names(model, items))
     table = np.empty(pattern.shape)
     for name in dict.fromkeys(names.tolist()):
@@ -80,9 +92,11 @@ def simulate(
     profiles: Any, q: Any, guess: Any, slip: Any, *, model: str | Sequence[str] = "dina", rng: Any = None
 ) -> np.ndarray:
     """Responses (persons, items) of persons with these `profiles` (persons, attributes). See `success_table`."""
-    rng = np.random.default_rng(rng)
-    if np.shape(profiles)[1:] != np.shape(q)[1:]:
+    profiles, q, rng = np.asarray(profiles, dtype=bool), _checked(q), np.random.default_rng(rng)
+    if profiles.shape[1:] != q.shape[1:]:
         raise UserError("The profiles need one column for each attribute of the Q-matrix.")
+    if len(profiles) < 2 ** q.shape[1]:  # most of the table would go unused
+        return _draw(np.arange(len(profiles)), _success(profiles, q, guess, slip, model, rng), rng)
     return draw_responses(profiles, success_table(q, guess, slip, model=model, rng=rng), rng=rng)
 
 
@@ -91,8 +105,12 @@ def draw_responses(profiles: Any, success: Any, *, rng: Any = None) -> np.ndarra
     profiles, success = np.asarray(profiles, dtype=bool), np.asarray(success, dtype=float)
     if success.shape[1:] != (2 ** profiles.shape[1],):
         raise UserError(f"The table needs one column for each of the {2 ** profiles.shape[1]} profiles.")
-    responses = np.zeros((len(profiles), len(success)), dtype=np.int8)
-    respond(np.random.default_rng(rng).integers(2**63), by_class(success), numbers(profiles), responses)
+    return _draw(numbers(profiles), success, rng)
+
+
+def _draw(columns: np.ndarray, success: np.ndarray, rng: Any) -> np.ndarray:
+    responses = np.zeros((len(columns), len(success)), dtype=np.int8)
+    respond(np.random.default_rng(rng).integers(2**63), by_class(success), columns, responses)
     return responses
 
 

@@ -17,30 +17,45 @@ def _loglik(wrong: float, right: float) -> float:
 
 
 @kernel
-def explain(counts: np.ndarray, profiles: np.ndarray, rows: np.ndarray, attributes: int) -> np.ndarray:
-    """(4, items, candidates), from `counts` (items, 2, profiles) and `rows` (items, candidates), as binary numbers.
+def _split(counts: np.ndarray, profiles: np.ndarray, row: int, pattern: int) -> float:
+    """The log-likelihood with one probability for the profiles that show `pattern` under the row, one for the rest."""
+    wrong = right = other_wrong = other_right = 0.0
+    for c in range(len(profiles)):
+        inside = profiles[c] & row == pattern
+        wrong, right = wrong + counts[0, c] * inside, right + counts[1, c] * inside
+        other_wrong, other_right = other_wrong + counts[0, c] * (not inside), other_right + counts[1, c] * (not inside)
+    return _loglik(wrong, right) + _loglik(other_wrong, other_right)
 
-    First the variance of success between a row's patterns; then the expected log-likelihood with a probability for
-    each pattern, with one for those who master all of the row and one for the rest, and the same for any of it.
+
+@kernel
+def explain(
+    counts: np.ndarray, profiles: np.ndarray, rows: np.ndarray, kinds: np.ndarray, attributes: int
+) -> np.ndarray:
+    """(items, candidates), from `counts` (items, 2, profiles) and `rows` (items, candidates), as binary numbers.
+
+    An item's kind asks for the `VARIANCE` of success between a row's patterns, or for the expected log-likelihood:
+    with a probability for each pattern (`SATURATED`), or with one for the masters of `ALL` or of `ANY` of the row.
     """
-    result = np.zeros((4, rows.shape[0], rows.shape[1]))
+    result = np.zeros(rows.shape)
     pooled = np.zeros((2**attributes, 2))  # by the profile's own bits under the row, so that no index need be packed
-    for item in range(len(rows)):
-        wrong = right = 0.0
+    for item, kind in enumerate(kinds):
+        own, asked, right = counts[item], 0.0, 0.0
         for c in range(len(profiles)):
-            wrong, right = wrong + counts[item, 0, c], right + counts[item, 1, c]
+            asked, right = asked + own[0, c] + own[1, c], right + own[1, c]
         for k, row in enumerate(rows[item]):
-            for c, profile in enumerate(profiles):
-                pooled[profile & row, 0] += counts[item, 0, c]
-                pooled[profile & row, 1] += counts[item, 1, c]
-            for kind, pattern in ((ALL, row), (ANY, np.int64(0))):
-                inside = pooled[pattern, 0], pooled[pattern, 1]
-                result[kind, item, k] = _loglik(*inside) + _loglik(wrong - inside[0], right - inside[1])
-            for profile in profiles:
-                failed, passed = pooled[profile & row, 0], pooled[profile & row, 1]
+            if kind >= ALL:
+                result[item, k] = _split(own, profiles, row, row if kind == ALL else np.int64(0))
+                continue
+            for c in range(len(profiles)):
+                pooled[np.uintp(profiles[c] & row), 0] += own[0, c]
+                pooled[np.uintp(profiles[c] & row), 1] += own[1, c]
+            value = 0.0
+            for c in range(len(profiles)):
+                pattern = np.uintp(profiles[c] & row)
+                failed, passed = pooled[pattern, 0], pooled[pattern, 1]
                 if failed + passed > 0:
-                    gap = passed / (failed + passed) - right / (wrong + right)
-                    result[VARIANCE, item, k] += (failed + passed) / (wrong + right) * gap**2
-                    result[SATURATED, item, k] += _loglik(failed, passed)
-                    pooled[profile & row, 0] = pooled[profile & row, 1] = 0
+                    gap = passed - (failed + passed) * (right / asked)
+                    value += gap**2 / ((failed + passed) * asked) if kind == VARIANCE else _loglik(failed, passed)
+                    pooled[pattern, 0] = pooled[pattern, 1] = 0
+            result[item, k] = value
     return result

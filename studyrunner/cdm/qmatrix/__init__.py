@@ -55,7 +55,8 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     data, (items, attributes) = fit.data, fit.data.q.shape
     solution = fit.by_em().solution
     rows = candidate_rows(data.q)
-    variance = explained(solution, np.column_stack([rows, np.full(items, 2**attributes - 1)]))[VARIANCE]
+    with_whole = np.column_stack([rows, np.full(items, 2**attributes - 1)])
+    variance = explained(solution, with_whole, np.full(items, VARIANCE))
     pvaf = np.where(variance[:, -1:] > 1e-12, variance[:, :-1] / (variance[:, -1:] + 1e-300), 1)
     cost = np.where((pvaf >= cutoff - 1e-12) & (rows > 0), np.bitwise_count(rows) - np.round(pvaf, 9) / 2, np.inf)
     picked = np.arange(items), cost.argmin(axis=1)  # the present row comes first, and so wins a tie
