@@ -72,6 +72,15 @@ def test_equal_patterns_merge_within_a_group_only():
     assert patterns.pattern.tolist() == [0, 0, 1, 2, 3, 2]
 
 
+def test_a_booklet_costs_only_its_own_chunks():
+    responses, success, prior = problem(np.random.default_rng(5), 300, 120, 9, 0)
+    responses[np.arange(120) // 12 != np.arange(300)[:, None] % 10] = -1
+    patterns = encode(responses, 4, np.array([300]), True)
+    assert patterns.nodes.shape[1] == 3
+    expected = twins.e_step(responses, success, prior)[0]
+    assert e_step(patterns, loaded(patterns, success, prior), 0) == pytest.approx(expected, abs=1e-8)
+
+
 def test_classified_counts_equal_a_direct_count():
     rng = np.random.default_rng(1)
     responses, success, prior = problem(rng, 400, 17, 37, 0.2)

@@ -27,6 +27,14 @@ def test_responses_are_independent_draws_from_the_table():
     assert stats.chisquare(np.bincount(pairs, minlength=64), expected).pvalue > 0.01
 
 
+@pytest.mark.parametrize("model", ["dino", "gdina", "rrum"])
+def test_fewer_persons_than_profiles_get_the_same_table(model):
+    q = np.eye(7) + np.eye(7, k=1)
+    profiles, rng = cdm.draw_profiles(100, 7, rng=1), np.random.default_rng(2)
+    halves = cdm.draw_responses(profiles, cdm.success_table(q, 0.2, 0.1, model=model, rng=rng), rng=rng)
+    np.testing.assert_array_equal(cdm.simulate(profiles, q, 0.2, 0.1, model=model, rng=2), halves)
+
+
 def test_impossible_settings_are_refused():
     with pytest.raises(UserError, match="positive definite"):
         cdm.draw_profiles(10, 3, correlation=-0.9)

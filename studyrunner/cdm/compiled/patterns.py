@@ -1,7 +1,8 @@
 """Responses packed for the E-step.
 
 The test is cut into chunks of a few items. The answers seen in a chunk form a tree: a node is its parent's answers
-and one more. A person is then one node in each chunk, and a missing cell is simply a node not added.
+and one more. A person is then one node in each chunk, and a missing cell is simply a node not added. Chunks that a
+person skipped whole are left out, so a booklet costs what its own items do.
 """
 
 import math
@@ -20,7 +21,7 @@ TILE_FLOATS = 2**21  # or fewer, to keep their posteriors under this
 
 
 class Patterns(NamedTuple):
-    nodes: np.ndarray  # (patterns, chunks), uint32: each chunk's node, times LANES
+    nodes: np.ndarray  # (patterns, chunks), uint32: the nodes of the chunks answered, times LANES, then the root
     weight: np.ndarray  # (patterns,): persons who answered so
     bounds: np.ndarray  # (groups + 1,): each group's run of patterns
     parent: np.ndarray  # (nodes,): node 0 is the root, with no answers
@@ -80,10 +81,10 @@ def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) ->
     while merge and slots < 2 * persons:
         slots *= 2
     seen = np.zeros(slots, np.uint32)  # a hash table of patterns, counted from 1
-    made, found, n = 1, 0, 0
+    made, found, n, longest = 1, 0, 0, 1
     for group in range(len(sizes)):
         for _ in range(sizes[group]):
-            key = np.uint64(group)
+            key, used = np.uint64(group), 0
             for chunk in range(chunks):
                 first, size = chunk * width, min(width, items - chunk * width)
                 base = chunk * codes
@@ -97,9 +98,11 @@ def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) ->
                                 known[code] = made
                                 made += 1
                             node = np.intp(known[code])
-                nodes[found, chunk] = node * LANES
+                nodes[found, chunk] = 0  # a merged person may have stood here
+                nodes[found, np.uintp(used)] = node * LANES
+                used += node > 0
                 key = (key + np.uint64(node)) * np.uint64(0x9E3779B97F4A7C15)
-            match = found
+            match, longest = found, max(longest, used)
             if merge:
                 slot = np.intp(key >> np.uint64(32)) & (slots - 1)
                 while seen[slot] and match == found:
@@ -119,6 +122,11 @@ def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) ->
             weight[match] += 1
             n += 1
         bounds[group + 1] = found
+    if longest < chunks:
+        whole, nodes = nodes, np.empty((found, longest), np.uint32)
+        for n in range(found):
+            for chunk in range(longest):
+                nodes[n, chunk] = whole[n, chunk]
     stretch = RESCALE_ITEMS // width
     return Patterns(
         nodes[:found], weight[:found], bounds, parent[:made], answer[:made], stretch, pattern, person[:found]
