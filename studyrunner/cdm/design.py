@@ -128,6 +128,11 @@ class Design:
             for curve, places in self.uses
         ]
 
+    @property
+    def end_cells(self) -> np.ndarray:
+        """(groups, items, 2): each item's cell for none of its attributes, and for all."""
+        return np.stack([self.layout.cells[self.curve_of], self.layout.cells[self.curve_of + 1] - 1], axis=2)
+
     def parameters(self, item: int, group: int = 0) -> slice:
         """Where an item's parameters stand among all."""
         return slice(*self.layout.parameters[self.curve_of[group, item] :][:2])

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 
 def items(fit: "Fit") -> Columns:
-    bounds, p = fit.design.layout.cells[: len(fit.data.items) + 1], fit.solution.expected.p
+    (none, every), p = fit.design.end_cells[0].T, fit.solution.expected.p
     return {
         "item": fit.data.items,
         "model": fit.design.models,
-        "guess": p[bounds[:-1]],
-        "slip": 1 - p[bounds[1:] - 1],
-        "guess_se": fit.errors.of_cells[bounds[:-1]],
-        "slip_se": fit.errors.of_cells[bounds[1:] - 1],
+        "guess": p[none],
+        "slip": 1 - p[every],
+        "guess_se": fit.errors.of_cells[none],
+        "slip_se": fit.errors.of_cells[every],
     }
 
 

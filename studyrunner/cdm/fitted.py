@@ -144,15 +144,22 @@ class Fit:
                 f"The likelihood has local maxima: {reached} of {len(self.start_logliks)} starts reached the one "
                 "reported. More starts may find a higher one."
             )
-        if self.standard_errors == "bootstrap" and self.asked_errors != "bootstrap":
-            notes.append("There are too few persons for complete standard errors, so these are from a bootstrap.")
-        if empty := int(np.isnan(self.errors.of_cells).sum()):
-            notes.append(f"{empty} success probabilities have no standard error: the data say nothing of them.")
         return notes
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What was handled or deserves care, in sentences."""
+        notes = list(self.model_notes)
+        if self.standard_errors == "bootstrap":
+            if self.asked_errors != "bootstrap":
+                notes.append("There are too few persons for complete standard errors, so these are from a bootstrap.")
+        elif empty := int(np.isnan(self.errors.of_cells).sum()):
+            notes.append(f"{empty} success probabilities have no standard error: the data say nothing of them.")
+        return tuple(notes)
+
+    @property
+    def model_notes(self) -> tuple[str, ...]:
+        """Those that are not about the standard errors, and so need none."""
         notes = [*self.data.notes, *self._estimation_notes()]
         if self.design.classes < len(self.design.profiles):
             classes, profiles = self.design.classes, len(self.design.profiles)
@@ -160,8 +167,8 @@ class Fit:
                 " A class's probability is split equally among its profiles." if self.design.structure == "free" else ""
             )
             notes.append(f"The items tell apart only {classes:,} classes among the {profiles:,} profiles.{split}")
-        items = self.table("items")
-        if backward := np.array(self.data.items)[items["guess"] > 1 - items["slip"] + 1e-6].tolist():
+        guess, success = self.solution.expected.p[self.design.end_cells[0].T]
+        if backward := np.array(self.data.items)[guess > success + 1e-6].tolist():
             notes.append(f"Non-masters do better than masters on {listed(backward)}. Check the key and the Q-matrix.")
         return tuple(notes)
 

@@ -68,7 +68,7 @@ def reduce_items(
         kept = [name for name in models if methods[name]["p_value"][row] >= ALPHA]
         if kept:
             suggested[data.items[item]] = max(kept, key=lambda n: (methods[n]["df"][row], methods[n]["p_value"][row]))
-    notes = list(fit.notes)
+    notes = list(fit.model_notes)
     if not len(tested):
         notes.append("Every item has one attribute, and on such items all models are the same.")
     elif any((columns["df"] == 0).any() for columns in methods.values()):

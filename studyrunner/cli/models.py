@@ -168,7 +168,7 @@ def modelfit(
         for measure, value in rows:
             table.setdefault(measure, []).append(value)
     for name, fitted, check in zip(names, fits, checks, strict=True):
-        note(*(f"{name}: {text}" for text in dict.fromkeys(fitted.notes + check.notes) if text not in data.notes))
+        note(*(f"{name}: {text}" for text in dict.fromkeys(fitted.model_notes + check.notes) if text not in data.notes))
     if len(fits) > 1:
         with progress("Resampling") as advance:
             comparison = cdm.compare_models(*fits, resamples=resamples, rng=fitting.seed, progress=advance)

@@ -1,6 +1,5 @@
 """The look that all figures share. Series differ in their markers, so that colour is never needed."""
 
-import base64
 import io
 import warnings
 from collections.abc import Callable, Iterator
@@ -70,7 +69,7 @@ def image(
             figure.tight_layout(pad=0.4)
             figure.set_layout_engine(None)  # or saving would lay it out again
         figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return Image("data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode(), description, caption)
+    return Image.of(content.getvalue(), description, caption)
 
 
 def key(label: str, **line: Any) -> Image:

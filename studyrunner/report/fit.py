@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.posterior import PosteriorFit
 from studyrunner.report import canvas, parts
+from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Facts, Findings, Folded, Page, Panels, Z, grid_of
 
 WEAK = 0.2  # the least gain in success from mastery that is not pointed out
@@ -44,7 +45,7 @@ def page(fit: Fit, source: str = "", command: str = "") -> Page:
         "The model": [Facts(facts)],
         "Mastery": parts.mastery(fit),
         "Guess and slip": _parameters(fit),
-        "Observed against expected": parts.Classes(fit).section(names),
+        "Observed against expected": Classes(fit).section(names),
         "Markov chains": _chains(fit) if isinstance(fit, PosteriorFit) else [],
         "About this analysis": parts.about(fit.data, fit.notes, command),
     }

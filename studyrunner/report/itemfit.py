@@ -2,12 +2,13 @@
 
 from studyrunner.cdm.itemfit import ItemFit
 from studyrunner.report import parts
+from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Findings, Page, grid_of, joined
 
 
 def page(result: ItemFit, source: str = "", command: str = "") -> Page:
     fit, table = result.fit, result.columns()
-    classes, flags = parts.Classes(fit), parts.flags(table)
+    classes, flags = Classes(fit), parts.flags(table)
     findings = []
     for item, rows in flags.items():
         place = fit.data.items.index(item)

@@ -1,5 +1,6 @@
 """The parts of a report, and the page that they make. All text is escaped by the template, and no script runs."""
 
+import base64
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -14,6 +15,14 @@ from studyrunner.files.write import write_text
 
 MOST_ROWS = 2_000
 Z = 1.96  # standard errors to each side of a 95% interval
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("studyrunner.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters["kind"] = lambda block: type(block).__name__
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,10 @@ class Image:
     address: str  # a data URL
     description: str
     caption: str = ""
+
+    @classmethod
+    def of(cls, svg: bytes, description: str, caption: str) -> "Image":
+        return cls("data:image/svg+xml;base64," + base64.b64encode(svg).decode(), description, caption)
 
 
 @dataclass(frozen=True)
@@ -102,16 +115,8 @@ class Page:
     sections: Mapping[str, Sequence[Block]]  # by title; an empty one is left out
 
     def html(self) -> str:
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("studyrunner.report"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters["kind"] = lambda block: type(block).__name__
         sections = {title: blocks for title, blocks in self.sections.items() if blocks}
-        return environment.get_template("page.html").render(page=self, sections=sections, version=__version__)
+        return TEMPLATES.get_template("page.html").render(page=self, sections=sections, version=__version__)
 
     def write(self, path: str | Path) -> None:
         write_text(Path(path), self.html())

@@ -1,7 +1,6 @@
 """The sections that several reports on a user's data share."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,11 @@ from matplotlib.axes import Axes
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.models import labels
 from studyrunner.files.read import describe
 from studyrunner.files.tables import split
 from studyrunner.report import canvas
-from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes, Panels, Z, joined
+from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes, joined
 
-MOST_CLASSES = 32
-LEAST_PERSONS = 5
 UNCONVERGED = "The estimation has not converged, so nothing below is final. "
 GUESS_AND_SLIP = (
     "Guess is the chance of success with none of the item's attributes, and slip the chance of failure with all."
@@ -85,89 +81,6 @@ def mastery(fit: Fit) -> list[Block]:
         Grid(["Attribute", "Mastery", "Classified rightly"], rows, [False, False, True]),
         Folded("The commonest profiles", [Grid(["Profile", "Share", "Masters"], common, [False] * 3)]),
     ]
-
-
-class Classes:
-    """Each item's observed and expected success in each class, from posterior pseudo-counts."""
-
-    def __init__(self, fit: Fit) -> None:
-        counts, design = fit.solution.expected.counts[0], fit.design
-        self.data = fit.data
-        self.persons = counts.sum(axis=1)  # (items, classes), as are the next three
-        self.observed = counts[:, 1] / (self.persons + 1e-300)
-        self.expected = fit.solution.success[0]
-        self.error = np.sqrt(self.expected * (1 - self.expected) / (self.persons + 1e-300))
-        self.merged = design.class_sizes > 1
-        self.profiles = design.class_profiles
-
-    def shown(self, item: int) -> np.ndarray:
-        """The largest classes, in order of expected success and then of the attributes mastered."""
-        largest = np.argsort(-self.persons[item], kind="stable")[:MOST_CLASSES]
-        kept = largest[: max(2, np.count_nonzero(self.persons[item, largest] >= LEAST_PERSONS))]
-        return kept[np.lexsort((kept, self.profiles[kept].sum(axis=1), self.expected[item, kept].round(4)))]
-
-    def largest_gap(self, item: int) -> str:
-        shown = self.shown(item)
-        worst = shown[(np.abs(self.observed - self.expected)[item, shown] / self.error[item, shown]).argmax()]
-        exact = 0 < self.profiles[worst].mean() < 1 and not self.merged[worst]
-        return (
-            f"The clearest gap is among the {self.persons[item, worst]:,.0f} or so persons who master "
-            f"{needs(self.data, self.profiles[worst])}{' only' if exact else ''}: "
-            f"{self.observed[item, worst]:.0%} succeed, where the model expects {self.expected[item, worst]:.0%}."
-        )
-
-    def section(self, flagged: Sequence[str] = ()) -> list[Block]:
-        items = self.data.items
-        legend = [
-            canvas.key("observed", linestyle="", **canvas.series(0)),
-            canvas.key("expected", color=canvas.INK),
-            canvas.key("range of chance", color="#dde1e6", linewidth=8, solid_capstyle="butt"),
-        ]
-        lead = (
-            "If an item fits, each class succeeds about as often as the model expects, and nearly all dots lie in the "
-            "grey band (expected ± 1.96 binomial standard errors). Persons are spread over the classes by their "
-            f"posterior probabilities. Shown are up to {MOST_CLASSES} classes of {LEAST_PERSONS} persons or more. "
-            f"A class is written as its profile, in the order {', '.join(self.data.attributes)}."
-        )
-        if self.merged.any():
-            lead += " Profiles that no item tells apart are one class, written as the first of them."
-        blocks: list[Block] = [lead]
-        if flagged:
-            blocks.append(Panels([self._image(items.index(item), " (flagged)") for item in flagged], legend=legend))
-        if others := [self._image(place, "") for place, item in enumerate(items) if item not in flagged]:
-            panels = Panels(others, legend=legend)
-            blocks.append(Folded("The other items" if flagged else "Every item", [panels]))
-        return blocks
-
-    def _image(self, item: int, remark: str) -> Image:
-        name = self.data.items[item]
-        caption = f"{name}{remark}: needs {needs(self.data, self.data.q[item])}"
-        foot = 0.25 if self._upright(item) else 0.12 + 0.072 * len(self.data.attributes)  # inches
-        height = 2.1 + foot
-        box = (0.14, foot / height, 0.85, 2 / height)
-        description = f"Item {name}. {self.largest_gap(item)}"
-        return canvas.image(partial(self._draw, item), description, caption, (3.5, height), box)
-
-    def _upright(self, item: int) -> bool:
-        """Whether the profiles fit side by side on the axis."""
-        return len(self.shown(item)) * (len(self.data.attributes) + 1) <= 36
-
-    def _draw(self, item: int, axes: Axes) -> None:
-        shown = self.shown(item)
-        expected, reach = self.expected[item, shown], Z * self.error[item, shown]
-        edges = np.arange(len(shown) + 1) - 0.5
-        axes.stairs(
-            (expected + reach).clip(0, 1), edges, baseline=(expected - reach).clip(0, 1), fill=True, color="#dde1e6"
-        )
-        axes.stairs(expected, edges, baseline=None, color=canvas.INK, linewidth=1.2)
-        axes.plot(self.observed[item, shown], linestyle="", markersize=4, clip_on=False, **canvas.series(0))
-        style: dict[str, Any] = {
-            "rotation": 0 if self._upright(item) else 90,
-            "fontsize": 8 if len(shown) <= 20 else 6.5,
-        }
-        axes.set_xticks(range(len(shown)), labels(self.profiles[shown]), **style)
-        axes.tick_params("x", length=0)
-        axes.set(xlim=edges[[0, -1]], ylim=(0, 1), yticks=[0, 0.5, 1], ylabel="Success")
 
 
 def intervals(

@@ -7,6 +7,7 @@ import numpy as np
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.qmatrix import QCheck
 from studyrunner.report import parts
+from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Findings, Grid, Page, grid_of, joined
 
 MARKS = {(True, True): "●", (False, False): "·", (False, True): "add", (True, False): "drop"}
@@ -43,7 +44,7 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
             "● marks an attribute that the item needs, and the words mark suggested changes.",
             Grid(["Item", *data.attributes], matrix, [False] * (1 + len(data.attributes)), set(changed)),
         ],
-        "Observed against expected": parts.Classes(result.fit).section(names),
+        "Observed against expected": Classes(result.fit).section(names),
         "All items": [
             f"The model is {result.fit.model.upper()}. PVAF is the share of the variance in success between profiles "
             "that a row explains. The suggested row comes from a search by likelihood, which alone flags an item, and "

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from studyrunner import cdm
-from studyrunner.cdm import estimation
+from studyrunner.cdm import estimation, uncertainty
 from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.covariance import covariance
 from studyrunner.cdm.design import design
@@ -112,6 +112,13 @@ def test_standard_errors_are_the_outer_product_of_numerical_scores(model, struct
 
 def test_a_model_may_be_named_as_papers_write_it():
     assert cdm.fit(*simulated(3, 200)[:2], model="G-DINA", starts=1).model == "gdina"
+
+
+def test_notes_run_no_bootstrap(monkeypatch):
+    monkeypatch.delattr(uncertainty, "resample")
+    fit = cdm.fit(*simulated(3, 100)[:2])
+    assert "these are from a bootstrap" in fit.notes[-1]
+    assert not any("bootstrap" in note for note in fit.model_notes)
 
 
 def test_lcdm_is_gdina_on_the_logit_scale():

@@ -70,6 +70,8 @@ EVERY_KIND = {
 def test_every_value_of_a_long_table_reads_back_exactly(tmp_path, suffix):
     table = {name: values * 600 for name, values in EVERY_KIND.items()}
     write_table(path := tmp_path / f"t{suffix}", *tables.split(table))
+    if suffix == ".xlsx":  # openpyxl writes 16 digits, one more than Excel keeps
+        table["p %"] = [value and float(f"{value:.16g}") for value in table["p %"]]
     found = {
         ".csv": lambda: pd.read_csv(path, dtype={"id": str}, converters={"p %": lambda text: float(text or "nan")}),
         ".json": lambda: pd.DataFrame(json.loads(path.read_bytes())),

@@ -100,7 +100,7 @@ def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) ->
                             node = np.intp(known[code])
                 nodes[found, chunk] = 0  # a merged person may have stood here
                 nodes[found, np.uintp(used)] = node * LANES
-                used += node > 0
+                used += int(node > 0)
                 key = (key + np.uint64(node)) * np.uint64(0x9E3779B97F4A7C15)
             match, longest = found, max(longest, used)
             if merge:

@@ -86,8 +86,7 @@ class GroupFits:
         """Each item's success with none of its attributes and with all: guess and 1 − slip."""
         places, of_cells = [], []
         for solution, covariance in zip(self.solutions, covariances, strict=True):
-            layout, curve = solution.design.layout, solution.design.curve_of.T
-            places.append(np.stack([layout.cells[curve], layout.cells[curve + 1] - 1], axis=2))
+            places.append(solution.design.end_cells.transpose(1, 0, 2))
             slopes = None if solution.design.has_free_cells else cell_slopes(solution)
             of_cells.append(covariance if slopes is None else slopes @ covariance @ slopes.T)
         return _gather([s.expected.p for s in self.solutions], of_cells, places)
