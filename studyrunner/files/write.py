@@ -12,7 +12,7 @@ from studyrunner.errors import UserError
 from studyrunner.files import tables, workbook
 from studyrunner.files.optional import library
 
-BATCH = 20_000  # rows held at a time
+BATCH = 20_000  # rows turned into Arrow's arrays at a time
 LIBRARIES = {".xlsx": "openpyxl", ".parquet": "pyarrow"}
 
 
@@ -60,7 +60,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: tables.Rows) -> None:
-    """Stream a table to a file of the format that its name ends in."""
+    """Write a table to a file of the format that its name ends in."""
     with replacing(path) as draft:
         WRITERS[path.suffix.lower()](draft, list(columns), rows)
 
@@ -73,11 +73,8 @@ def _text(lines: Callable[..., Iterator[str]], path: Path, columns: list[str], r
 def _parquet(path: Path, columns: list[str], rows: tables.Rows) -> None:
     arrow, parquet = library("pyarrow", "Parquet"), library("pyarrow.parquet", "Parquet")
     batches = ([arrow.array(values, from_pandas=True) for values in batch] for batch in tables.batches(rows, BATCH))
-    first = next(batches, [arrow.array([])] * len(columns))
-    schema = arrow.table(first, names=columns).schema
-    with parquet.ParquetWriter(path, schema) as writer:
-        for arrays in chain([first], batches):
-            writer.write_table(arrow.table(arrays, names=columns).cast(schema))
+    parts = [arrow.table(arrays, names=columns) for arrays in chain([[arrow.array([])] * len(columns)], batches)]
+    parquet.write_table(arrow.concat_tables(parts, promote_options="permissive"), path)
 
 
 WRITERS: dict[str, Callable[[Path, list[str], tables.Rows], None]] = {

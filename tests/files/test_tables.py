@@ -99,7 +99,7 @@ def test_a_replaced_file_keeps_its_permissions(tmp_path):
 
 
 def test_parquet_keeps_the_type_of_a_column_that_starts_empty(tmp_path):
-    write_table(tmp_path / "t.parquet", ["a", "b"], [(None, None)] * BATCH + [(1, "x")], [float, str])
+    write_table(tmp_path / "t.parquet", ["a", "b"], [(None, None)] * BATCH + [(1.0, "x")])
     assert pd.read_parquet(tmp_path / "t.parquet").iloc[-1].tolist() == [1.0, "x"]
 
 
