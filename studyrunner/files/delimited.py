@@ -44,8 +44,11 @@ def read(path: Path, hints: Hints) -> Table:
             stream.readline()
         columns = regular.columns(stream, separator, layout.width, layout.least)
     columns = columns or _irregular(body(), layout, str(path))
+    notes = layout.notes
+    if not stream.encoding.lower().startswith(("ascii", "utf")):
+        notes += (f"{path} was read as {stream.encoding}. If its names look wrong, save it as UTF-8.",)
     return Table(
-        str(path), layout.names, columns, None, lambda row: f"line {next(islice(body(), row, None))[0]}", layout.notes
+        str(path), layout.names, columns, None, lambda row: f"line {next(islice(body(), row, None))[0]}", notes
     )
 
 

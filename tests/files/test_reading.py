@@ -161,6 +161,11 @@ def test_one_code_or_name_needs_no_list(reading):
     assert "E2" not in reading(ignore="E2").items
 
 
+def test_a_code_page_is_named_since_it_is_a_guess(reading):
+    assert "save it as UTF-8" in reading(CLEAN.encode("cp1252")).notes[0]
+    assert not reading(CLEAN.encode("utf-16")).notes
+
+
 def test_swapped_files_are_recognised():
     with pytest.raises(UserError, match="swap the two files"):
         read(shared("data", "ecpe", "q.csv"), shared("data", "ecpe", "responses.csv"))
