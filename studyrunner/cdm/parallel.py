@@ -4,6 +4,8 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
 
 Progress = Callable[[int, int], object]
 
@@ -35,11 +37,19 @@ def drive(jobs: Iterable[Iterator[int]], total: int, workers: int | None, progre
         for job in jobs:
             run(job)
         return
-    with ThreadPoolExecutor(workers) as pool:
+    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(workers) as pool:
         try:
             list(pool.map(run, jobs))
         finally:
             stop.set()
+
+
+@cache
+def _libraries() -> Any:
+    """Those with threads of their own, which would fight ours for the cores. Finding them takes milliseconds."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def stride(persons: int, items: int, classes: int) -> int:

@@ -1,6 +1,7 @@
 """The `studyrunner` command. Each module holds a group of commands, and imports what is heavy inside them."""
 
 import gc
+import os
 import sys
 
 import typer
@@ -28,6 +29,7 @@ def _options(
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are small, and its threads only get in the way
     gc.set_threshold(500_000)  # collections during imports, and at exit, would add a fifth of a second
     try:
         app(prog_name="studyrunner")
