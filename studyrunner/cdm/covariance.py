@@ -5,11 +5,11 @@ import numpy as np
 from studyrunner.cdm.compiled.mstep import FREE
 from studyrunner.cdm.compiled.scores import answer_scores, class_scores
 from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.held import EMPTY
 from studyrunner.cdm.models import slope
 
 MAX_CLASSES = 4096  # in the complete matrix, which takes their square in memory
 RIDGE = 1e-10  # of the diagonal
-EMPTY = 0.01  # of a person
 
 
 def cell_slopes(solution: Solution) -> np.ndarray:

@@ -180,13 +180,19 @@ def design(
     uses, local = _item_cells(rows, names, mastery, monotone, bool(hierarchy))
     _, firsts, class_of = np.unique(local.view(f"V{local.strides[0]}").ravel(), return_index=True, return_inverse=True)
     levels, trait = STRUCTURES[structure]
-    layout = _lay_out([*uses, (trait, len(rows) + np.arange(attributes))] if trait else uses, levels, class_of)
-    cell = (local[firsts] + layout.cells[: len(rows)].astype(np.uint32))[:, curve_of].transpose(1, 0, 2).copy()
-    return Design(q, structure, hierarchy, monotone, mastery, tuple(uses), curve_of, layout._replace(cell=cell))
+    every = [*uses, (trait, len(rows) + np.arange(attributes))] if trait else uses
+    layout = _lay_out(every, local[firsts], curve_of, levels, class_of)
+    return Design(q, structure, hierarchy, monotone, mastery, tuple(uses), curve_of, layout)
 
 
-def _lay_out(uses: Sequence[tuple[Curve, np.ndarray]], levels: np.ndarray, class_of: np.ndarray) -> Layout:
-    """All but the table of cells."""
+def _lay_out(
+    uses: Sequence[tuple[Curve, np.ndarray]],
+    local: np.ndarray,
+    curve_of: np.ndarray,
+    levels: np.ndarray,
+    class_of: np.ndarray,
+) -> Layout:
+    """`local` is (classes, item curves): each class's cell among the curve's own."""
     count = sum(len(places) for _, places in uses)
     link, sizes = np.empty(count, dtype=np.intp), np.zeros((count + 1, 3), dtype=np.intp)
     for curve, places in uses:
@@ -199,7 +205,8 @@ def _lay_out(uses: Sequence[tuple[Curve, np.ndarray]], levels: np.ndarray, class
         own_rules = _spans(ruled, places, len(curve.floor))
         matrix[_spans(cells, places, len(curve.design)), : len(curve.start)] = curve.design
         rules[own_rules, : len(curve.start)], floor[own_rules] = curve.rules, curve.floor
-    return Layout(np.empty(0), link, cells, parameters, ruled, matrix, rules, floor, levels, class_of)
+    cell = (local + cells[: local.shape[1]].astype(np.uint32))[:, curve_of].transpose(1, 0, 2).copy()
+    return Layout(cell, link, cells, parameters, ruled, matrix, rules, floor, levels, class_of)
 
 
 def _spans(bounds: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:

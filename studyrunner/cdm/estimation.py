@@ -12,9 +12,10 @@ from studyrunner.cdm.design import Design
 from studyrunner.cdm.held import climb_held
 from studyrunner.cdm.tiles import posterior_tiles
 
-TOLERANCE = 1e-5  # on the gain that the next steps promise; it leaves the log-likelihood about 1e-4 short at most
+TOLERANCE = 1e-5  # on the gain that the next steps promise; it leaves the log-likelihood about 1e-4 short
 MAX_STEPS = 5000
 PLAIN_STEPS = 3
+NEGLIGIBLE = 1e-12  # a probability of a class or a profile
 MANY_CLASSES = 200
 
 
@@ -65,7 +66,7 @@ class Solution:
         """For each group, the places of the profiles that hold anyone, and their expected answers (items, 2, held)."""
         found = []
         for group, shares in enumerate(self.profile_probabilities):
-            held = np.flatnonzero(shares > 1e-12)
+            held = np.flatnonzero(shares > NEGLIGIBLE)
             counts = self.expected.counts[group].take(self.design.class_of[held], axis=2)
             found.append((held, counts * self.within_class[group, held]))
         return found

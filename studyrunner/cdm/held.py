@@ -13,7 +13,9 @@ from studyrunner.cdm.compiled.patterns import Patterns
 from studyrunner.cdm.compiled.vectors import aligned, whole_vectors
 from studyrunner.cdm.tiles import loaded
 
-FEW = 0.01  # of a person: a class with less is dropped, unless it is growing
+EMPTY = 0.01  # of a person: a class with less is dropped, unless it is growing
+COVERED = 0.9  # the share of a start's persons that its filled classes must hold, or the climb begins with all
+SHRUNK = 0.8  # classes are dropped only if at most this share is left: fewer save too little for what they can lose
 SPELL = 6  # steps
 LONGEST_SPELL = 200
 
@@ -22,36 +24,36 @@ def climb_held(
     patterns: Patterns, layout: Layout, theta: np.ndarray, tolerance: float, limit: int, plain: int
 ) -> tuple[np.ndarray, float, int, bool, Expected]:
     """What `climb` gives, for free class probabilities."""
-    first = layout.parameters[-1]
     persons = np.add.reduceat(patterns.weight, patterns.bounds[:-1])[:, None]
-    theta = theta.copy()
-    roots = theta[first:].reshape(len(persons), -1)
-    held = (roots**2 * persons > FEW).any(axis=0)
-    spell = 1  # a start that leaves classes out is only looked at, before it is bent to do without them
-    if held.all() or (roots**2 @ held).min() < 0.9 or plain:
-        held[:], spell = True, SPELL
-    steps = 0
+    items, roots = np.split(theta, layout.parameters[-1:])
+    roots = roots.reshape(len(persons), -1)
+    held = (roots**2 * persons > EMPTY).any(axis=0)
+    if plain or (roots**2 @ held).min() < COVERED:
+        held[:] = True
+    is_look = not held.all()  # a start that leaves classes out is looked at before it is bent to do without them
+    steps, spell = 0, SPELL + plain
     while True:
-        fewer, part = layout._replace(cell=layout.cell.compress(held, axis=1)), np.append(theta[:first], roots[:, held])
+        fewer, part = layout._replace(cell=layout.cell.compress(held, axis=1)), np.append(items, roots[:, held])
         confine(fewer, part, part.copy())
-        part, loglik, taken, converged, seen = climb(
-            patterns, fewer, part, tolerance, min(spell + plain, limit - steps), plain
-        )
-        theta[:first], roots[:], steps, plain = part[:first], LEAST_ROOT, steps + taken, 0
-        roots[:, held] = part[first:].reshape(len(roots), -1)
-        growth = _growth(patterns, layout.cell, held, seen) / persons
-        converged &= bool((EMPTY_PULL * persons * (growth[:, ~held] - 1).clip(0) ** 2 < tolerance).all())
+        length = 1 if is_look else min(spell, limit - steps)
+        part, loglik, taken, converged, seen = climb(patterns, fewer, part, tolerance, length, plain)
+        items, roots = part[: len(items)], np.full(roots.shape, LEAST_ROOT)
+        roots[:, held] = part[len(items) :].reshape(len(roots), -1)
+        steps += taken
+
+        growth = _demands(patterns, layout.cell, held, seen) / persons
+        is_wanted = growth[:, ~held] > 1 + np.sqrt(tolerance / (EMPTY_PULL * persons))  # its pull passes the tolerance
+        converged = converged and not is_wanted.any()
         if converged or steps >= limit:
-            return theta, loglik, steps, converged, _widened(seen, held)
-        kept = ((growth > 1) | (roots**2 * growth * persons > FEW)).any(axis=0)
-        if spell == 1:
-            spell = SPELL
-        elif kept.sum() > 0.8 * held.sum():  # too little to gain for what a dropped class can lose
+            return np.append(items, roots), loglik, steps, converged, _widened(seen, held)
+        kept = ((growth > 1) | (roots**2 * growth * persons > EMPTY)).any(axis=0)
+        spell -= plain
+        if not is_look and kept.sum() > SHRUNK * held.sum():
             kept, spell = kept | held, min(2 * spell, LONGEST_SPELL)
-        held = kept
+        held, is_look, plain = kept, False, 0
 
 
-def _growth(patterns: Patterns, cell: np.ndarray, held: np.ndarray, seen: Expected) -> np.ndarray:
+def _demands(patterns: Patterns, cell: np.ndarray, held: np.ndarray, seen: Expected) -> np.ndarray:
     """(groups, classes): each class's expected persons over its probability, which exists even where that is 0."""
     sums, others = np.empty(cell.shape[:2]), np.flatnonzero(~held)
     sums[:, held] = seen.members / seen.prior

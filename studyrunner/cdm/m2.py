@@ -4,7 +4,7 @@ import numpy as np
 
 from studyrunner.cdm.compiled.overlap import add_overlap
 from studyrunner.cdm.covariance import cell_slopes, structure_scores
-from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.estimation import NEGLIGIBLE, Solution
 
 MAX_CLASSES = 4096
 BLOCK = 8192  # forms whose overlap is counted at once
@@ -45,7 +45,7 @@ def _moments(solution: Solution, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarr
     else:
         by_share = (margins * prior) @ structure_scores(solution)[classes]
 
-    held = prior > 1e-12
+    held = prior > NEGLIGIBLE
     classes, success, margins = classes[held], success[:, held], margins[:, held]
     prior = prior[held] / prior[held].sum()
     mean = margins @ prior

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -16,6 +17,19 @@ def cores() -> int:
     if limit.isdigit() and int(limit) > 0:
         return int(limit)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()  # finding them takes milliseconds
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    """Its threads would fight ours for the cores. The limit is the whole process's, so only the main thread sets it."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return _libraries().limit(limits=1, user_api="blas") if is_main else nullcontext()
 
 
 def drive(jobs: Iterable[Iterator[int]], total: int, workers: int | None, progress: Progress | None) -> None:
@@ -37,19 +51,11 @@ def drive(jobs: Iterable[Iterator[int]], total: int, workers: int | None, progre
         for job in jobs:
             run(job)
         return
-    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(workers) as pool:
+    with _one_blas_thread(), ThreadPoolExecutor(workers) as pool:
         try:
             list(pool.map(run, jobs))
         finally:
             stop.set()
-
-
-@cache
-def _libraries() -> Any:
-    """Those with threads of their own, which would fight ours for the cores. Finding them takes milliseconds."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def stride(persons: int, items: int, classes: int) -> int:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studyrunner.cdm.covariance import EMPTY, covariance, scored_classes
+from studyrunner.cdm.covariance import covariance, scored_classes
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate
+from studyrunner.cdm.held import EMPTY
 from studyrunner.cdm.models import slope
 from studyrunner.cdm.resampling import resample
 from studyrunner.cdm.warm import start_from

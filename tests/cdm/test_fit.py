@@ -241,6 +241,15 @@ def test_leaving_empty_classes_aside_reaches_the_same_maximum(monkeypatch, group
     assert held.loglik == pytest.approx(estimate(plan, responses, patterns=patterns).loglik, abs=1e-3)
 
 
+def test_a_start_far_from_a_long_tests_data_overflows_nothing():
+    q = np.vstack([np.eye(8)] * 62).astype(bool)
+    start = cdm.fit(simulated(1, 40, q=q, noise=(0.01, 0.01), correlation=0.9)[0], q, starts=1).solution
+    with np.errstate(over="raise"):
+        found = estimate(start.design, simulated(2, 40, q=q, noise=(0.01, 0.01), correlation=0)[0], start=start.theta)
+    assert found.converged
+    assert (found.expected.members > 0.5).sum() > 30
+
+
 def test_classes_that_a_start_leaves_out_come_back():
     q = np.vstack([np.eye(9)] * 4).astype(bool)
     start = cdm.fit(simulated(15, 400, q=q, correlation=0.9)[0], q, starts=1).solution

@@ -47,6 +47,19 @@ class Expected(NamedTuple):
 
 
 @kernel
+def nothing_seen(layout: Layout) -> Expected:
+    groups, classes, items = layout.cell.shape
+    return Expected(
+        np.zeros(layout.cells[-1]),
+        np.zeros((groups, classes)),
+        np.zeros((groups, items, 2, classes)),
+        np.zeros((groups, classes)),
+        np.zeros((layout.cells[-1], 2)),
+        np.zeros((len(layout.levels), len(layout.class_of))),
+    )
+
+
+@kernel
 def visit(patterns: Patterns, layout: Layout, work: Work, seen: Expected, point: np.ndarray) -> tuple[float, float]:
     """One E-step and M-step: fill a point's gradient and step, and return its log-likelihood and `pull`.
 
@@ -113,6 +126,19 @@ def measure(patterns: Patterns, layout: Layout, work: Work, seen: Expected, thet
 
 
 @kernel
+def remember(old: np.ndarray, new: np.ndarray, history: np.ndarray, pairs: int) -> float:
+    """How much the surface bends down between two points. If it does, their difference is the next of `pairs`."""
+    bend = 0.0
+    for k in range(old.shape[1]):
+        bend += (new[THETA, k] - old[THETA, k]) * (old[GRADIENT, k] - new[GRADIENT, k])
+    if bend > 0:
+        for row in range(3):
+            for k in range(old.shape[1]):
+                history[pairs % MEMORY, row, k] = new[row, k] - old[row, k]
+    return bend
+
+
+@kernel
 def direct(point: np.ndarray, history: np.ndarray, pairs: int, inverse: np.ndarray, direction: np.ndarray) -> float:
     """The quasi-Newton direction from the latest of `pairs` differences, and the gain that it promises.
 
@@ -120,7 +146,7 @@ def direct(point: np.ndarray, history: np.ndarray, pairs: int, inverse: np.ndarr
     """
     size = len(direction)
     rest = np.zeros(size + 2 * MEMORY)
-    alpha, curvature = rest[size : size + MEMORY], rest[size + MEMORY :]
+    alpha, bends = rest[size : size + MEMORY], rest[size + MEMORY :]
     for k in range(size):
         rest[k], direction[k] = point[GRADIENT, k], point[STEP, k]
     oldest = max(0, pairs - MEMORY)
@@ -131,7 +157,7 @@ def direct(point: np.ndarray, history: np.ndarray, pairs: int, inverse: np.ndarr
             along += history[i, THETA, k] * rest[k]
             bend += history[i, THETA, k] * history[i, GRADIENT, k]
         along /= bend
-        alpha[i], curvature[i] = along, bend
+        alpha[i], bends[i] = along, bend
         for k in range(size):
             rest[k] -= along * history[i, GRADIENT, k]
             direction[k] -= along * history[i, STEP, k]
@@ -150,7 +176,7 @@ def direct(point: np.ndarray, history: np.ndarray, pairs: int, inverse: np.ndarr
         along = 0.0
         for k in range(size):
             along += history[i, GRADIENT, k] * direction[k]
-        along = alpha[i] + along / curvature[i]
+        along = alpha[i] + along / bends[i]
         for k in range(size):
             direction[k] -= along * history[i, THETA, k]
     gain = 0.0
@@ -168,16 +194,8 @@ def climb(
     The first `plain` steps are EM's own, so that a rough start ends on the hill that EM would climb.
     """
     groups, classes, items = layout.cell.shape
-    size, cells = len(start), layout.cells[-1]
+    size, seen = len(start), nothing_seen(layout)
     work = workspace(len(patterns.parent), len(patterns.weight), items, classes)
-    seen = Expected(
-        np.zeros(cells),
-        np.zeros((groups, classes)),
-        np.zeros((groups, items, 2, classes)),
-        np.zeros((groups, classes)),
-        np.zeros((cells, 2)),
-        np.zeros((len(layout.levels), len(layout.class_of))),
-    )
     best, trial, history = np.zeros((3, size)), np.zeros((3, size)), np.zeros((MEMORY, 3, size))
     direction, safe = np.zeros(size), np.zeros(size)
     for k in range(size):
@@ -191,14 +209,8 @@ def climb(
         reached, pull = visit(patterns, layout, work, seen, trial)
         steps += 1
         if reached >= loglik - 1e-13 * abs(loglik) or length == 0:
-            bend = 0.0
-            for k in range(size):
-                bend += (trial[THETA, k] - best[THETA, k]) * (best[GRADIENT, k] - trial[GRADIENT, k])
-            if steps > 1 and bend > 0:
-                for row in range(3):
-                    for k in range(size):
-                        history[pairs % MEMORY, row, k] = trial[row, k] - best[row, k]
-                pairs += 1
+            bend = remember(best, trial, history, pairs) if steps > 1 else 0.0
+            pairs += bend > 0
             # Where the surface is straight or bends up, as beside a saddle, lengthen the stride.
             boost = 2 * length if steps > plain and bend < 0.1 * gain * length else 1.0
             best, trial = trial, best

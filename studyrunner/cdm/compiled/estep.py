@@ -142,6 +142,7 @@ def demand(patterns: Patterns, work: Work, group: int, chance: np.ndarray, sums:
     counted, so this takes a fraction of an E-step over the same classes.
     """
     start, end, stretch = patterns.bounds[group], patterns.bounds[group + 1], patterns.stretch
+    stretches = (patterns.nodes.shape[1] + stretch - 1) // stretch
     for first in range(start, end, len(work.scale)):
         last = min(first + len(work.scale), end)
         weigh(patterns, work, first, last)
@@ -150,10 +151,10 @@ def demand(patterns: Patterns, work: Work, group: int, chance: np.ndarray, sums:
             tabulate(patterns, chance, block, table)
             running = load(sums, block)
             for n in range(len(nodes)):
-                value, later, chunk = spread(weight[n]), (nodes.shape[1] - 1) // stretch, 0
-                while later >= 0:
-                    for step in range(chunk, min(chunk + stretch, nodes.shape[1])):
-                        value = value * load(table, nodes[n, np.uintp(step)])
-                    value, later, chunk = value * spread(scales[later, n]), later - 1, chunk + stretch
+                value = spread(weight[n])
+                for k in range(stretches):
+                    for chunk in range(k * stretch, min((k + 1) * stretch, nodes.shape[1])):
+                        value = value * load(table, nodes[n, np.uintp(chunk)])
+                    value = value * spread(scales[stretches - 1 - k, n])
                 running = running + value
             store(sums, block, running)
