@@ -28,7 +28,7 @@ def works(shape: Shape, model: str, out: Path) -> Iterator[Work]:
         yield "`reduce`", ["reduce", *files], fit + theirs["reduce"]
     if model != "dina":
         return
-    yield "`fit --report`", ["fit", *files, "--report", out / "fit.html"], fit
+    yield "`fit --report`, where R writes none", ["fit", *files, "--report", out / "fit.html"], fit
     scoring = ["score", responses, "--fit", out / "fit.json", "-o", out / "scores.csv"]
     yield "`score`", scoring, theirs["score"] + theirs["write_scores"]
     yield f"`itemfit --resamples {RESAMPLES}`", ["itemfit", *files, "--resamples", RESAMPLES], (1 + RESAMPLES) * fit
