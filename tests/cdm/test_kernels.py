@@ -4,9 +4,9 @@ from scipy import optimize, special, stats
 
 from studyrunner.cdm.compiled.divergence import divergence
 from studyrunner.cdm.compiled.draws import draw_classes, uniform
-from studyrunner.cdm.compiled.estep import demand, e_step
+from studyrunner.cdm.compiled.estep import demand, e_step, log_and_invert
 from studyrunner.cdm.compiled.gibbs import _ordered_betas, classified
-from studyrunner.cdm.compiled.patterns import encode, pack
+from studyrunner.cdm.compiled.patterns import TILE, encode, pack
 from studyrunner.cdm.compiled.quadratic import constrained_step
 from studyrunner.cdm.m2 import overlap
 from studyrunner.cdm.tiles import loaded, posterior_tiles
@@ -62,6 +62,13 @@ def test_overlap_equals_a_matrix_product(persons, items):
     answered, (a, b) = np.random.default_rng(1).random((persons, items)) < 0.55, np.triu_indices(items)
     inside = (answered[:, a] & answered[:, b]).astype(float)
     np.testing.assert_array_equal(overlap(answered, a, b), np.tril(inside.T @ inside))
+
+
+def test_a_full_tile_of_logarithms_neither_overflows_nor_hides_a_nan():
+    likelihoods, weight = np.full(TILE, np.nextafter(2.0**-900, 0)), np.ones(TILE)
+    assert log_and_invert(likelihoods.copy(), weight) == pytest.approx(np.log(likelihoods).sum(), rel=1e-14)
+    likelihoods[5] = np.nan
+    assert np.isnan(log_and_invert(likelihoods, weight))
 
 
 def test_equal_patterns_merge_within_a_group_only():

@@ -14,7 +14,7 @@ from studyrunner.cdm.compiled.patterns import RESCALE_ITEMS, TILE, TILE_FLOATS, 
 from studyrunner.cdm.compiled.vectors import LANES, aligned, load, spread, store, total, whole_vectors
 from studyrunner.cdm.kernel import kernel
 
-HEADROOM = 1e300  # a running product of likelihoods starts here, so that few logarithms are needed
+MANTISSA, ONE = 2**52 - 1, 1023 << 52  # the bits of a float
 
 
 class Work(NamedTuple):
@@ -62,11 +62,30 @@ def tabulate(patterns: Patterns, chance: np.ndarray, block: int, table: np.ndarr
 
 
 @kernel
+def log_and_invert(likelihoods: np.ndarray, weight: np.ndarray) -> float:
+    """The weighted sum of a tile's logarithms; each likelihood then becomes its reciprocal.
+
+    Lone persons share one logarithm: exponents are summed, and 1,024 mantissas multiply without overflow.
+    """
+    product, exponent, others = 1.0, 0, 0.0
+    for n in range(len(weight)):
+        if weight[n] != 1:
+            others += (weight[n] - 1) * math.log(likelihoods[n])
+    for n in range(len(weight)):
+        bits = np.float64(likelihoods[n]).view(np.int64)
+        product *= np.int64(bits & MANTISSA | ONE).view(np.float64)
+        exponent += (bits - ONE) >> 52
+        likelihoods[n] = 1 / likelihoods[n]
+        others += 0 * likelihoods[n]  # a likelihood of 0 or NaN, whose bits look like any other's, makes this NaN
+    return math.log(product) + exponent * math.log(2) + others
+
+
+@kernel
 def weigh(patterns: Patterns, work: Work, first: int, last: int) -> float:
     """Fill `joint`, `sums` and `scales` for one tile of patterns, and return their log-likelihood."""
     nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
     table, joint, sums = work.table, work.joint, work.sums
-    loglik, running = 0.0, HEADROOM
+    loglik = 0.0
     for start in range(0, nodes.shape[1], patterns.stretch):
         stop, later = min(start + patterns.stretch, nodes.shape[1]), (nodes.shape[1] - start - 1) // patterns.stretch
         scale, before = work.scales[later], work.scales[later + 1]
@@ -80,16 +99,9 @@ def weigh(patterns: Patterns, work: Work, first: int, last: int) -> float:
                 store(joint, row + n * LANES, value)
                 store(sums, n * LANES, value + load(sums, n * LANES) if block else value)
         for n in range(len(nodes)):
-            likelihood = total(load(sums, n * LANES))
-            scale[n] = 1 / likelihood
-            if weight[n] != 1:
-                loglik += weight[n] * math.log(likelihood)
-            else:
-                running *= likelihood
-                if running < 1:
-                    loglik += math.log(running) - math.log(HEADROOM)
-                    running = HEADROOM
-    return loglik + math.log(running) - math.log(HEADROOM)
+            scale[n] = total(load(sums, n * LANES))
+        loglik += log_and_invert(scale, weight)
+    return loglik
 
 
 @kernel

@@ -16,7 +16,7 @@ from studyrunner.cdm.kernel import kernel
 WIDEST = 8  # items in a chunk: the bytes of a word
 RESCALE_ITEMS = 64  # 1e-4 to this power, times the least class probability, is still a normal float
 MAX_NODES = 2048  # whose table stays in the second-level cache
-TILE = 1024  # persons at a time: enough to pay for tabulating the nodes
+TILE = 1024  # persons at a time: enough to pay for tabulating the nodes, and the most that `log_and_invert` takes
 TILE_FLOATS = 2**21  # or fewer, to keep their posteriors under this
 
 
