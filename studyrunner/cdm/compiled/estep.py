@@ -74,7 +74,7 @@ def log_and_invert(likelihoods: np.ndarray, weight: np.ndarray) -> float:
     for n in range(len(weight)):
         bits = np.float64(likelihoods[n]).view(np.int64)
         product *= np.int64(bits & MANTISSA | ONE).view(np.float64)
-        exponent += (bits - ONE) >> 52
+        exponent += int((bits - ONE) >> 52)
         likelihoods[n] = 1 / likelihoods[n]
         others += 0 * likelihoods[n]  # a likelihood of 0 or NaN, whose bits look like any other's, makes this NaN
     return math.log(product) + exponent * math.log(2) + others
