@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 from benchmarks.harness import DATA, Row, command
 
-MILLION = """
-import resource, time
+MILLION = r"""
+import re, time
+from pathlib import Path
 from benchmarks.harness import dataset
 from studyrunner import cdm
 q = dataset("sim_fit30")[1].to_numpy()
@@ -18,7 +19,8 @@ for persons in (1000, 100_000, 1_000_000):
     responses = cdm.simulate(cdm.draw_profiles(persons, 5, correlation=0.5, rng=1), q, 0.2, 0.2, rng=2)
     start = time.process_time()
     cdm.fit(responses, q).to_dict()
-    print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())  # getrusage would count the parent's
+    print(time.process_time() - start, int(peak[1]) / 1024)
 """
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numba
 from numba.core import caching, event
 from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 
 # Numba checks only a kernel's own file against its disk cache, though the kernels that it calls are compiled into it.
 # So a checksum of all shared kernels goes into each name, from which the cache's file names are made.
@@ -33,6 +34,11 @@ def kernel(function: Callable[..., Any]) -> Any:
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     compiled._cache = _Cache(function)
     return compiled
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A kernel that only kernels call. It needs no entry from Python and no file of its own, which saves compiling."""
+    return register_jitable(**_OPTIONS)(function)
 
 
 def on_first_compile(notify: Callable[[], object]) -> None:

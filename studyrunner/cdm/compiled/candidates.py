@@ -4,19 +4,19 @@ import math
 
 import numpy as np
 
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 VARIANCE, SATURATED, ALL, ANY = range(4)
 
 
-@kernel
+@inner
 def _loglik(wrong: float, right: float) -> float:
     if wrong <= 0 or right <= 0:
         return 0.0
     return wrong * math.log(wrong / (wrong + right)) + right * math.log(right / (wrong + right))
 
 
-@kernel
+@inner
 def _split(counts: np.ndarray, profiles: np.ndarray, row: int, pattern: int) -> float:
     """The log-likelihood with one probability for the profiles that show `pattern` under the row, one for the rest."""
     wrong = right = other_wrong = other_right = 0.0

@@ -12,12 +12,12 @@ from studyrunner.cdm.compiled.estep import Work, weigh
 from studyrunner.cdm.compiled.patterns import Patterns
 from studyrunner.cdm.compiled.quadratic import invert_in_place
 from studyrunner.cdm.compiled.vectors import LANES, load, spread, store
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner
 
 DAMPING = 0.02  # the share of EM's own curvature that is added, since the matrix serves for several steps
 
 
-@kernel
+@inner
 def add_products(work: Work, weight: np.ndarray, products: np.ndarray) -> None:
     """Add the outer products of a weighed tile's posteriors to `products` (padded, padded), up to its diagonal.
 
@@ -45,7 +45,7 @@ def add_products(work: Work, weight: np.ndarray, products: np.ndarray) -> None:
             store(products, row + 3 * padded, fourth)
 
 
-@kernel
+@inner
 def inverse_curvature(
     patterns: Patterns, work: Work, group: int, roots: np.ndarray, members: np.ndarray, inverse: np.ndarray
 ) -> None:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 
-@kernel
+@inner
 def _inverse_cube_root(x: float) -> float:
     """To rounding error, in arithmetic that vectorises: a third of the exponent's bits, then Newton's method."""
     third = (np.float64(x).view(np.uint64) >> np.uint64(32)) * np.uint64(0x55555556) & np.uint64(0xFFFFFFFF00000000)
@@ -17,7 +17,7 @@ def _inverse_cube_root(x: float) -> float:
     return y
 
 
-@kernel
+@inner
 def _term(observed: float, expected: float, power: float) -> float:
     if expected == 0:
         return 0.0

@@ -9,7 +9,7 @@ import numpy as np
 from studyrunner.cdm.compiled.estep import Work, weigh
 from studyrunner.cdm.compiled.patterns import Patterns
 from studyrunner.cdm.compiled.vectors import LANES, load, store, total
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 
 @kernel
@@ -44,7 +44,7 @@ def respond(seed: int, success: np.ndarray, classes: np.ndarray, responses: np.n
             cells[place] = right if cells[place] >= 0 else cells[place]
 
 
-@kernel
+@inner
 def pick(seed: int, work: Work, first: int, last: int, classes: np.ndarray) -> None:
     """Draw a class for each person of a weighed tile: first its lane, then its block, with no branch to mispredict."""
     joint, sums, stride = work.joint, work.sums, len(work.scale) * LANES

@@ -23,7 +23,7 @@ from studyrunner.cdm.compiled.mstep import (
     trait_prior,
 )
 from studyrunner.cdm.compiled.patterns import Patterns
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 MEMORY = 16  # pairs of differences kept
 FIRST_CURVATURE = 6  # the step at which it is measured, and then again each time that the steps have doubled
@@ -46,7 +46,7 @@ class Expected(NamedTuple):
     joint: np.ndarray  # (levels, profiles), scratch
 
 
-@kernel
+@inner
 def nothing_seen(layout: Layout) -> Expected:
     groups, classes, items = layout.cell.shape
     return Expected(
@@ -59,7 +59,7 @@ def nothing_seen(layout: Layout) -> Expected:
     )
 
 
-@kernel
+@inner
 def visit(patterns: Patterns, layout: Layout, work: Work, seen: Expected, point: np.ndarray) -> tuple[float, float]:
     """One E-step and M-step: fill a point's gradient and step, and return its log-likelihood and `pull`.
 
@@ -104,7 +104,7 @@ def visit(patterns: Patterns, layout: Layout, work: Work, seen: Expected, point:
     return loglik, pull
 
 
-@kernel
+@inner
 def curvature_pays(patterns: Patterns, layout: Layout) -> bool:
     """Inverting it must cost about an E-step. And where classes are thinly filled, emptying some early can end on a
     lower hill than EM would climb."""
@@ -113,7 +113,7 @@ def curvature_pays(patterns: Patterns, layout: Layout) -> bool:
     return not len(layout.levels) and is_cheap and len(patterns.pattern) >= PERSONS_A_CLASS * groups * classes
 
 
-@kernel
+@inner
 def measure(patterns: Patterns, layout: Layout, work: Work, seen: Expected, theta: np.ndarray, out: np.ndarray) -> None:
     """Each group's inverse curvature, (groups, classes, classes), at the last point visited."""
     groups, classes, _ = layout.cell.shape
@@ -125,7 +125,7 @@ def measure(patterns: Patterns, layout: Layout, work: Work, seen: Expected, thet
         inverse_curvature(patterns, work, group, roots, seen.members[group], out[group])
 
 
-@kernel
+@inner
 def remember(old: np.ndarray, new: np.ndarray, history: np.ndarray, pairs: int) -> float:
     """How much the surface bends down between two points. If it does, their difference is the next of `pairs`."""
     bend = 0.0
@@ -138,7 +138,7 @@ def remember(old: np.ndarray, new: np.ndarray, history: np.ndarray, pairs: int) 
     return bend
 
 
-@kernel
+@inner
 def direct(point: np.ndarray, history: np.ndarray, pairs: int, inverse: np.ndarray, direction: np.ndarray) -> float:
     """The quasi-Newton direction from the latest of `pairs` differences, and the gain that it promises.
 

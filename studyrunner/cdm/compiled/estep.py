@@ -12,7 +12,7 @@ import numpy as np
 
 from studyrunner.cdm.compiled.patterns import RESCALE_ITEMS, TILE, TILE_FLOATS, WIDEST, Patterns
 from studyrunner.cdm.compiled.vectors import LANES, aligned, load, spread, store, total, whole_vectors
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 MANTISSA, ONE = 2**52 - 1, 1023 << 52  # the bits of a float
 
@@ -52,7 +52,7 @@ def workspace(nodes: int, persons: int, items: int, classes: int) -> Work:
     )
 
 
-@kernel
+@inner
 def tabulate(patterns: Patterns, chance: np.ndarray, block: int, table: np.ndarray) -> None:
     """Each node's likelihood in one block of classes: its parent's, times the chance of its last answer."""
     parent, answer, padded = patterns.parent, patterns.answer, chance.shape[1]
@@ -104,7 +104,7 @@ def weigh(patterns: Patterns, work: Work, first: int, last: int) -> float:
     return loglik
 
 
-@kernel
+@inner
 def fold(patterns: Patterns, tally: np.ndarray, counts: np.ndarray, block: int, fresh: bool) -> None:
     """Move the persons at nodes into one block's `counts` of answers, which start from nothing if `fresh`."""
     parent, answer, padded = patterns.parent, patterns.answer, counts.shape[1]
@@ -119,7 +119,7 @@ def fold(patterns: Patterns, tally: np.ndarray, counts: np.ndarray, block: int, 
     store(tally, 0, spread(0.0))
 
 
-@kernel
+@inner
 def gather(patterns: Patterns, work: Work, first: int, last: int, fresh: bool) -> None:
     """Add a weighed tile's posteriors to `counts` and `members`."""
     nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]

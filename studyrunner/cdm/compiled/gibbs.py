@@ -14,7 +14,7 @@ from studyrunner.cdm.compiled.estep import Work, e_step, fold, gather, weigh
 from studyrunner.cdm.compiled.mstep import LEAST_ROOT, spread_cells
 from studyrunner.cdm.compiled.patterns import Patterns, encode
 from studyrunner.cdm.compiled.vectors import LANES, whole_vectors
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 EDGE = 1e-9  # a prior that piles up at 0 or 1 must not reach it
 TRIES = 4
@@ -50,7 +50,7 @@ def classified(patterns: Patterns, classes: np.ndarray, tally: np.ndarray, count
         fold(patterns, tally, counts, block * LANES, np.bool_(True))
 
 
-@kernel
+@inner
 def _log_density(low: float, high: float, shape: np.ndarray) -> float:
     if not EDGE <= low < high <= 1 - EDGE:
         return -math.inf

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from studyrunner.cdm.compiled.quadratic import constrained_step
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 FREE, IDENTITY, LOGIT, LOG = range(4)  # a curve's link; a free curve's parameters are its cells' probabilities
 BOUND = 1e-4  # item probabilities stay this far from 0 and 1
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     class_of: np.ndarray  # (profiles,): used with `levels`, where the last curves are the attributes'
 
 
-@kernel
+@inner
 def cell_probabilities(layout: Layout, theta: np.ndarray, p: np.ndarray) -> None:
     design, cells, parameters = layout.design, layout.cells, layout.parameters
     for curve, link in enumerate(layout.link):
@@ -56,7 +56,7 @@ def spread_cells(cell: np.ndarray, p: np.ndarray, chance: np.ndarray) -> None:
             chance[2 * item, c], chance[2 * item + 1, c] = 1 - right, right
 
 
-@kernel
+@inner
 def pool_cells(cell: np.ndarray, counts: np.ndarray, answers: np.ndarray) -> None:
     """Add the E-step's counts to `answers` (cells, 2): wrong, right."""
     for first in range(0, len(cell), 8):  # a cache line of classes; items inside, so that sums don't wait in turn
@@ -66,7 +66,7 @@ def pool_cells(cell: np.ndarray, counts: np.ndarray, answers: np.ndarray) -> Non
                 answers[cell[c, item], 1] += counts[2 * item + 1, c]
 
 
-@kernel
+@inner
 def trait_prior(layout: Layout, p: np.ndarray, joint: np.ndarray, prior: np.ndarray) -> None:
     """Class probabilities of attributes that are independent given a trait, and `joint` (levels, profiles)."""
     levels, profiles = joint.shape
@@ -84,7 +84,7 @@ def trait_prior(layout: Layout, p: np.ndarray, joint: np.ndarray, prior: np.ndar
             prior[layout.class_of[profile]] += joint[level, profile] + LEAST_ROOT**2
 
 
-@kernel
+@inner
 def trait_answers(layout: Layout, joint: np.ndarray, ratio: np.ndarray, answers: np.ndarray) -> None:
     """Expected non-masters and masters at each level, from `ratio`: each class's members over its probability."""
     levels, profiles = joint.shape
@@ -100,7 +100,7 @@ def trait_answers(layout: Layout, joint: np.ndarray, ratio: np.ndarray, answers:
             size, cell = size // 2, cell + levels
 
 
-@kernel
+@inner
 def curve_steps(
     layout: Layout, theta: np.ndarray, p: np.ndarray, answers: np.ndarray, gradient: np.ndarray, step: np.ndarray
 ) -> None:

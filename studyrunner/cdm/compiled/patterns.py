@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from studyrunner.cdm.compiled.vectors import LANES, load_word
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 WIDEST = 8  # items in a chunk: the bytes of a word
 RESCALE_ITEMS = 64  # 1e-4 to this power, times the least class probability, is still a normal float
@@ -50,7 +50,7 @@ def chunk_width(persons: int, items: int, classes: int, missing: bool) -> int:
     return best
 
 
-@kernel
+@inner
 def _ternary(word: np.uint64, size: int) -> np.intp:
     """The first `size` bytes of a word as the digits of one number in base 3: pairs, then fours, then all eight."""
     word &= np.uint64(2**64 - 1) >> np.uint64(64 - 8 * size)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 
-@kernel
+@inner
 def invert_in_place(matrix: np.ndarray, size: int) -> None:
     """The first `size` rows and columns, by Gauss–Jordan elimination. A positive definite matrix needs no pivoting."""
     for k in range(size):
@@ -95,7 +95,7 @@ def constrained_step(
         active[worst], ready = active[count], worst
 
 
-@kernel
+@inner
 def _dot(left: np.ndarray, i: int, right: np.ndarray, j: int, size: int) -> float:
     value = 0.0
     for k in range(size):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm.kernel import inner, kernel
 
 
-@kernel
+@inner
 def _solve(matrix: np.ndarray, vector: np.ndarray, floor: np.ndarray) -> int:
     """Solve a semi-definite system in place and return its rank. A pivot at or under its floor gives a zero."""
     n, rank = len(vector), 0
@@ -27,7 +27,7 @@ def _solve(matrix: np.ndarray, vector: np.ndarray, floor: np.ndarray) -> int:
     return rank
 
 
-@kernel
+@inner
 def _line(parameters: np.ndarray, terms: np.ndarray) -> tuple[float, float]:
     """A line's intercept and slope. Its terms are the places of its form's and its group's part of each."""
     shift = parameters[terms[1]] if terms[1] >= 0 else 0.0
