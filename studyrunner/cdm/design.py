@@ -57,14 +57,9 @@ class Design:
         return np.bincount(self.class_of)
 
     @cached_property
-    def class_firsts(self) -> np.ndarray:
-        """(classes,): the place of each one's first profile."""
-        return np.unique(self.class_of, return_index=True)[1]
-
-    @property
     def class_profiles(self) -> np.ndarray:
         """(classes, attributes): the first profile of each."""
-        return self.profiles[self.class_firsts]
+        return self.profiles[np.unique(self.class_of, return_index=True)[1]]
 
     def masters(self, weights: np.ndarray | float = 1.0) -> np.ndarray:
         """(classes, attributes): the total of `weights` (profiles,) over each class's profiles with the attribute."""

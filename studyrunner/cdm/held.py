@@ -31,11 +31,11 @@ def climb_held(
     if plain or (roots**2 @ held).min() < COVERED:
         held[:] = True
     is_look = not held.all()  # a start that leaves classes out is looked at before it is bent to do without them
-    steps, spell = 0, SPELL + plain
+    steps, spell = 0, SPELL
     while True:
         fewer, part = layout._replace(cell=layout.cell.compress(held, axis=1)), np.append(items, roots[:, held])
         confine(fewer, part, part.copy())
-        length = 1 if is_look else min(spell, limit - steps)
+        length = 1 if is_look else min(spell + plain, limit - steps)
         part, loglik, taken, converged, seen = climb(patterns, fewer, part, tolerance, length, plain)
         items, roots = part[: len(items)], np.full(roots.shape, LEAST_ROOT)
         roots[:, held] = part[len(items) :].reshape(len(roots), -1)
@@ -47,7 +47,6 @@ def climb_held(
         if converged or steps >= limit:
             return np.append(items, roots), loglik, steps, converged, _widened(seen, held)
         kept = ((growth > 1) | (roots**2 * growth * persons > EMPTY)).any(axis=0)
-        spell -= plain
         if not is_look and kept.sum() > SHRUNK * held.sum():
             kept, spell = kept | held, min(2 * spell, LONGEST_SPELL)
         held, is_look, plain = kept, False, 0

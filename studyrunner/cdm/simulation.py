@@ -51,7 +51,11 @@ def success_table(q: Any, guess: Any, slip: Any, *, model: str | Sequence[str] =
     takes equal steps on its link's scale; G-DINA and the LCDM share the rise at random among all their effects.
     """
     q = _checked(q)
-    return _success(bits(np.arange(2 ** q.shape[1]), q.shape[1]), q, guess, slip, model, rng)
+    return _success(_every_profile(q.shape[1]), q, guess, slip, model, rng)
+
+
+def _every_profile(attributes: int) -> np.ndarray:
+    return bits(np.arange(2**attributes), attributes)
 
 
 def _checked(q: Any) -> np.ndarray:
@@ -95,9 +99,11 @@ def simulate(
     profiles, q, rng = np.asarray(profiles, dtype=bool), _checked(q), np.random.default_rng(rng)
     if profiles.shape[1:] != q.shape[1:]:
         raise UserError("The profiles need one column for each attribute of the Q-matrix.")
-    if len(profiles) < 2 ** q.shape[1]:  # most of the table would go unused
-        return _draw(np.arange(len(profiles)), _success(profiles, q, guess, slip, model, rng), rng)
-    return draw_responses(profiles, success_table(q, guess, slip, model=model, rng=rng), rng=rng)
+    if len(profiles) < 2 ** q.shape[1]:  # most of a table of all profiles would go unused
+        tabled, columns = profiles, np.arange(len(profiles))
+    else:
+        tabled, columns = _every_profile(q.shape[1]), numbers(profiles)
+    return _draw(columns, _success(tabled, q, guess, slip, model, rng), rng)
 
 
 def draw_responses(profiles: Any, success: Any, *, rng: Any = None) -> np.ndarray:

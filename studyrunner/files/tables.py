@@ -52,11 +52,12 @@ def readable_table(columns: Sequence[str], rows: Rows) -> tuple[list[tuple[str, 
 def csv_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
     yield ",".join(map(_csv_cell, columns))
     for batch in batches(rows):
-        for cells in zip(*map(_csv_column, batch), strict=True):
+        for cells in zip(*map(csv_column, batch), strict=True):
             yield ",".join(cells) or '""'  # an empty line would be no row
 
 
-def _csv_column(values: Sequence[Any]) -> list[str]:
+def csv_column(values: Sequence[Any]) -> list[str]:
+    """Each value as a cell, quoted where it must be."""
     column = plain_column(values)
     return exact(column) if holds_numbers(column) else list(map(_csv_cell, column))
 

@@ -32,15 +32,10 @@ def _cells(column: Coded | np.ndarray, spell: Callable[[list[Any]], Iterable[str
 
 
 def _csv(path: Path, columns: Mapping[str, Kind], chunks: Iterable[Chunk]) -> None:
-    def spell(values: list[Any]) -> list[str]:
-        # Each goes beside an empty cell, since CSV quotes a missing value that is alone in its row.
-        _, *lines = tables.csv_lines(["", ""], ((value, None) for value in values))
-        return [line.removesuffix(",") for line in lines]
-
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(",".join(spell(list(columns))) + "\n")
+        file.write(",".join(tables.csv_column(list(columns))) + "\n")
         for chunk in chunks:
-            rows = zip(*(_cells(column, spell) for column in chunk.values()), strict=True)
+            rows = zip(*(_cells(column, tables.csv_column) for column in chunk.values()), strict=True)
             file.write("\n".join(map(",".join, rows)) + "\n")
 
 
