@@ -31,14 +31,15 @@ def kinds(design: Design) -> np.ndarray:
     return np.array([{"dina": ALL, "dino": ANY}.get(name, SATURATED) for name in design.models])
 
 
-def hopes(solution: Solution, price: float) -> tuple[np.ndarray, np.ndarray]:
-    """Candidate rows (items, candidates), and each one's expected gain in log-likelihood less `price` for each cell.
+def expected_gains(solution: Solution, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+    """Candidate rows (items, candidates), and each one's gain in the expected complete-data log-likelihood.
 
-    The gain is −∞ for the present row, and for one that the item's model cannot take.
+    Each latent group of a general model costs `penalty`. The gain is −∞ for the present row, and for one that the
+    item's model cannot take.
     """
     design = solution.design
     rows, kind = candidate_rows(design.q), kinds(design)
     sizes, longest = np.bitwise_count(rows), np.array([MODELS[name].most_attributes for name in design.models])
-    worth = explained(solution, rows, kind) - price * 2.0**sizes * (kind == SATURATED)[:, None]
+    worth = explained(solution, rows, kind) - penalty * 2.0**sizes * (kind == SATURATED)[:, None]
     allowed = (sizes > 0) & (sizes <= longest[:, None]) & (rows != rows[:, :1])
     return rows, np.where(allowed, worth - worth[:, :1], -np.inf)

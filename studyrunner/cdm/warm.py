@@ -41,7 +41,7 @@ def start_like(design: Design, solutions: Sequence[Solution]) -> np.ndarray:
     return start
 
 
-def reshaped(solution: Solution, design: Design) -> Solution:
+def reshaped(solution: Solution, design: Design, tolerance: float = TOLERANCE) -> Solution:
     """Another model of the same responses, climbed from this one."""
     start = start_like(design, [solution])
-    return estimate(design, solution.responses, patterns=solution.patterns, start=start, tolerance=TOLERANCE)
+    return estimate(design, solution.responses, patterns=solution.patterns, start=start, tolerance=tolerance)

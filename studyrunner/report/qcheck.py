@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from studyrunner.cdm.data import Data
-from studyrunner.cdm.qmatrix import QCheck
+from studyrunner.cdm.qmatrix import BETTER, NEEDLESS, QCheck
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Findings, Grid, Page, grid_of, joined
 
 MARKS = {(True, True): "●", (False, False): "·", (False, True): "add", (True, False): "drop"}
+HEADLINES = {BETTER: "better with other attributes", NEEDLESS: "about as well with fewer attributes"}
 
 
 def page(result: QCheck, source: str = "", command: str = "") -> Page:
@@ -20,9 +21,12 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
     )
     names = [data.items[place] for place in changed]
     weak = [row for row in parts.rows_of(result.tables["attributes"]) if not row["identified"]]
-    verdict = f"No row of the Q-matrix is flagged, among {len(rows)} items."
-    if changed:
-        verdict = parts.count_of(names, len(rows), "fits", "fit", "better with other attributes")
+    sentences = [
+        parts.count_of(found, len(rows), "fits", "fit", words)
+        for finding, words in HEADLINES.items()
+        if (found := [data.items[j] for j in changed if rows[j]["finding"] == finding])
+    ]
+    verdict = " ".join(sentences) or f"No row of the Q-matrix is flagged, among {len(rows)} items."
     if weak:
         verdict += f" The Q-matrix cannot identify {joined(row['attribute'] for row in weak)}."
     flagged: list[Block] = [
@@ -48,7 +52,8 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
         "All items": [
             f"The model is {result.fit.model.upper()}. PVAF is the share of the variance in success between profiles "
             "that a row explains. The suggested row comes from a search by likelihood, which alone flags an item, and "
-            "gain is its rise in log-likelihood.",
+            "gain is its change in log-likelihood. A row without a needless attribute has fewer parameters, and so "
+            "loses a little.",
             grid_of(parts.flagged_first(result.tables["items"]), "flagged"),
         ],
         "Mastery": parts.mastery(result.fit),
@@ -58,10 +63,15 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
 
 
 def _change(data: Data, given: np.ndarray, found: np.ndarray, row: dict[str, Any]) -> str:
-    steps = [("to need", found & ~given), ("not to need", given & ~found)]
-    seems = ", and ".join(f"{words} {parts.needs(data, which)}" for words, which in steps if which.any())
-    agreement = "agrees" if row["pvaf_q_vector"] == row["suggested"] else "picks another row"
+    steps = [("to need {} as well" if (found & given).any() else "to need {}", found & ~given)]
+    steps.append(("not to need {}", given & ~found))
+    seems = ", and ".join(words.format(parts.needs(data, which)) for words, which in steps if which.any())
+    agreements = {row["suggested"]: "agrees", row["q_vector"]: "keeps the given row"}
+    agreement = agreements.get(row["pvaf_q_vector"], "picks a third row")
+    fit = f"The log-likelihood rises by {row['gain']:,.1f}"
+    if row["finding"] == NEEDLESS:
+        fit = f"The shorter row has fewer parameters and fits about as well ({row['gain']:+,.1f} in log-likelihood)"
     return (
-        f"The Q-matrix gives it {parts.needs(data, given)}, but it seems {seems}. The log-likelihood changes by "
-        f"{row['gain']:+,.1f}, and the share of variance explained {agreement}."
+        f"The Q-matrix gives it {parts.needs(data, given)}, but it seems {seems}. {fit}, and the share of variance "
+        f"explained {agreement}."
     )

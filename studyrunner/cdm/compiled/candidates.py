@@ -1,4 +1,4 @@
-"""How well other rows of the Q-matrix would explain each item's expected counts."""
+"""How well other rows of the Q-matrix would explain each item's expected counts, and the persons' answers."""
 
 import math
 
@@ -59,3 +59,32 @@ def explain(
                     pooled[pattern, 0] = pooled[pattern, 1] = 0
             result[item, k] = value
     return result
+
+
+@kernel
+def log_ratios(
+    posterior: np.ndarray, answers: np.ndarray, weight: np.ndarray, item: np.ndarray, ratios: np.ndarray, moments: int
+) -> np.ndarray:
+    """(moments, candidates): sums over persons of the log of the posterior mean of a ratio, and if 2, of its square.
+
+    `ratios` is (candidates, 2, classes), for a wrong and a right answer to each candidate's `item`. A missing answer
+    costs nothing, and where no squares are wanted, lone persons share one logarithm.
+    """
+    sums = np.zeros((moments, len(item)))
+    for k, j in enumerate(item):
+        product = 1.0
+        for n in range(len(weight)):
+            if answers[n, j] < 0:
+                continue
+            mean, answer = 0.0, np.uintp(answers[n, j])
+            for c in range(posterior.shape[1]):
+                mean += posterior[n, c] * ratios[k, answer, c]
+            if moments == 1 and weight[n] == 1 and 1e-200 < product < 1e200:
+                product *= mean
+                continue
+            log = math.log(mean)
+            sums[0, k] += weight[n] * log
+            if moments == 2:
+                sums[1, k] += weight[n] * log**2
+        sums[0, k] += math.log(product)
+    return sums

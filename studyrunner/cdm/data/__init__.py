@@ -93,7 +93,7 @@ def check_new(
     known = QMatrix("the fit", np.ascontiguousarray(q, dtype=bool), tuple(items), tuple(attributes))
     data = _read(Table.of(responses, "responses"), known, None, missing, id, ignore)[0]
     if silent := int((data.responses.max(axis=1) < 0).sum()):
-        note = f"{cells.counted(silent, 'person')} gave no answers, and got the population's rates of mastery."
+        note = f"{cells.counted(silent, 'person')} gave no answers, and so got no profile."
         return replace(data, notes=(*data.notes, note))
     return data
 

@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 
 from studyrunner.cdm.compiled.patterns import Patterns, pack
-from studyrunner.cdm.data import Data
+from studyrunner.cdm.data import MISSING, Data
 from studyrunner.cdm.design import Design, design
 from studyrunner.cdm.differential.fits import GroupFits, is_manageable
 from studyrunner.cdm.differential.matching import Matching
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.models import bits
+from studyrunner.cdm.qmatrix.groups import departures, groups_disagree
+from studyrunner.cdm.qmatrix.search import smooth_structure
+from studyrunner.cdm.qmatrix.suggestion import suggest
+from studyrunner.cdm.starts import best_of
 from studyrunner.cdm.structures import Hierarchy
 from studyrunner.cdm.warm import start_like
 from studyrunner.errors import UserError
@@ -73,15 +78,10 @@ class Sample:
         return matching
 
     @property
-    def smooth_structure(self) -> str:
-        """The attribute structure with the fewest parameters that lets attributes correlate."""
-        return "higher_order" if len(self.data.attributes) >= 3 and not self.hierarchy else "free"
-
-    @property
     def affordable_structure(self) -> str:
         """Free profile probabilities if every group has the persons for them."""
         is_enough = self.sizes.min() >= PERSONS_A_PROFILE * 2 ** len(self.data.attributes)
-        return "free" if is_enough else self.smooth_structure
+        return "free" if is_enough else smooth_structure(self.design)
 
     @cached_property
     def design(self) -> Design:
@@ -105,6 +105,37 @@ class Sample:
                 "Leave the anchors out, which model-based methods do not need, or compare fewer groups at a time."
             )
         return GroupFits([self.climb(plan, self.responses, self.patterns)])
+
+    @cached_property
+    def blind(self) -> Solution:
+        """What `fit` gives for the persons of all groups as one. They stand in the data's order, not by group."""
+        return best_of(self.design, self.data.responses[self.data.group != MISSING], None, 0)[0]
+
+    @cached_property
+    def common_q(self) -> np.ndarray:
+        """(items, attributes), bool: the rows that the search finds for all groups alike.
+
+        They are those that `qcheck` suggests for the pooled responses. Where it changes a row and some group has rows
+        of its own, that group's answers to those items are left out, so that their misfit moves no other row.
+        """
+        q = suggest(self.blind)[0]
+        if (q != self.data.q).any() and groups_disagree(self.blind, self.by_group, q) and self._departures.any():
+            shared = np.where(self._departures[self.group] > 0, np.int8(MISSING), self.responses)
+            return suggest(best_of(self.design, shared, None, 0)[0])[0]
+        return q
+
+    def own_rows(self, items: np.ndarray) -> np.ndarray:
+        """(groups, items, attributes), bool: `common_q`, but for a group's own rows among `items` (items,), bool."""
+        rows = np.tile(self.common_q, (len(self.sizes), 1, 1))
+        if items.any():
+            is_own = (self._departures > 0) & items
+            rows[is_own] = bits(self._departures[is_own], rows.shape[2])
+        return rows
+
+    @cached_property
+    def _departures(self) -> np.ndarray:
+        """The search covers every tested item, so that one which was not asked about cannot distort the others."""
+        return departures(self.blind, self.by_group, self.tested, self.affordable_structure)
 
     def design_of(self, q: np.ndarray, structure: str) -> Design:
         return design(q, self.models, structure=structure, hierarchy=self.hierarchy)

@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studyrunner.cdm.candidates import candidate_rows, explained
-from studyrunner.cdm.compiled.candidates import VARIANCE
+from studyrunner.cdm.candidates import candidate_rows, explained, kinds
+from studyrunner.cdm.compiled.candidates import SATURATED, VARIANCE
 from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.models import bits, labels
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.identification import identification
-from studyrunner.cdm.qmatrix.search import search
+from studyrunner.cdm.qmatrix.suggestion import suggest
 from studyrunner.cdm.results import Columns, Result, frame
 from studyrunner.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+BETTER, NEEDLESS = "better fit", "needless attribute"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class QCheck(Result):
     notes: tuple[str, ...]
 
     def columns(self) -> Columns:
-        """Each item's row and its PVAF, the row that PVAF picks, and the search's row with the gain that it made."""
+        """Each item's row and its PVAF, the row that PVAF picks, and the search's row with its gain and its finding."""
         return self.tables["items"]
 
     @property
@@ -46,9 +48,24 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     """Suggest a row of the Q-matrix for each item, in two ways.
 
     PVAF is the share of the variance in an item's success between profiles that a row explains; it picks the shortest
-    row that reaches `cutoff` (de la Torre and Chiu, 2016). The search changes one row at a time and refits. A change
-    must gain BIC's price for one parameter, and for each that it adds; but an attribute whose parameters a
-    likelihood-ratio test finds needless is dropped. Only the search flags an item.
+    row that reaches `cutoff` (de la Torre and Chiu, 2016). The likelihood search, which `dif` uses too, changes a row
+    if that gains more than chance would give any item of the test. It also drops an attribute that is shown to have
+    no material effect. Only the search flags an item.
+
+    Parameters
+    ----------
+    fit
+        The model under the Q-matrix that is to be checked.
+    cutoff
+        The PVAF that a row must reach.
+    progress
+        Called with the rounds of the search that are done, and the number now expected.
+
+    Returns
+    -------
+    QCheck
+        Its column `finding` says why a row is flagged: a `better fit`, or a `needless attribute`, without which the
+        item fits about as well. Only the second can have a negative `gain`.
     """
     if not 0 < cutoff <= 1:
         raise UserError("The cutoff for PVAF must be above 0 and at most 1.")
@@ -60,7 +77,10 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     pvaf = np.where(variance[:, -1:] > 1e-12, variance[:, :-1] / (variance[:, -1:] + 1e-300), 1)
     cost = np.where((pvaf >= cutoff - 1e-12) & (rows > 0), np.bitwise_count(rows) - np.round(pvaf, 9) / 2, np.inf)
     picked = np.arange(items), cost.argmin(axis=1)  # the present row comes first, and so wins a tie
-    found, gains = search(solution, progress)
+    found, gains = suggest(solution, progress)
+    is_changed = (found != data.q).any(axis=1)
+    is_general = kinds(solution.design) == SATURATED
+    is_simpler = is_changed & is_general & (found <= data.q).all(axis=1)
     table = {
         "item": data.items,
         "q_vector": labels(data.q),
@@ -69,7 +89,8 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
         "pvaf_best": pvaf[picked],
         "suggested": labels(found),
         "gain": gains,
-        "flagged": (found != data.q).any(axis=1),
+        "flagged": is_changed,
+        "finding": np.select([is_simpler, is_changed], [NEEDLESS, BETTER], ""),
     }
     every = np.nonzero(rows)
     candidates = {

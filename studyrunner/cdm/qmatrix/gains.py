@@ -1,0 +1,97 @@
+"""What the marginal likelihood gains when one item's success probabilities change, found without a refit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from studyrunner.cdm.candidates import kinds
+from studyrunner.cdm.compiled.candidates import ALL, ANY, log_ratios
+from studyrunner.cdm.compiled.mstep import BOUND
+from studyrunner.cdm.compiled.patterns import Patterns, pack
+from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.models import numbers
+from studyrunner.cdm.tiles import posterior_tiles
+
+TABLE_FLOATS = 2**21  # candidates × profiles that are in memory at once
+
+
+def row_gains(
+    solution: Solution, item: np.ndarray, row: np.ndarray, *, effect: tuple[np.ndarray, float] | None = None
+) -> np.ndarray:
+    """The gain in log-likelihood from giving each `item` that `row`, while all else stays as in `solution`.
+
+    Parameters
+    ----------
+    solution
+        A fit to one group.
+    item, row
+        (candidates,): places of items, and rows as binary numbers.
+    effect
+        For each candidate an attribute outside its row, as a binary number; and how much more often that attribute's
+        masters are to succeed than the others of their latent group.
+
+    Returns
+    -------
+    numpy.ndarray
+        (candidates,)
+
+    Notes
+    -----
+    The new probabilities P' come from one M-step. Person i gains log Σ_c P(c | x_i) P'(x_ij | c) / P(x_ij | c). A
+    refit can only add to the total, unless the item's model is additive or monotone, which P' ignores.
+    """
+    return _summed(solution, item, row, [(solution.responses, solution.patterns)], effect, moments=1)[0, 0]
+
+
+def gain_moments(solution: Solution, item: np.ndarray, row: np.ndarray, by_group: Sequence[np.ndarray]) -> np.ndarray:
+    """(3, groups, candidates): in each group's responses, the answers, their summed gains and their summed squares."""
+    groups = [(responses, pack(responses, solution.design.classes)) for responses in by_group]
+    answers = np.array([(responses[:, item] >= 0).sum(axis=0) for responses in by_group])
+    return np.concatenate([answers[None], _summed(solution, item, row, groups, None, moments=2)])
+
+
+def _summed(
+    solution: Solution,
+    item: np.ndarray,
+    row: np.ndarray,
+    groups: Sequence[tuple[np.ndarray, Patterns]],
+    effect: tuple[np.ndarray, float] | None,
+    moments: int,
+) -> np.ndarray:
+    """(moments, groups, candidates)"""
+    design = solution.design
+    held, counts = solution.profile_counts[0]
+    profiles, class_of, kind = numbers(design.profiles[held]), design.class_of[held], kinds(design)
+    classes, place = np.unique(class_of, return_inverse=True)
+    success, within = solution.success[0], solution.within_class[0, held]
+    sums = np.zeros((moments, len(groups), len(item)))
+    width = max(1, TABLE_FLOATS // len(held))
+    for part in (slice(first, first + width) for first in range(0, len(item), width)):
+        cell, own = _latent_groups(profiles, row[part], kind[item[part]]), counts[item[part]]
+        answered = own.sum(axis=1)
+        new = _cell_means(cell, own[:, 1], answered)
+        if effect:
+            is_master = profiles & effect[0][part, None] > 0
+            new += effect[1] * (is_master - _cell_means(cell, answered * is_master, answered))
+        by_class = place + len(classes) * np.arange(len(new))[:, None]
+        new = np.bincount(by_class.ravel(), (np.clip(new, BOUND, 1 - BOUND) * within).ravel()).reshape(len(new), -1)
+        old = success[item[part, None], classes]
+        ratios = np.stack([(1 - new) / (1 - old), new / old], axis=1)
+        for g, (responses, patterns) in enumerate(groups):
+            for tile, posterior in posterior_tiles(patterns, success, solution.expected.prior[0]):
+                persons = posterior.take(classes, axis=1), responses[patterns.person[tile]], patterns.weight[tile]
+                sums[:, g, part] += log_ratios(*persons, item[part], ratios, moments)
+    return sums
+
+
+def _latent_groups(profiles: np.ndarray, row: np.ndarray, kind: np.ndarray) -> np.ndarray:
+    """(candidates, profiles): each profile's latent group under each row. No two candidates share a number."""
+    pattern, kind = profiles & row[:, None], kind[:, None]
+    cell = np.where(kind == ALL, pattern == row[:, None], np.where(kind == ANY, pattern > 0, pattern))
+    return cell + np.arange(len(row))[:, None] * (cell.max() + 1)
+
+
+def _cell_means(cell: np.ndarray, part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """For each profile, the total of `part` over that of `whole` in its latent group."""
+    parts, wholes = (np.bincount(cell.ravel(), values.ravel()) for values in (part, whole))
+    return (parts / np.maximum(wholes, 1e-300))[cell]

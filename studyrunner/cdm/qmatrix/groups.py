@@ -1,0 +1,71 @@
+"""The rows of the Q-matrix in which a group differs from the others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import chdtrc, ndtr
+
+from studyrunner.cdm.candidates import expected_gains
+from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.models import numbers
+from studyrunner.cdm.qmatrix.evidence import parameter_penalty
+from studyrunner.cdm.qmatrix.gains import gain_moments
+from studyrunner.cdm.qmatrix.search import TOLERANCE, Search, State, smooth_structure, with_rows
+from studyrunner.cdm.results import ALPHA
+from studyrunner.cdm.warm import reshaped
+
+
+def groups_disagree(blind: Solution, by_group: Sequence[np.ndarray], suggested: np.ndarray) -> bool:
+    """Whether some row gains more in one group than in another, under a fit that is `blind` to the groups.
+
+    The rows are the `suggested` Q-matrix's, and each item's most promising other row. Each has a χ² test that the
+    groups' mean gains are equal, with Bonferroni's correction. This takes no fit, as `departures` does.
+    """
+    rows, expected = expected_gains(blind, parameter_penalty(len(blind.responses)))
+    promising = rows[np.arange(len(rows)), expected.argmax(axis=1)]
+    row = np.where((suggested != blind.design.q).any(axis=1), numbers(suggested), promising)
+    n, sums, squares = gain_moments(blind, np.arange(len(row)), row, by_group)
+    mean, square = sums.sum(axis=0) / n.sum(axis=0).clip(1), squares.sum(axis=0) / n.sum(axis=0).clip(1)
+    statistic = ((sums - n * mean) ** 2 / n.clip(1)).sum(axis=0) / (square - mean**2).clip(1e-12)
+    return bool((chdtrc(len(by_group) - 1, statistic) < ALPHA / len(row)).any())
+
+
+def departures(blind: Solution, by_group: Sequence[np.ndarray], separable: np.ndarray, structure: str) -> np.ndarray:
+    """(groups, items): a group's own row as a binary number, or 0 where it has the common row.
+
+    `blind` is the fit of the given Q-matrix to all groups as one, and only `separable` (items,) can differ. Each
+    group is fitted alone, so that a difference in an item's parameters is no reason for another row. The search runs
+    under the smooth attribute structure, and if the groups then differ, goes on under `structure`.
+    """
+    given = blind.design
+    search, smooth = Search(given, [len(responses) for responses in by_group], separable), smooth_structure(given)
+    plan = with_rows(given, search.given, smooth)
+    state = search.run(State(search.given, [estimate(plan, responses, tolerance=TOLERANCE) for responses in by_group]))
+    if structure != smooth and (state.rows != state.common).any():
+        state = search.run(search.afresh(state, structure))
+    if (state.rows != state.common).any() and (state.common != search.given).any():
+        blind = reshaped(blind, with_rows(given, state.common), TOLERANCE)
+    return np.array([np.where(_is_confirmed(state, blind, g), own, 0) for g, own in enumerate(state.rows)])
+
+
+def _is_confirmed(state: State, blind: Solution, group: int) -> np.ndarray:
+    """(items,): whether a group has a row of its own that does not suit the groups of the common row just as well.
+
+    Where the model is only roughly right, two rows can be about equally wrong, and each would win by chance in some
+    group. So the persons' mean gains from the row are compared between the groups, under a `blind` fit of the common
+    rows, by Benjamini and Hochberg's procedure over all items and focal groups.
+    """
+    rows, common = state.rows, state.common
+    is_own = rows[group] != common
+    if len(item := np.flatnonzero(is_own)):
+        moments = gain_moments(blind, item, rows[group, item], [solution.responses for solution in state.solutions])
+        sides = np.array([rows[:, item] == rows[group, item], rows[:, item] == common[item]])
+        answered, sums, squares = (sides * moments[:, None]).sum(axis=2)
+        n = answered.clip(1)
+        mean, square = sums / n, squares / n
+        p_value = ndtr((mean[1] - mean[0]) / np.sqrt(((square - mean**2).clip(0) / n).sum(axis=0) + 1e-300))
+        ordered = np.sort(p_value)
+        levels = ALPHA * np.arange(1, len(item) + 1) / (len(common) * (len(rows) - 1))
+        is_clear = p_value <= ordered[ordered <= levels].max(initial=-1)
+        is_own[item] = is_clear & (answered[1] > 1)
+    return is_own

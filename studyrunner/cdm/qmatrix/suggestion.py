@@ -1,0 +1,77 @@
+"""The Q-matrix that the search suggests for a fit to one group, and what each changed row gains."""
+
+import numpy as np
+from scipy.special import chdtri
+
+from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.models import numbers
+from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.qmatrix.evidence import parameter_counts
+from studyrunner.cdm.qmatrix.gains import row_gains
+from studyrunner.cdm.qmatrix.search import NEAR_MISS, Search, State, asks_for_all, with_rows
+from studyrunner.cdm.results import ALPHA
+from studyrunner.cdm.warm import reshaped
+
+MATERIAL_EFFECT = 0.15  # of an attribute on the chance of success
+
+
+def suggest(solution: Solution, progress: Progress | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The suggested Q-matrix, and each row's gain in log-likelihood over the given row.
+
+    A gain is negative only where a row has lost needless attributes and gained none.
+    """
+    search = Search(solution.design, [len(solution.responses)])
+    state = search.run(State(search.given, [solution]), progress)
+    state, gains = _verified(search, state)
+    solution = state.solutions[0]
+    while not solution.design.is_gated and (shorter := _shortened(search, solution, gains)) is not solution:
+        solution = shorter
+    return solution.design.q, gains
+
+
+def _verified(search: Search, state: State) -> tuple[State, np.ndarray]:
+    """Put each given row back in turn and refit. A change stays only if it pays with all the others in place."""
+    while True:
+        gains = np.zeros(len(search.given))
+        for item in np.flatnonzero(state.common != search.given):
+            rows = np.where(np.arange(len(gains)) == item, search.given, state.common)
+            restored = search.moved(state, rows, rows[None])
+            if search.objective(restored) > search.objective(state):
+                state = restored
+                break
+            gains[item] = state.solutions[0].loglik - restored.solutions[0].loglik
+        else:
+            return state, gains
+
+
+def _shortened(search: Search, solution: Solution, gains: np.ndarray) -> Solution:
+    """Drop at most one needless attribute from each item, and add what the log-likelihood loses to `gains`.
+
+    Under a general model a shorter row is a special case of the longer, and so never fits better. An attribute is
+    needless if a likelihood-ratio test finds no effect of it. Finding none is no evidence of none, so an attribute
+    of the given row must also be shown not to have a `MATERIAL_EFFECT`.
+    """
+    plan, attributes = solution.design, solution.design.q.shape[1]
+    present, each = numbers(plan.q)[:, None], 1 << np.arange(attributes)
+    shorter = present & ~each
+    df = parameter_counts(plan, present) - parameter_counts(plan, shorter)
+    item, place = np.nonzero((df > 0) & (shorter > 0))
+    row, attribute, allowed = shorter[item, place], each[place], chdtri(df[item, place], ALPHA) / 2
+    screened = row_gains(solution, item, row)
+    is_needless = screened > -allowed - NEAR_MISS
+    in_doubt = is_needless & (search.given[item] & attribute > 0)
+    material = row_gains(solution, item[in_doubt], row[in_doubt], effect=(attribute[in_doubt], MATERIAL_EFFECT))
+    is_needless[in_doubt] = screened[in_doubt] - material > search.penalty
+    changed = set()
+    for k in np.flatnonzero(is_needless)[np.argsort(-(screened + allowed)[is_needless])]:
+        rows = np.where(np.arange(len(gains)) == item[k], row[k], numbers(solution.design.q))
+        if item[k] in changed or not asks_for_all(rows, attributes):
+            continue
+        other = reshaped(solution, with_rows(plan, rows))
+        gain = other.loglik - solution.loglik
+        is_nested = row[k] & ~search.given[item[k]] == 0
+        if gain > -allowed[k] and (is_nested or gains[item[k]] + gain > search.penalty):
+            gains[item[k]] = (gains[item[k]] + gain) * (row[k] != search.given[item[k]])
+            solution = other
+            changed.add(item[k])
+    return solution
