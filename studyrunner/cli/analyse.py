@@ -77,6 +77,7 @@ def itemfit(
         )
     files.finish(result, data, report, "itemfit")
     _show_tests(result, format)
+    note(result.summary)
 
 
 @app.command()
@@ -97,19 +98,31 @@ def dif(
     ] = None,
     model: ModelName = "dina",
     seed: Seed = 0,
+    table: Annotated[
+        str, option(metavar="NAME", help="What to print: tests, verdicts, differences or mastery.")
+    ] = "tests",
     report: Report = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Find the items that work differently between groups.
 
-    The methods are wald_q_aware, wald_complete, wald_itemwise, lr, mh, mh_purified, mh_profile, logistic,
-    logistic_purified and sibtest. Without --method, those whose error rates hold for these data are run.
+    The default method, propensity, holds its error rate where the groups differ in proficiency and the model is only
+    roughly right. The others are wald_q_aware, wald_complete, wald_itemwise, lr, mh, mh_purified, mh_profile, logistic,
+    logistic_purified and sibtest.
     """
+    if table not in ("tests", "verdicts", "differences", "mastery"):
+        raise UserError(f"There is no table {table!r}. Choose tests, verdicts, differences or mastery.")
     data = files.read((report, HTML), group=group, reference=reference)
     anchors = [named(name, data.items, "item") for name in anchor] if anchor else None
     result = cdm.dif(data, methods=method, anchors=anchors, rng=seed, **items.arguments(data, model))
     files.finish(result, data, report, "dif")
-    _show_tests(result, format)
+    if table == "tests":
+        _show_tests(result, format)
+    elif (columns := result.table(table)) is not None:
+        show(*split(columns), format)
+    else:
+        raise UserError(f"These methods give no table of {table}. Leave --method out, or add --method propensity.")
+    note(result.summary)
 
 
 @app.command()
@@ -176,13 +189,15 @@ def _show_tests(result: "ItemTests", format: Format) -> None:
             show(*split(_for_reading(part)))
     else:
         show(*split(table), format)
-    for method, part in parts.items():
+    for method, part in parts.items() if len(parts) > 1 else ():
         note(f"{method} flags {', '.join(part['item'][part['flagged']]) or 'no item'}.")
 
 
 def _for_reading(table: "Columns") -> "Columns":
     """Without other methods' columns, and the verdict before the effect sizes, which a narrow terminal puts below."""
     names = [name for name in table if name == "p_value" or any(plain(cell) not in (None, "") for cell in table[name])]
+    if "dif_class" in names:  # the default's answer, without the workings
+        names = [name for name in names if name not in ("statistic", "df", "delta_guess", "delta_slip")]
     if "verdict" in names:
         names.remove("verdict")
         names.insert(names.index("flagged") + 1, "verdict")

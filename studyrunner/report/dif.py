@@ -1,85 +1,97 @@
 """The report on differential item functioning."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.differential import Dif
-from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
+from studyrunner.cdm.differential.methods import DEFAULT
+from studyrunner.cdm.differential.propensity.effects import DIF_CLASSES
+from studyrunner.cdm.differential.sentences import Row, clear_differences, flagged_items
+from studyrunner.cdm.results import Columns, records
 from studyrunner.report import canvas, parts
-from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, Z, grid, grid_of, joined
+from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, Z, grid_of, joined
 
 ETS = {"A": "negligible", "B": "moderate", "C": "large"}
-DIFFERENT = (PARAMETERS, ATTRIBUTES)
-Row = dict[str, Any]
+MEANING = (
+    "On these items, persons of the same proficiency have different chances, depending on their group. "
+    "That is a reason to review an item's content; whether the difference is unfair depends on that content."
+)
+UNRELIABLE = (
+    "Where groups differ in proficiency, methods that are asked for by name can flag fair items. "
+    f"The default, {DEFAULT}, guards against that."
+)
 
 
 def page(result: Dif, source: str = "", command: str = "") -> Page:
     data, table = result.data, result.columns()
-    flags = parts.flags(table)
-    verdicts = {} if result.verdicts is None else {row["item"]: row for row in parts.rows_of(result.verdicts)}
-    judged = [item for item, row in verdicts.items() if row["verdict"] in DIFFERENT]
-    names = sorted(dict.fromkeys([*flags, *judged]), key=lambda item: (item not in judged, -len(flags.get(item, ()))))
-    differences = [] if result.differences is None else parts.rows_of(result.differences)
-    findings = [
-        (item, _finding(result, flags.get(item, []), verdicts.get(item), [r for r in differences if r["item"] == item]))
-        for item in names
-    ]
-    verdict = _headline(len(result.items), judged if verdicts else names, len(names))
-    flagged: list[Block] = [
-        "On these items, persons of the same mastery seem to have different chances, depending on their group. "
-        "That is a reason to review an item's content; whether the difference is unfair depends on that content.",
-        Findings(findings),
-    ]
+    rows, differences, mastery = records(table), result.table("differences"), result.table("mastery")
+    own = {row["item"]: row for row in rows if row["method"] == DEFAULT}
+    names = flagged_items(list(own.values()) or rows)
+    negligible = [item for item in names if own and own[item]["dif_class"] == "negligible"]
+    leading = [item for item in names if item not in negligible]
+    by_others = [item for item in flagged_items(rows) if item not in names]
+    findings = _findings(result, [*names, *by_others])
+
+    flagged: list[Block] = []
+    if leading:
+        flagged += [MEANING if own else f"{MEANING} {UNRELIABLE}", Findings([(i, findings[i]) for i in leading])]
+    for title, lead, items in (
+        ("Items with negligible DIF", "These differences are more than chance explains, but small.", negligible),
+        ("Items that only other methods flag", UNRELIABLE, by_others),
+    ):
+        if items:
+            flagged.append(Folded(title, [lead, Findings([(item, findings[item]) for item in items])]))
     tests: list[Block] = [parts.FLAGGING]
     for method in result.methods:
-        own = {
-            name: np.asarray(column)[table["method"] == method] for name, column in table.items() if name != "method"
-        }
-        title = f"{method}: {own['flagged'].sum()} flagged"
-        tests.append(Folded(title, [grid_of(parts.flagged_first(own), "flagged")]))
+        part = {name: column[table["method"] == method] for name, column in table.items() if name != "method"}
+        tests.append(
+            Folded(f"{method}: {part['flagged'].sum()} flagged", [grid_of(parts.flagged_first(part), "flagged")])
+        )
+    if differences is None:
+        compared = _pass_rates(data, names)
+    else:
+        compared = _effects(data, list(own.values()), names) if own else _differences(data, differences, names)
+        compared.append(Folded("Guess and slip in each group", [parts.GUESS_AND_SLIP, grid_of(differences)]))
     sections: dict[str, list[Block]] = {
-        "Flagged items": flagged if names else [],
-        "Differences between groups": _differences(data, differences, names)
-        if differences
-        else _pass_rates(data, names),
-        "Mastery by group": [] if result.mastery is None else _mastery(data, parts.rows_of(result.mastery)),
+        "Flagged items": flagged,
+        "Differences between groups": compared,
+        "Mastery by group": [] if mastery is None else _mastery(data, records(mastery)),
         "All tests": tests,
         "About this analysis": parts.about(data, result.notes, command),
     }
-    return Page("Differential item functioning", source, verdict, sections)
+    return Page("Differential item functioning", source, result.summary, sections)
 
 
-def _headline(total: int, found: list[str], flagged: int) -> str:
-    """`found` are the items with a verdict against them or, where there are no verdicts, all that are flagged."""
-    text = f"None of the {total} items was found to work differently between the groups."
-    if found:
-        text = parts.count_of(found, total, "works", "work", "differently between the groups")
-    if doubtful := flagged - len(found):
-        text += f" Other tests flag {doubtful:,}{' more' if found else ''}, which the verdict does not confirm."
-    return text
+def _findings(result: Dif, items: Sequence[str]) -> dict[str, str]:
+    """What is to be said of each of these flagged items."""
+    flags, verdicts = parts.flags(result.columns()), result.table("verdicts")
+    explained = {row["item"]: row for row in records(verdicts)} if verdicts else {}
+    differences = [] if explained else records(result.table("differences") or {})
+    found = {}
+    for item in items:
+        if row := explained.get(item):
+            said = [f"Verdict: {row['verdict']}.", row["explanation"]]
+        else:
+            said = clear_differences([row for row in differences if row["item"] == item], result.data.groups[0])
+        tests = joined(f"{row['method']} (adjusted {parts.p_text(row['p_adjusted'])})" for row in flags[item])
+        said.append(f"Flagged by {tests}.")
+        if size := next((ETS[row["ets_class"]] for row in flags[item] if row.get("ets_class") in ETS), None):
+            said.append(f"On the ETS scale the difference is {size}.")
+        found[item] = " ".join(said)
+    return found
 
 
-def _finding(result: Dif, flags: list[Row], verdict: Row | None, differences: list[Row]) -> str:
-    sentences, reference = [], result.data.groups[0]
-    if verdict and verdict["verdict"] in DIFFERENT:
-        sentences.append(f"Verdict: {verdict['verdict']}. {verdict['explanation']}")
-        differences = []  # the explanation gives the clearest
-    elif verdict and verdict["verdict"] == NO_DIFFERENCE:
-        sentences.append("Verdict: no difference, once each group's Q-matrix has been checked.")
-    for row in differences:
-        if row["lower"] > 0 or row["upper"] < 0:
-            guess = row["parameter"] == "guess"
-            focal, base = (row[name] if guess else 1 - row[name] for name in ("focal", "reference"))
-            who = "non-masters" if guess else "masters"
-            sentences.append(f"Of {who}, {focal:.0%} succeed in {row['group']} and {base:.0%} in {reference}.")
-    if flags:
-        tests = joined(f"{row['method']} ({parts.p_text(row['p_adjusted'])})" for row in flags)
-        sentences.append(f"Flagged by {len(flags)} of {len(result.methods)} methods, after adjustment: {tests}.")
-    if size := next((ETS[row["ets_class"]] for row in flags if row.get("ets_class") in ETS), None):
-        sentences.append(f"On the ETS scale the difference is {size}.")
-    return " ".join(sentences)
+def _effects(data: Data, rows: list[Row], flagged: list[str]) -> list[Block]:
+    values = np.array([[row[name] for row in rows] for name in ("effect", "lower", "upper")], dtype=float)
+    whose = "" if len(data.groups) == 2 else " Each item's is that of the group which differs most clearly."
+    return [
+        "An effect is the difference in the chance of success between persons of the same proficiency, on average. "
+        f"Below zero, the item favours the reference group.{whose} The DIF of a flagged item is negligible if the gap "
+        f"is typically under {DIF_CLASSES['moderate']:.2f}, large from {DIF_CLASSES['large']:.2f}, and else moderate.",
+        _panels(data, [row["item"] for row in rows], flagged, {"Effect": [values]}),
+    ]
 
 
 def _panels(data: Data, items: list[str], flagged: list[str], series: dict[str, list[np.ndarray]]) -> Panels:
@@ -90,12 +102,14 @@ def _panels(data: Data, items: list[str], flagged: list[str], series: dict[str, 
     images = [
         parts.intervals(names, [s[:, order] for s in own], label, title, zero=True) for title, own in series.items()
     ]
-    legend = [canvas.key(group, **canvas.series(number)) for number, group in enumerate(data.groups[1:])]
+    groups = data.groups[1:] if all(len(own) == len(data.groups) - 1 for own in series.values()) else ()
+    legend = [canvas.key(group, **canvas.series(number)) for number, group in enumerate(groups)]
     caption = "Lines are 95% intervals, not adjusted for the number of items. * marks a flagged item."
     return Panels(images, 2, legend, caption)
 
 
-def _differences(data: Data, rows: list[Row], flagged: list[str]) -> list[Block]:
+def _differences(data: Data, table: Columns, flagged: list[str]) -> list[Block]:
+    rows = records(table)
     items = list(dict.fromkeys(row["item"] for row in rows))
     found = {
         (row["item"], row["group"], row["parameter"]): [row["difference"], row["lower"], row["upper"]] for row in rows
@@ -110,7 +124,6 @@ def _differences(data: Data, rows: list[Row], flagged: list[str]) -> list[Block]
     return [
         f"{parts.GUESS_AND_SLIP} If an item works alike in all groups, both differences are near zero.",
         _panels(data, items, flagged, series),
-        Folded("The differences as a table", [grid(list(rows[0]), (list(row.values()) for row in rows))]),
     ]
 
 
@@ -136,11 +149,16 @@ def _mastery(data: Data, rows: list[Row]) -> list[Block]:
         (
             row["attribute"] if row["group"] == data.groups[0] else "",
             row["group"],
-            Bar(row["mastery"], f"{row['mastery']:.0%}"),
+            *(
+                ("not measured", "")
+                if row["mastery"] is None
+                else (Bar(row["mastery"], f"{row['mastery']:.0%}"), f"{row['lower']:.0%} to {row['upper']:.0%}")
+            ),
         )
         for row in ordered
     ]
     return [
-        "The share of each group that masters each attribute. Groups may differ here though every item is fair.",
-        Grid(["Attribute", "Group", "Mastery"], cells, [False] * 3),
+        "The share of each group that masters each attribute, from one fit in which the groups share every item "
+        "without moderate or large DIF. Groups may differ here though every item is fair.",
+        Grid(["Attribute", "Group", "Mastery", "95% interval"], cells, [False] * 4),
     ]

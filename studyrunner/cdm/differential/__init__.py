@@ -9,8 +9,7 @@ import numpy as np
 from studyrunner.cdm.data import Data, check
 from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.design import model_names
-from studyrunner.cdm.differential.defaults import default_methods
-from studyrunner.cdm.differential.methods import METHODS, run
+from studyrunner.cdm.differential.methods import DEFAULT, METHODS, run
 from studyrunner.cdm.differential.result import Dif
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.fitting import check_models
@@ -37,11 +36,30 @@ def dif(
 ) -> Dif:
     """Test every item for DIF between two or more groups.
 
-    `responses` is (persons, items), `q` is (items, attributes), and `group` has a value for each person or names a
-    column. `methods` are from `METHODS`; by default, those that hold their size on data like these. `anchors` are
-    names, or places counted from 0, of items known to be free of DIF: persons are matched on them, the groups share
-    their parameters, and they are not tested. `rng` matters only where the groups omit so differently that answers
-    must be dropped at random; a note then says so, and without it the seed is 0.
+    Parameters
+    ----------
+    responses, q
+        (persons, items) and (items, attributes); or checked data, and no `q`.
+    group
+        A value for each person, or the name of a column.
+    methods
+        Names from `METHODS`. The default, `propensity`, is the only one that holds its size where the groups differ
+        in proficiency and the model is only roughly right.
+    reference
+        The group that the others are compared with.
+    model, hierarchy
+        As for `fit`.
+    anchors
+        Names, or places counted from 0, of items known to be free of DIF. Persons are matched on them, and they are
+        not tested.
+    rng
+        A seed or generator, by default 0. It draws the intervals of `mastery`, and drops answers where the groups
+        omit too differently to be compared, which a note then says.
+
+    Returns
+    -------
+    Dif
+        `summary` has the answer in words, and `to_frame()` a row for each item and method.
     """
     data = check(responses, q, group, reference=reference)
     if data.group is None:
@@ -53,7 +71,7 @@ def dif(
         model_named(name)
     prerequisites = check_hierarchy(hierarchy, data.attributes)
     sample = Sample(data, models, prerequisites, _check_anchors(anchors, data), 0 if rng is None else rng)
-    names = default_methods(sample) if methods is None else _check_methods(methods)
+    names = [DEFAULT] if methods is None else _check_methods(methods)
     outcomes = {name: run(sample, name) for name in names}
     columns = {name: outcome.columns(sample.tested) for name, outcome in outcomes.items()}
     items = tuple(compress(data.items, sample.tested))
@@ -64,7 +82,7 @@ def dif(
         if not column["df"].all():
             untested = listed(list(compress(items, column["df"] == 0)))
             notes.append(f"{name} cannot test {untested}: the groups have no comparable answers that vary.")
-    return Dif(items, columns, tuple(dict.fromkeys(notes)), data, sample.tested, outcomes)
+    return Dif(items, columns, tuple(dict.fromkeys(notes)), sample)
 
 
 def _check_methods(methods: Iterable[str]) -> list[str]:

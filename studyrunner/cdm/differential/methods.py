@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from types import ModuleType
 
-from studyrunner.cdm.differential import logistic, mantel, profile, q_aware, ratio, sibtest, wald
+from studyrunner.cdm.differential import logistic, mantel, profile, propensity, q_aware, ratio, sibtest, wald
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.purification import purify
 from studyrunner.cdm.differential.sample import Sample
@@ -18,7 +18,9 @@ def _purified(method: ModuleType, sample: Sample, first: Outcome) -> Outcome:
     return first if outcome is first else method.with_effects(outcome, counts)
 
 
+DEFAULT = "propensity"
 METHODS: dict[str, Callable[[Sample], Outcome]] = {
+    DEFAULT: propensity.compare,
     "mh": lambda sample: _on_score(mantel, sample),
     "mh_purified": lambda sample: _purified(mantel, sample, run(sample, "mh")),
     "mh_profile": profile.compare,

@@ -1,98 +1,122 @@
-"""What `dif` returns: the tests, and the tables that a report draws."""
+"""What `dif` returns: the tests, the one answer that they give, and the tables that explain it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from studyrunner.cdm.data import Data
-from studyrunner.cdm.differential.fits import Estimates, GroupFits
+from studyrunner.cdm.differential import sentences
+from studyrunner.cdm.differential.mastery import mastery_by_group
+from studyrunner.cdm.differential.methods import DEFAULT, run
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
-from studyrunner.cdm.results import ALPHA, Columns, ItemTests, frame, holm
+from studyrunner.cdm.differential.propensity import NO_SURE_ANCHORS, NOT_TESTED, PropensityOutcome
+from studyrunner.cdm.differential.propensity.effects import at_ends
+from studyrunner.cdm.differential.sample import Sample
+from studyrunner.cdm.results import Columns, ItemTests, frame, records
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Z_95 = 1.959964
-BEST_FIRST = ("wald_q_aware", "wald_complete", "lr", "wald_itemwise")  # whose estimates the tables show
+BEST_FIRST = (DEFAULT, "wald_q_aware", "wald_complete", "lr", "wald_itemwise")  # whose estimates the tables show
 
 
 @dataclass(frozen=True)
 class Dif(ItemTests):
-    data: Data
-    tested: np.ndarray  # (all items,), bool: all but the anchors
-    outcomes: Mapping[str, Outcome]
+    """The tests of each method, by item. Tables beyond `to_frame` are computed when first asked for."""
+
+    sample: Sample = field(repr=False)
+
+    @property
+    def data(self) -> Data:
+        return self.sample.data
+
+    @property
+    def summary(self) -> str:
+        """What was found, in sentences: by the default method if it was run, and otherwise by any method."""
+        found = sentences.summary(records(self.columns()), DEFAULT)
+        return f"{found} {NO_SURE_ANCHORS}" if NO_SURE_ANCHORS in self.notes else found
+
+    @property
+    def verdicts(self) -> "pd.DataFrame | None":
+        """Each item's verdict and a sentence that explains it; None unless the default or `wald_q_aware` was run."""
+        return self._frame("verdicts")
 
     @property
     def differences(self) -> "pd.DataFrame | None":
         """Each focal group's guess and slip beside the reference group's, with a 95% interval for the difference."""
-        return None if self._model is None else frame(self._differences(self._model[1]))
+        return self._frame("differences")
 
     @property
     def mastery(self) -> "pd.DataFrame | None":
-        """The share of each group that masters each attribute."""
-        if self._model is None:
-            return None
-        group, attribute = np.meshgrid(self.data.groups, self.data.attributes, indexing="ij")
-        shares = self._model[0].mastery
-        return frame({"group": group.ravel(), "attribute": attribute.ravel(), "mastery": shares.ravel()})
+        """The share of each group that masters each attribute, with a 95% interval, from the items that they share."""
+        return self._frame("mastery")
+
+    def table(self, name: str) -> Columns | None:
+        """`verdicts`, `differences` or `mastery` as plain columns; None if no method that was run has a model."""
+        return None if self._lead is None else getattr(self, f"_{name}")
+
+    def _frame(self, name: str) -> "pd.DataFrame | None":
+        table = self.table(name)
+        return None if table is None else frame(table)
 
     @property
-    def verdicts(self) -> "pd.DataFrame | None":
-        """What `wald_q_aware` concludes of each item, and why, in plain words."""
-        if "wald_q_aware" not in self.methods or self._model is None:
-            return None
-        columns, differences = self.methods["wald_q_aware"], self._differences(self._model[1])
-        by_item = {name: column.reshape(len(self.items), -1) for name, column in differences.items()}
-        explanations = []
-        for j, is_flagged in enumerate(holm(columns["p_value"]) < ALPHA):
-            gap = self._widest_gap({name: column[j] for name, column in by_item.items()}) if is_flagged else ""
-            explanations.append(
-                {
-                    NO_DIFFERENCE: "Persons with the same attributes do equally well, as far as the data show.",
-                    PARAMETERS: f"Persons with the same attributes do not do equally well. {gap}",
-                    ATTRIBUTES: f"The item asks for different attributes ({columns['attributes'][j]}). {gap}",
-                    None: "The item could not be tested: too few answers are comparable.",
-                }[columns["verdict"][j]].strip()
-            )
-        return frame({"item": self.items, "verdict": columns["verdict"], "explanation": explanations})
+    def _lead(self) -> str | None:
+        return next((name for name in BEST_FIRST if name in self.methods), None)
 
     @cached_property
-    def _model(self) -> tuple[GroupFits, Estimates] | None:
-        outcomes = [self.outcomes[name] for name in BEST_FIRST if name in self.outcomes]
-        return next(((outcome.fits, outcome.ends) for outcome in outcomes if outcome.fits and outcome.ends), None)
+    def _mastery(self) -> Columns:
+        """Items with more than negligible DIF are not shared. Only the default can be trusted to say which they are."""
+        outcome = run(self.sample, DEFAULT)
+        assert isinstance(outcome, PropensityOutcome)
+        separate = np.isin(outcome.effects["dif_class"], ["moderate", "large"])
+        return mastery_by_group(self.sample, outcome.rows, separate)
 
-    def _differences(self, ends: Estimates) -> Columns:
-        values = np.where(ends.known, [0, 1] + [1, -1] * ends.values, np.nan)[self.tested]  # guess and slip
-        variances = ends.variances[self.tested]
-        shared = ends.covariance[self.tested, :2].reshape(len(values), 2, -1, 2).diagonal(axis1=1, axis2=3)
-        margin = Z_95 * np.sqrt(np.maximum(variances[:, :1] + variances[:, 1:] - 2 * shared[:, 1:], 0))
-        difference = values[:, 1:] - values[:, :1]
+    @cached_property
+    def _verdicts(self) -> Columns | None:
+        if "verdict" not in self.methods[str(self._lead)]:
+            return None
+        rows = [row for row in records(self.columns()) if row["method"] == self._lead]
+        by_item: dict[str, list[dict[str, Any]]] = {item: [] for item in self.items}
+        is_flagged = np.repeat([row["flagged"] for row in rows], 2 * len(self.data.groups) - 2)
+        for row in records({name: column[is_flagged] for name, column in self._differences.items()}):
+            by_item[row["item"]].append(row)
+        return {
+            "item": self.items,
+            "verdict": [row["verdict"] or NOT_TESTED for row in rows],
+            "explanation": [sentences.explanation(row, by_item[row["item"]], self.data.groups) for row in rows],
+        }
+
+    @cached_property
+    def _differences(self) -> Columns:
+        outcome, tested = self.sample.outcomes[str(self._lead)], self.sample.tested
+        base, gaps, errors = (values[tested] for values in _end_differences(outcome))
+        reference, difference = [0, 1] + [1, -1] * base, [1, -1] * gaps
         item, group, parameter = np.meshgrid(self.items, self.data.groups[1:], ["guess", "slip"], indexing="ij")
         columns = {
             "item": item,
             "group": group,
             "parameter": parameter,
-            "reference": np.broadcast_to(values[:, :1], difference.shape),
-            "focal": values[:, 1:],
+            "reference": np.broadcast_to(reference, difference.shape),
+            "focal": reference + difference,
             "difference": difference,
-            "lower": np.maximum(difference - margin, -1),
-            "upper": np.minimum(difference + margin, 1),
+            "lower": np.maximum(difference - Z_95 * errors, -1),
+            "upper": np.minimum(difference + Z_95 * errors, 1),
         }
         return {name: column.ravel() for name, column in columns.items()}
 
-    def _widest_gap(self, rows: Columns) -> str:
-        """One item's clearest difference, as a sentence."""
-        clearness = np.nan_to_num(np.abs(rows["difference"]) / (rows["upper"] - rows["lower"] + 1e-12))
-        row = {name: column[clearness.argmax()] for name, column in rows.items()}
-        if not (row["lower"] > 0 or row["upper"] < 0):
-            return ""
-        is_slip = row["parameter"] == "slip"
-        focal, reference = (1 - row[name] if is_slip else row[name] for name in ("focal", "reference"))
-        return (
-            f"Of those who {'have' if is_slip else 'lack'} what it asks for, {focal:.0%} succeed in the group "
-            f"{row['group']} and {reference:.0%} in the group {self.data.groups[0]}."
-        )
+
+def _end_differences(outcome: Outcome) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The reference group's guess and 1 − slip (items, 1, 2), and the focal groups' differences with their errors."""
+    if isinstance(outcome, PropensityOutcome):
+        base, gaps, errors = at_ends(outcome.tests, outcome.end_success)
+        has_reference = outcome.tests.shares[:, :1, None] > 0
+        return np.where(has_reference, base, np.nan), np.where(has_reference, gaps[:, 1:], np.nan), errors[:, 1:]
+    ends = outcome.ends
+    assert ends
+    values, variances = np.where(ends.known, ends.values, np.nan), ends.variances
+    shared = ends.covariance[:, :2].reshape(len(values), 2, -1, 2).diagonal(axis1=1, axis2=3)
+    errors = np.sqrt(np.maximum(variances[:, :1] + variances[:, 1:] - 2 * shared[:, 1:], 0))
+    return values[:, :1], values[:, 1:] - values[:, :1], errors

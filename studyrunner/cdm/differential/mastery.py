@@ -1,0 +1,56 @@
+"""The share of each group that masters each attribute, from one fit in which the groups share the fair items."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from studyrunner.cdm.differential.sample import Sample
+from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate
+from studyrunner.cdm.results import ALPHA, Columns
+from studyrunner.cdm.warm import start_like
+
+RESAMPLES, RESAMPLES_WITH_MANY_CLASSES = 100, 30
+TOLERANCE = 0.01  # of a refit: one that stops sooner stays near its start, which makes the intervals too short
+
+
+def mastery_by_group(sample: Sample, rows: np.ndarray, separate: np.ndarray) -> Columns:
+    """Each group's rates, with 95% intervals. Groups have their own `rows` and, on `separate` items, own parameters.
+
+    Standard errors are from the Bayesian bootstrap (Rubin, 1981), which refits with random weights on the persons, and
+    so includes the error in the item parameters. The interval is Wilson's, for the number of perfectly classified
+    persons who would give that error. That number is at most the group's size times the reliability of mastery,
+    which keeps an interval open where an estimate of 0 or 1 does not vary between refits.
+    """
+    plan, patterns = sample.joint_design(separate, rows), sample.patterns
+    start = start_like(plan, [sample.blind] * len(sample.sizes))
+    solution = estimate(plan, sample.responses, patterns=patterns, start=start)
+    rng, refits = np.random.default_rng(sample.rng), []
+    for _ in range(RESAMPLES if plan.classes < MANY_CLASSES else RESAMPLES_WITH_MANY_CLASSES):
+        weighted = patterns._replace(weight=rng.gamma(patterns.weight))
+        refits.append(_rates(estimate(plan, sample.responses, patterns=weighted, start=start, tolerance=TOLERANCE)))
+    rates = _rates(solution).clip(0, 1)
+    effective = rates * (1 - rates) / (np.var(refits, axis=0, ddof=1) + 1e-12)
+    most = sample.sizes[:, None] * _reliability(sample.blind)
+    is_inside = sample.sizes[:, None] * np.minimum(rates, 1 - rates) >= 1
+    spread = ndtri(ALPHA / 2) ** 2 / (np.where(is_inside, np.minimum(effective, most), most) + 1e-9)
+    centre = (rates + spread / 2) / (1 + spread)
+    margin = np.sqrt(spread * rates * (1 - rates) + spread**2 / 4) / (1 + spread)
+
+    took = np.array([(responses >= 0).any(axis=0) for responses in sample.by_group])
+    is_measured = (took[:, :, None] & rows).any(axis=1)
+    group, attribute = np.meshgrid(sample.data.groups, sample.data.attributes, indexing="ij")
+    values = {"mastery": rates, "lower": (centre - margin).clip(0, 1), "upper": (centre + margin).clip(0, 1)}
+    shown = {name: np.where(is_measured, column, np.nan).ravel() for name, column in values.items()}
+    return {"group": group.ravel(), "attribute": attribute.ravel(), **shown}
+
+
+def _rates(solution: Solution) -> np.ndarray:
+    """(groups, attributes)"""
+    return solution.profile_probabilities @ solution.design.profiles
+
+
+def _reliability(solution: Solution) -> np.ndarray:
+    """(attributes,): the variance of persons' posterior mastery, as a share of that of mastery itself."""
+    by_class, weight = solution.design.masters(solution.within_class[0]), solution.patterns.weight
+    rates = _rates(solution)[0]
+    squares = sum(weight[rows] @ (posterior @ by_class - rates) ** 2 for rows, posterior in solution.posterior_tiles())
+    return squares / weight.sum() / (rates * (1 - rates) + 1e-9)

@@ -1,0 +1,71 @@
+"""Who is compared with whom on each item, and on which items they are matched."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from studyrunner.cdm.differential.forms import find_forms, thinned
+from studyrunner.cdm.differential.propensity.covariates import LEAST_PERSONS, Groups
+
+LEAST_SHARE = 0.25  # of a group's counterparts that must share its forms, and of another group's rate of answering
+
+
+@dataclass(frozen=True)
+class Comparison:
+    responses: np.ndarray  # (its persons, its items)
+    groups: Groups
+    items: np.ndarray  # (all items,), bool: those on which persons are matched
+    tested: np.ndarray  # (all items,), bool
+    is_whole: bool = False  # it has all persons, items and answers
+    is_thinned: bool = False
+
+
+def comparisons(responses: np.ndarray, group: np.ndarray, tested: np.ndarray, rng: Any) -> Iterator[Comparison]:
+    """All persons at once, within forms, for the items on which every group meets others in its forms.
+
+    Where a form gives the group away, as linked forms do, those who answered an item are matched on the items that
+    all of their groups took. If their omissions still give the group away, answers are dropped until they omit alike.
+    """
+    n_groups, answered = group.max() + 1, responses >= 0
+    if answered.all():
+        groups = Groups.of(group, n_groups, np.zeros_like(group))
+        yield Comparison(responses, groups, np.ones_like(tested), tested, is_whole=True)
+        return
+    groups = Groups.of(group, n_groups, find_forms(answered, group, n_groups))
+    is_member = np.eye(n_groups)[group]
+    took = is_member.T @ answered >= LEAST_PERSONS
+    pending = tested & (took.sum(axis=0) > 1)
+    if (served := pending & _has_counterparts(answered, groups, is_member)).any():
+        yield Comparison(responses, groups, np.ones_like(tested), served, is_whole=True)
+    pending &= ~served
+    while pending.any():
+        item = pending.argmax()
+        takers = is_member[answered[:, item]][:, took[:, item]]
+        rates = takers.T @ answered[answered[:, item]] / takers.sum(axis=0)[:, None]
+        common = rates.min(axis=0) > LEAST_SHARE * rates.max(axis=0)
+        served = pending & common & (took == took[:, item, None]).all(axis=0)
+        persons = took[group, item] & answered[:, served].any(axis=1)
+        yield _among(responses[persons].compress(common, axis=1), group[persons], n_groups, common, served, rng)
+        pending &= ~served
+
+
+def _among(
+    responses: np.ndarray, group: np.ndarray, n_groups: int, items: np.ndarray, tested: np.ndarray, rng: Any
+) -> Comparison:
+    present, place = np.unique(group, return_inverse=True)
+    groups = Groups.of(group, n_groups, find_forms(responses >= 0, place, len(present)))
+    if not _has_counterparts(responses[:, tested[items]] >= 0, groups, np.eye(n_groups)[group]).all():
+        alike = thinned(responses, place, np.ones(items.sum(), bool), np.random.default_rng(rng))
+        if (alike >= 0).sum() > LEAST_SHARE * (responses >= 0).sum():
+            return Comparison(alike, Groups.of(group, n_groups, np.zeros_like(group)), items, tested, is_thinned=True)
+    return Comparison(responses, groups, items, tested)
+
+
+def _has_counterparts(answered: np.ndarray, groups: Groups, is_member: np.ndarray) -> np.ndarray:
+    """(items,): whether each group that took the item finds enough of the other groups within its own forms."""
+    persons = is_member.T @ answered
+    within_forms = (groups.centred * is_member.T) @ answered
+    overall = persons * (1 - persons / np.maximum(persons.sum(axis=0), 1))
+    return ((within_forms >= LEAST_SHARE * overall) | (persons < LEAST_PERSONS)).all(axis=0)

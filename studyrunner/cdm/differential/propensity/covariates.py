@@ -1,0 +1,187 @@
+"""The regression of group on proficiency: the propensity score, if every item is fair.
+
+With shares π(θ) of the groups at each proficiency θ, E[group | answers] = E[π(θ) | answers]. That is linear in the
+posterior means of whatever functions of θ make up π, so least squares on such means estimates it.
+
+Polynomials in the overall proficiency are always in the regression. Every further covariate takes power from the test,
+so it enters only if the groups differ in it, and for each item only if they still do when that item is let differ.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from studyrunner.cdm.differential.propensity.factors import Traits
+
+ATTRIBUTE_ALPHA = 0.01  # at which the groups must differ in an attribute for its first covariate to enter
+FURTHER_ALPHA = 0.1  # for its other covariates, for those of overall proficiency, and for each item's own choice
+WIDE = 6  # times its critical value: a gap this clear needs the other attributes too, to say just where it lies
+OVERALL = -1  # in place of an attribute
+LEAST_PERSONS = 5  # of a group, for it to be compared on an item
+COLLINEAR = 1e-5  # a covariate with less than this share of its variance left adds nothing
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Persons are compared within forms, so a group's indicator is centred at its share of the person's form."""
+
+    form: np.ndarray  # (persons,)
+    shares: np.ndarray  # (groups, persons): of the person's form
+    centred: np.ndarray  # (groups, persons)
+
+    @classmethod
+    def of(cls, group: np.ndarray, n_groups: int, form: np.ndarray) -> "Groups":
+        shape = form.max() + 1, n_groups
+        counts = np.bincount(np.ravel_multi_index((form, group), shape), minlength=np.prod(shape)).reshape(shape)
+        shares = (counts.T / np.maximum(counts.sum(axis=1), 1)).take(form, axis=1)
+        return cls(form, shares, (np.arange(n_groups)[:, None] == group) - shares)
+
+    def compared(self, responses: np.ndarray) -> np.ndarray:
+        """(items, groups): the persons who answered, of `responses` (items, persons), and whose form has other groups.
+
+        It is 0 where they are too few, where no other group has enough, and for an item whose answers do not vary.
+        """
+        persons = np.column_stack([np.count_nonzero(responses[:, own > 0] >= 0, axis=1) for own in self.centred])
+        persons[(persons < LEAST_PERSONS) | ~varies(responses)[:, None]] = 0
+        return persons * (np.count_nonzero(persons, axis=1, keepdims=True) > 1)
+
+    def within_forms(self, covariates: np.ndarray) -> np.ndarray:
+        """Centre (covariates, persons) in each form, and scale them by how mixed it is, as a propensity's slope is."""
+        if not self.form.any():
+            covariates -= covariates.mean(axis=1, keepdims=True)
+            return covariates
+        sizes = np.maximum(np.bincount(self.form), 1)
+        means = np.array([np.bincount(self.form, row) / sizes for row in covariates])
+        return (covariates - means[:, self.form]) * (1 - (self.shares**2).sum(axis=0))
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Covariates from which those that are always in the regression have been partialled out."""
+
+    values: np.ndarray  # (covariates, persons)
+    attribute: np.ndarray  # (covariates,): whose covariate it is, or OVERALL
+    is_first: np.ndarray  # (covariates,): whether it may be the first of its attribute to enter
+    gram: np.ndarray  # (covariates, covariates)
+    with_groups: np.ndarray  # (covariates, groups): cross-products with the groups' residuals
+
+    def only(self, kept: np.ndarray) -> "Candidates":
+        gram = self.gram[kept][:, kept]
+        return Candidates(self.values[kept], self.attribute[kept], self.is_first[kept], gram, self.with_groups[kept])
+
+    def select(
+        self, first_alpha: float, weights: np.ndarray, given: np.ndarray, given_groups: np.ndarray
+    ) -> np.ndarray:
+        """Forward selection in several regressions at once, (regressions, covariates).
+
+        Each starts from some orthonormal columns of its own, whose cross-products with the candidates are `given`
+        (regressions, covariates, n) and with the groups `given_groups` (regressions, n, groups). The squared
+        cross-products with the groups, times their `weights`, add up to a χ².
+        """
+        first, further = chdtri(max(np.count_nonzero(weights) - 1, 1), [first_alpha, FURTHER_ALPHA])
+        each, whole = np.arange(len(given)), self.gram.diagonal()
+        left, with_groups = whole - (given**2).sum(axis=2), self.with_groups - given @ given_groups
+        critical = np.where(self.attribute == OVERALL, further, np.where(self.is_first, first, np.inf)) + 0 * left
+        chosen = np.zeros(left.shape, bool)
+        for _ in whole:
+            ratio = (with_groups**2 @ weights) / np.where(left > COLLINEAR * whole + 1e-9, left, np.inf) / critical
+            best = ratio.argmax(axis=1)
+            enters = ratio[each, best] > 1
+            if not enters.any():
+                break
+            # One step of a pivoted Cholesky factorisation partials the new covariate out of the others.
+            scale = (enters / np.sqrt(np.where(enters, left[each, best], 1)))[:, None]
+            column = (self.gram[best] - np.einsum("rcn,rn->rc", given, given[each, best])) * scale
+            with_groups = with_groups - column[:, :, None] * (with_groups[each, best] * scale)[:, None]
+            given, left = np.concatenate([given, column[:, :, None]], axis=2), left - column**2
+            chosen[each, best] |= enters
+            opened, is_wide = self.attribute[best, None], ratio[each, best, None] > WIDE
+            critical[enters[:, None] & (opened != OVERALL) & (self.is_first & is_wide | (self.attribute == opened))] = (
+                further
+            )
+        return chosen
+
+
+@dataclass(frozen=True)
+class Propensity:
+    basis: np.ndarray  # (n, persons): orthonormal, for the covariates that are always in
+    further: Candidates  # those that entered
+    residuals: np.ndarray  # (groups, persons): after `basis` alone
+    weights: np.ndarray  # (groups,): see `Candidates.select`
+    fitted: np.ndarray  # (groups, persons): π
+    variance: np.ndarray  # (groups, persons): π (1 − π)
+    slopes: np.ndarray  # (attributes, groups): of π, by each attribute's weighted sum of answers
+
+    def partial_out(self, columns: np.ndarray) -> None:
+        """Replace each item's `columns` (items, n, persons) by what its own choice of covariates leaves of them."""
+        flat = columns.reshape(-1, columns.shape[2])
+        flat -= flat @ self.basis.T @ self.basis
+        further = self.further
+        if not len(further.gram):
+            return
+        cross = (flat @ further.values.T).reshape(*columns.shape[:2], -1)
+        whiten = np.linalg.inv(np.linalg.cholesky(ridged(columns @ columns.mT)))
+        with_groups = (flat @ self.residuals.T).reshape(*columns.shape[:2], -1)
+        chosen = further.select(FURTHER_ALPHA, self.weights, (whiten @ cross).mT, whiten @ with_groups)
+        gram = np.where(chosen[:, :, None] & chosen[:, None], further.gram, np.eye(len(further.gram)))
+        coefficients = np.linalg.solve(gram, cross.mT * chosen[:, :, None]).mT
+        flat -= coefficients.reshape(len(flat), -1) @ further.values
+
+
+def regress(groups: Groups, mastery: np.ndarray, traits: Traits, is_discrete: bool) -> Propensity:
+    """On posterior `mastery` (attributes, persons) and on `traits`. The better predictor of answers leads."""
+    (attributes, persons), means = mastery.shape, traits.means.T.copy()
+    count, level = _standard(mastery.sum(axis=0)), _standard(means.sum(axis=0))
+    by_count, by_level = [count, count**2], [level, level**2, level * level**2]
+    always, other = (by_count, by_level) if is_discrete else (by_level, by_count)
+    basis = _orthonormal(groups.within_forms(np.array(always)))
+    residuals = groups.centred - groups.centred @ basis.T @ basis
+
+    own_level = means - np.outer(means @ level / persons, level)
+    own_count = mastery - mastery.mean(axis=1, keepdims=True) - np.outer(mastery @ count / persons, count)
+    squared, tilt = own_level**2, traits.easy_less_hard.T
+    by_attribute = [own_level, own_count, tilt, squared, own_level * squared, own_level * level, own_count * count]
+    overall = [*other, tilt.sum(axis=0)]
+    values = groups.within_forms(np.vstack([*by_attribute, *overall]))
+    values -= values @ basis.T @ basis
+    attribute = np.append(np.tile(np.arange(attributes), len(by_attribute)), [OVERALL] * len(overall))
+    is_first = np.arange(len(attribute)) < 2 * attributes
+    candidates = Candidates(values, attribute, is_first, values @ values.T, values @ residuals.T)
+
+    squares = (residuals**2).sum(axis=1)
+    weights = (1 - groups.shares.mean(axis=1)) * persons / np.where(squares > 1e-6, squares, np.inf)
+    nothing = np.empty((1, len(attribute), 0)), np.empty((1, 0, len(weights)))
+    further = candidates.only(candidates.select(ATTRIBUTE_ALPHA, weights, *nothing)[0])
+    left = residuals - np.linalg.solve(further.gram, further.with_groups).T @ further.values
+    explained = groups.centred - left
+    fitted = (groups.shares + explained).clip(0, 1) * (groups.shares > 0)
+
+    # Least squares spreads π too widely where it nears 0 or 1, so the variances are topped up to the residuals' own.
+    variance, unexplained = fitted * (1 - fitted), groups.shares * (1 - groups.shares)
+    df = max(persons - len(basis) - len(further.gram) - groups.form.max() - 1, 1)
+    lacking = (left**2).sum(axis=1) * persons / df - variance.sum(axis=1)
+    variance += unexplained * (lacking.clip(0) / (unexplained.sum(axis=1) + 1e-12))[:, None]
+    by_trait = np.linalg.solve(ridged(means @ means.T), means @ explained.T)
+    return Propensity(basis, further, residuals, weights, fitted, variance, traits.covariance.mean(axis=0) @ by_trait)
+
+
+def varies(responses: np.ndarray) -> np.ndarray:
+    """(items,): whether `responses` (items, persons) has both right and wrong answers."""
+    return (responses == 0).any(axis=1) & (responses == 1).any(axis=1)
+
+
+def ridged(matrices: np.ndarray) -> np.ndarray:
+    """Cross-products (..., n, n) that can be inverted, though a column is constant or repeats another."""
+    identity = np.eye(matrices.shape[-1])
+    return matrices * (1 + 1e-6 * identity) + 1e-12 * identity
+
+
+def _standard(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() + 1e-9)
+
+
+def _orthonormal(covariates: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(covariates @ covariates.T)
+    kept = values > COLLINEAR * values[-1] + 1e-9
+    return (vectors[:, kept] / np.sqrt(values[kept])).T @ covariates

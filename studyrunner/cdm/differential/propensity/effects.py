@@ -1,0 +1,65 @@
+"""How large an item's DIF is, on the scale of its chance of success."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from studyrunner.cdm.differential.propensity.score import Tests
+from studyrunner.cdm.results import ALPHA
+
+# Where each class begins: Dorans and Holland's (1993) bounds for the standardised difference in proportions.
+DIF_CLASSES = {"negligible": 0.0, "moderate": 0.05, "large": 0.10}
+UNKNOWN = 0.3  # a difference in guess or slip with a larger standard error is not given
+
+
+def baseline(tests: Tests) -> np.ndarray:
+    """(items,): the reference group, or where that was not compared on the item, the first group that was."""
+    return (tests.shares > 0).argmax(axis=1)
+
+
+def differences(tests: Tests, of_level: float, of_slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's `of_level` × a + `of_slope` × b less the baseline's, and its standard error, (items, groups).
+
+    Two groups' departures from the mean correlate as two multinomial counts do. A group not compared has NaN.
+    """
+    weights = np.column_stack([np.full(len(of_slope), of_level), of_slope])
+    values = np.einsum("jgs,js->jg", tests.estimates, weights)
+    errors = np.sqrt(np.einsum("js,jgst,jt->jg", weights, tests.covariance, weights).clip(0))
+    base = np.arange(len(values))[:, None], baseline(tests)[:, None]
+    odds = tests.shares / (1 - tests.shares)
+    variance = errors**2 + errors[base] ** 2 + 2 * np.sqrt(odds * odds[base]) * errors * errors[base]
+    is_focal = (tests.shares > 0) & (np.arange(values.shape[1]) != base[1])
+    return np.where(is_focal, values - values[base], np.nan), np.where(is_focal, np.sqrt(variance), np.nan)
+
+
+def effect_sizes(tests: Tests, is_flagged: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each item's effect, its interval, its root mean square and its class; and the focal group that they are of.
+
+    That group is the one which differs most clearly. The intervals hold for all focal groups at once (Bonferroni).
+    """
+    level, level_se = differences(tests, 1.0, np.zeros(len(tests.df)))
+    slope, slope_se = differences(tests, 0.0, tests.deviation)
+    clearness = (level / (level_se + 1e-12)) ** 2 + (slope / (slope_se + 1e-12)) ** 2
+    focal = np.nan_to_num(clearness, nan=-1).argmax(axis=1)
+    effect, error, slope, slope_se = (each[np.arange(len(focal)), focal] for each in (level, level_se, slope, slope_se))
+    margin = -ndtri(ALPHA / 2 / np.maximum(np.count_nonzero(tests.shares, axis=1) - 1, 1)) * error
+    size = np.sqrt(effect**2 + (slope**2 - slope_se**2).clip(0)).clip(max=1)  # chance alone gives b² its variance
+    grade = is_flagged * (np.searchsorted(list(DIF_CLASSES.values()), np.nan_to_num(size), side="right") - 1)
+    columns = {
+        "dif_class": np.where(tests.df > 0, np.array(list(DIF_CLASSES), object)[grade], np.array(None)),
+        "effect": effect.clip(-1, 1),
+        "lower": (effect - margin).clip(-1, 1),
+        "upper": (effect + margin).clip(-1, 1),
+        "rms_effect": size,
+    }
+    return columns, focal
+
+
+def at_ends(tests: Tests, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The line a + b (m − m̄) where m is the guess and 1 − slip of all groups together, `ends` (items, 2).
+
+    Returns the baseline group's values (items, 1, 2), and the differences from it with their standard errors
+    (items, groups, 2).
+    """
+    gaps, errors = np.stack([differences(tests, 1.0, end - tests.centre) for end in ends.T], axis=3)
+    base = (ends - np.einsum("jg,jge->je", tests.shares, np.where(errors < UNKNOWN, gaps, 0)))[:, None].clip(0, 1)
+    return base, np.where(errors < UNKNOWN, (base + gaps).clip(0, 1) - base, np.nan), errors

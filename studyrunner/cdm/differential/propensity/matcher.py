@@ -1,0 +1,94 @@
+"""Testing items among persons who are matched on anchor items by both kinds of model, and choosing the anchors."""
+
+import numpy as np
+
+from studyrunner.cdm.differential.propensity.classes import ClassModel
+from studyrunner.cdm.differential.propensity.covariates import Groups, regress
+from studyrunner.cdm.differential.propensity.factors import FactorModel
+from studyrunner.cdm.differential.propensity.score import Tests, matching_errors, score_test
+from studyrunner.cdm.results import ALPHA
+
+BLOCK_CELLS = 2**20  # persons × items that are tested at once
+# An item stops being an anchor at this p-value times the number of items, if some group's chance is off by this much.
+# Smaller DIF is harmless in the match, and in a large sample of real answers every item has some.
+ASIDE_ALPHA, ASIDE_SIZE = 0.5, 0.03
+TOGETHER = 0.5  # items leave in one round if their log p-value is at least this share of the lowest
+FEW = 0.1  # of the anchors: so few more would not change the match, and are not worth testing all items again
+MOST_READMISSIONS = 3
+
+
+def class_weight(responses: np.ndarray, by_classes: np.ndarray, by_traits: np.ndarray) -> float:
+    """The class model's weight in the blend of both models' predictions that is nearest to the `responses`."""
+    gap = (by_classes - by_traits) * (responses >= 0)
+    return float(np.clip(np.vdot(gap, responses - by_traits) / (np.vdot(gap, gap) + 1e-12), 0, 1))
+
+
+class Matcher:
+    """For `responses` (persons, items). The first items that it tests set the blend of the two models for all."""
+
+    def __init__(self, responses: np.ndarray, groups: Groups, classes: ClassModel, factors: FactorModel) -> None:
+        self.responses, self.groups, self.classes, self.factors = responses.T.copy(), groups, classes, factors
+        self.compared = groups.compared(self.responses)
+        self.weight: float | None = None
+
+    def test(self, anchors: np.ndarray, items: np.ndarray, direction: np.ndarray | None = None) -> Tests:
+        """Test `items`, which are places among the `anchors` (all items,), with persons matched on those."""
+        traits, responses = self.factors.scores(anchors), self.responses[items]
+        mastery, chance = self.classes.predict(anchors, items, responses)
+        by_traits = traits.chance(items)
+        if self.weight is None:
+            self.weight = class_weight(responses, chance, by_traits)
+        chance -= by_traits
+        chance *= self.weight
+        chance += by_traits
+        propensity = regress(self.groups, mastery, traits, is_discrete=self.weight > 0.5)
+        errors, persons = matching_errors(self.factors, anchors, propensity.slopes)[:, items], self.compared[items]
+        width = max(BLOCK_CELLS // responses.shape[1], 1)
+        blocks = (slice(first, first + width) for first in range(0, len(items), width))
+        return Tests.joined(
+            [score_test(responses[b], chance[b], persons[b], propensity, errors[:, b], direction) for b in blocks]
+        )
+
+    def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> Tests:
+        """Test an item that is no anchor. Like any other, it is part of the match in its own test."""
+        return self.test(anchors | (np.arange(len(anchors)) == item), np.array([item]), direction)
+
+    def purify(self, candidates: np.ndarray, tested: np.ndarray) -> tuple[Tests, np.ndarray]:
+        """The tests of the `tested` items, and the anchors kept among the `candidates`; both masks are (all items,).
+
+        The worst anchors leave, and the rest are tested again, until none would be flagged or half have left. Items
+        that pass once the others are gone then return.
+        """
+        anchors, tests = candidates.copy(), Tests.empty(len(tested), len(self.groups.shares))
+        level, fewest = ASIDE_ALPHA / tested.sum(), (candidates.sum() + 1) // 2
+        if not (anchors & tested).any() and anchors.any():
+            self.test(anchors, np.flatnonzero(anchors))  # named anchors set the blend
+        clear = -np.log(ALPHA / tested.sum())
+        for readmissions_left in range(MOST_READMISSIONS, -1, -1):
+            while len(places := np.flatnonzero(anchors & tested)):
+                tests.put(places, self.test(anchors, places))
+                against, room = _evidence(tests, level) * anchors, anchors.sum() - fewest
+                if against.max() <= (0 if (anchors == candidates).all() else clear) or not room:
+                    break
+                leaving = min(room, np.count_nonzero(against >= TOGETHER * against.max()))
+                anchors[np.argsort(-against)[:leaving]] = False
+            # The least suspect go first: once some return, the others' tests would have to be made again.
+            returning = []
+            outside = np.flatnonzero(tested & ~anchors)
+            for item in outside[np.argsort(_evidence(tests, level)[outside], kind="stable")]:
+                found = self.test_outside(anchors, item)
+                tests.put(item[None], found)
+                if readmissions_left and candidates[item] and not _evidence(found, level):
+                    returning.append(item)
+                elif len(returning) > FEW * anchors.sum():
+                    break
+            if len(returning) <= FEW * anchors.sum():
+                break
+            anchors[returning] = True
+        return tests.take(np.flatnonzero(tested)), anchors
+
+
+def _evidence(tests: Tests, level: float) -> np.ndarray:
+    """About −log p for the items that stand out, and 0 for the others. The statistic orders those whose p is 0."""
+    stands_out = (tests.p_value < level) & (tests.largest_gap > ASIDE_SIZE)
+    return np.where(stands_out, -np.log(tests.p_value + 1e-300) + 1e-3 * tests.statistic, 0)

@@ -1,0 +1,102 @@
+"""The findings on DIF in words, which the terminal, the report and Python all give."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
+
+Row = dict[str, Any]  # of the table of tests, or of differences
+MOST_NAMED = 8  # items in a sentence
+
+
+def summary(rows: Sequence[Row], default: str) -> str:
+    """Only a flag counts an item as different. If the `default` method ran, only its flags do."""
+    own = [row for row in rows if row["method"] == default]
+    leading, items = own or rows, dict.fromkeys(row["item"] for row in rows)
+    tested = {row["item"] for row in leading if row["p_value"] is not None}
+    if not tested:
+        return "No item could be tested: the groups have no comparable answers."
+    flagged = flagged_items(leading)
+    negligible = [row["item"] for row in own if row["flagged"] and row["dif_class"] == "negligible"]
+    found = [item for item in flagged if item not in negligible]
+    total = f"{len(tested)} items{' tested' if len(tested) < len(items) else ''}"
+    if found:
+        classes = {row["item"]: f" ({row['dif_class']})" for row in own}
+        named = _named([item + classes.get(item, "") for item in found])
+        parts = [
+            f"{len(found)} of {total} {'works' if len(found) == 1 else 'work'} differently between the groups{named}."
+        ]
+    elif negligible:
+        parts = [f"None of the {total} differs between the groups by a moderate or large amount."]
+    else:
+        parts = [f"None of the {total} was found to work differently between the groups."]
+    if negligible:
+        parts.append(f"Flagged, but with a negligible difference: {_counted(negligible)}.")
+    if by_others := [item for item in flagged_items(rows) if item not in flagged]:
+        parts.append(f"Flagged only by methods other than {default}: {_counted(by_others)}.")
+    if by_row := [row["item"] for row in leading if row.get("verdict") == ATTRIBUTES and row["item"] not in flagged]:
+        parts.append(f"Not flagged, though wald_q_aware gives the groups different attributes: {_counted(by_row)}.")
+    if untested := [item for item in items if item not in tested]:
+        parts.append(f"Not tested: {_counted(untested)}.")
+    return " ".join(parts)
+
+
+def flagged_items(rows: Sequence[Row]) -> list[str]:
+    """The largest effect first or, where methods give none, the strongest evidence."""
+    flagged = [row for row in rows if row["flagged"]]
+    flagged.sort(key=lambda row: (-(row.get("rms_effect") or 0), row["p_adjusted"], -row["statistic"]))
+    return list(dict.fromkeys(row["item"] for row in flagged))
+
+
+def explanation(row: Row, differences: Sequence[Row], groups: Sequence[str]) -> str:
+    """Of one item's verdict. `differences` are those of its guess and slip, if it is flagged."""
+    if row["verdict"] == NO_DIFFERENCE:
+        return "Persons of the same proficiency do equally well, as far as the data show."
+    if row["verdict"] not in (PARAMETERS, ATTRIBUTES):
+        return "The item could not be tested: too few answers are comparable."
+    parts = ["Persons of the same proficiency do not do equally well."]
+    if row["verdict"] == ATTRIBUTES:
+        parts = [f"The item asks for different attributes ({row['attributes']})."]
+    if row.get("effect") is not None:
+        focal, reference = row.get("focal_group") or groups[1], row.get("reference_group") or groups[0]
+        parts.append(_effect(row, focal, reference))
+        differences = [each for each in differences if each["group"] == focal and row["verdict"] == PARAMETERS]
+    return " ".join([*parts, *clear_differences(differences, groups[0])[:2]])
+
+
+def clear_differences(differences: Sequence[Row], reference: str) -> list[str]:
+    """A sentence for each difference in guess or slip whose interval leaves out zero, the clearest first."""
+    clear = [row for row in differences if row["difference"] is not None and (row["lower"] > 0 or row["upper"] < 0)]
+    found = []
+    for row in sorted(clear, key=lambda row: -abs(row["difference"]) / (row["upper"] - row["lower"] + 1e-12)):
+        is_slip = row["parameter"] == "slip"
+        focal, base = (1 - row[name] if is_slip else row[name] for name in ("focal", "reference"))
+        found.append(
+            f"Of those who {'have' if is_slip else 'lack'} what it asks for, {focal:.0%} succeed in the group "
+            f"{row['group']} and {base:.0%} in the group {reference}."
+        )
+    return found
+
+
+def _effect(row: Row, focal: str, reference: str) -> str:
+    effect, lower, upper, size = (round(100 * row[name]) for name in ("effect", "lower", "upper", "rms_effect"))
+    if row["lower"] > 0 or row["upper"] < 0:
+        least, most = sorted([abs(lower), abs(upper)])
+        return (
+            f"Success is {abs(effect)} points {'higher' if row['effect'] > 0 else 'lower'} in the group {focal} than "
+            f"in the group {reference} (95% interval {least} to {most}), and the difference is {row['dif_class']}."
+        )
+    return (
+        f"The group {focal} does not clearly do better or worse than the group {reference} on average ({effect:+} "
+        f"points), but the gap depends on proficiency. It is typically {size} points, which is {row['dif_class']}."
+    )
+
+
+def _named(names: Sequence[str]) -> str:
+    return f": {_counted(names)}" if len(names) <= MOST_NAMED else ""
+
+
+def _counted(names: Sequence[str]) -> str:
+    if len(names) > MOST_NAMED:
+        return f"{len(names):,} items"
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
