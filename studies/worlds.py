@@ -1,6 +1,7 @@
 """Two groups in worlds where mastery is discrete or a matter of degree, and in real data whose truth is constructed."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
+from studyrunner import cdm
 from studyrunner.files.read import read
 
 WHOLE = "data set"  # the target that stands for all fair items at once
@@ -73,7 +75,8 @@ def _with_dif(
     is_fair = rng.permutation(len(q)) >= dif_items
     is_lost = (group[:, None] == 1) & ~is_fair & (responses == 1) & (rng.random(responses.shape) < dif_loss)
     sitting = Sitting(np.where(is_lost, 0, responses).astype(np.int8), q, group, is_fair)
-    return sitting, {"target": _targets(len(q)), "is_null": [*is_fair.tolist(), None]}
+    unit = ["item"] * len(q) + [WHOLE]
+    return sitting, {"target": _targets(len(q)), "is_null": [*is_fair.tolist(), True], "unit": unit}
 
 
 def generate(
@@ -118,6 +121,28 @@ def split_real(
     group = ({"none": 0, "all": 1}[gap] * score / score.std() + rng.normal(size=len(score)) < 0).astype(int)
     kept = q[~aside]
     return _with_dif(rng, responses[:, ~aside], kept[:, kept.any(axis=0)], group, dif_items, dif_loss)
+
+
+def detect(sitting: Sitting, *, methods: Sequence[str]) -> dict[str, Any]:
+    """Each item's test, and for the data set the least adjusted p-value of its fair items.
+
+    `is_flagged` is after Holm's adjustment. `is_classed` says whether DIF was classed above negligible, and for the
+    data set whether any fair item's was.
+    """
+    table = cdm.dif(sitting.responses, sitting.q, sitting.group, methods=methods).columns()
+    classes = table.get("dif_class", np.full(len(table["item"]), None))
+    p_value, adjusted, is_classed = (
+        column.reshape(len(methods), -1)
+        for column in (table["p_value"], table["p_adjusted"], np.isin(classes, ["moderate", "large"]))
+    )
+    least = np.nanmin(adjusted[:, sitting.is_fair], axis=1, initial=1)
+    return {
+        "target": _targets(len(sitting.q)) * len(methods),
+        "method": np.repeat(methods, len(sitting.q) + 1),
+        "p_value": np.column_stack([p_value, least]).ravel(),
+        "is_flagged": np.column_stack([adjusted, least]).ravel() < 0.05,
+        "is_classed": np.column_stack([is_classed, is_classed[:, sitting.is_fair].any(axis=1)]).ravel(),
+    }
 
 
 def _targets(items: int) -> list[str]:

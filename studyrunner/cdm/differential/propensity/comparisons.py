@@ -9,7 +9,8 @@ import numpy as np
 from studyrunner.cdm.differential.forms import find_forms, thinned
 from studyrunner.cdm.differential.propensity.covariates import LEAST_PERSONS, Groups
 
-LEAST_SHARE = 0.25  # of a group's counterparts that must share its forms, and of another group's rate of answering
+LEAST_OVERLAP = 0.5  # the share of a group's counterparts that must be in its own forms, or too much power is lost
+LEAST_SHARE = 0.25  # of another group's rate of answering, for an item to count as taken; and of answers kept
 
 
 @dataclass(frozen=True)
@@ -68,4 +69,4 @@ def _has_counterparts(answered: np.ndarray, groups: Groups, is_member: np.ndarra
     persons = is_member.T @ answered
     within_forms = (groups.centred * is_member.T) @ answered
     overall = persons * (1 - persons / np.maximum(persons.sum(axis=0), 1))
-    return ((within_forms >= LEAST_SHARE * overall) | (persons < LEAST_PERSONS)).all(axis=0)
+    return ((within_forms >= LEAST_OVERLAP * overall) | (persons < LEAST_PERSONS)).all(axis=0)

@@ -14,8 +14,10 @@ import numpy as np
 ITERATIONS = 6  # of Fisher scoring; forty give the same tests
 DAMPING = 0.7  # all items step at once, each as if the others stood still, so whole steps would overshoot
 SPLIT_SD = 0.3  # of the prior that an item's attributes share its loading equally, as a share of that loading
+CROSS_SD = 0.07  # of the prior that it needs no other attribute, on the same scale
 LEAST_EIGENVALUE = 0.1  # of Φ, so that attributes which seem to be one trait keep a score of their own
 LEAST_UNIQUE = 0.15  # ψⱼ as a share of the item's variance
+MOST_OWN = 0.9  # of a trait's estimated variance that one item is taken to supply
 FLATTENING = 1.1  # a logistic curve is this much steeper than the line that fits it, at a usual discrimination
 
 
@@ -74,56 +76,74 @@ class Traits:
 
 def fit_factors(responses: np.ndarray, q: np.ndarray) -> FactorModel:
     """Fit responses (persons, items) by normal-theory Fisher scoring, one block for each item and one for Φ."""
-    is_answered, attributes = responses >= 0, q.shape[1]
-    answers = np.maximum(is_answered.sum(axis=0), 1)
-    easiness = ((responses == 1).sum(axis=0) / answers).clip(0.001, 0.999)
-    centred, variance = (responses.T.copy() - easiness[:, None]) * is_answered.T, easiness * (1 - easiness)
-    answered = (is_answered[:1] if is_answered.all() else is_answered).astype(float)
-    in_a_set, identity = len(responses) // len(answered), np.eye(attributes)
+    responses, attributes = responses.T.copy(), q.shape[1]
+    is_answered = responses >= 0
+    answered = (is_answered[:, :1] if is_answered.all() else is_answered).T.astype(float)
+    answers = np.maximum(np.count_nonzero(is_answered, axis=1), 1)
+    easiness = (np.count_nonzero(responses == 1, axis=1) / answers).clip(0.001, 0.999)
+    centred, variance = (responses - easiness[:, None]) * is_answered, easiness * (1 - easiness)
 
-    equal = q / q.sum(axis=1, keepdims=True)
-    is_free = q[:, :, None] & q[:, None, :]
-    from_equal = is_free * (identity - equal[:, None, :])
-    correlation = 0.4 * identity + 0.6
+    identity, equal = np.eye(attributes), q / q.sum(axis=1, keepdims=True)
+    prior = (q[:, :, None] & q[:, None, :]) * (identity - equal[:, None, :]) / SPLIT_SD**2
+    prior += ~q[:, :, None] * identity / CROSS_SD**2
+    correlation, unique = 0.4 * identity + 0.6, 0.75 * variance
     loadings = equal * np.sqrt(0.25 * variance / _quadratic(correlation[None], equal)[0])[:, None]
-    unique = 0.75 * variance
-
-    def by_item(of_sets: np.ndarray) -> np.ndarray:
-        return (answered.T @ of_sets.reshape(len(answered), -1)).reshape(-1, attributes, attributes)
-
     for _ in range(ITERATIONS):
-        weights = loadings / unique[:, None]
-        shrinkage, precision = _shrinkage(answered, loadings, weights, correlation)
-        whitened = _by_set(centred.T @ weights, shrinkage.mT)  # Λ'Σ⁻¹x, where Σ = ΛΦΛ' + Ψ
-        traits = (whitened @ correlation).reshape(len(answered), in_a_set, attributes)
-        products, errors = by_item(traits.mT @ traits), by_item(correlation @ shrinkage) * in_a_set
-
-        # An item's information is that of its regression on the traits as the other items estimate them.
-        gradient = centred @ traits.reshape(-1, attributes) - np.einsum("jkl,jl->jk", products + errors, loadings)
-        own = np.einsum("jkl,jl->jk", errors, loadings)
-        rest = 1 - (own * weights).sum(axis=1) / answers
-        others = products - own[:, :, None] * own[:, None, :] / (answers * unique * rest)[:, None, None]
-        values, vectors = np.linalg.eigh(others * is_free)
-        others = vectors * np.abs(values)[:, None] @ vectors.mT  # far from the maximum, the difference can be negative
-        prior = from_equal / ((SPLIT_SD * loadings.sum(axis=1)) ** 2 + 1e-4)[:, None, None]
-        information = (others * (rest / unique)[:, None, None] + prior) * is_free + identity
-        covariance = np.linalg.inv(information) * is_free
-        gradient = gradient / unique[:, None] - np.einsum("jkl,jl->jk", prior, loadings)
-        loadings = loadings + DAMPING * np.einsum("jkl,jl->jk", covariance, gradient)
-
-        expected = (shrinkage @ precision).mean(axis=0)
-        inverse = np.linalg.inv(expected + 0.01 * identity)
-        step = inverse @ (whitened.T @ whitened / len(whitened) - expected) @ inverse
-        values, vectors = np.linalg.eigh(correlation + DAMPING * step)
-        correlation = vectors * np.maximum(values, LEAST_EIGENVALUE) @ vectors.T
+        fit = _Fit(centred, answered, loadings, unique, correlation)
+        step, covariance = fit.loading_step(prior / (loadings.sum(axis=1) ** 2 + 1e-3)[:, None, None], answers)
+        correlation = _definite(correlation + DAMPING * fit.correlation_step())
         scale = np.sqrt(correlation.diagonal())
-        correlation, loadings = correlation / scale / scale[:, None], loadings * scale
+        correlation, loadings = correlation / scale / scale[:, None], (loadings + DAMPING * step) * scale
         common = _quadratic(correlation[None], loadings)[0]
         allowed = np.minimum(common, (1 - LEAST_UNIQUE) * variance)
         loadings, unique = loadings * np.sqrt(allowed / (common + 1e-300))[:, None], variance - allowed
-    return FactorModel(
-        centred, answered, easiness, loadings, unique, correlation, covariance / unique[:, None, None] ** 2
-    )
+    weight_covariance = covariance / unique[:, None, None] ** 2
+    return FactorModel(centred, answered, easiness, loadings, unique, correlation, weight_covariance)
+
+
+class _Fit:
+    """The steps of Fisher scoring from one set of parameters. Σ is ΛΦΛ' + Ψ, over the items that a person answered."""
+
+    def __init__(
+        self, centred: np.ndarray, answered: np.ndarray, loadings: np.ndarray, unique: np.ndarray, phi: np.ndarray
+    ) -> None:
+        self.centred, self.answered, self.loadings, self.unique, self.phi = centred, answered, loadings, unique, phi
+        weights = loadings / unique[:, None]
+        self.shrinkage, self.precision = _shrinkage(answered, loadings, weights, phi)
+        self.whitened = _by_set(centred.T @ weights, self.shrinkage.mT)  # Λ'Σ⁻¹x
+
+    def correlation_step(self) -> np.ndarray:
+        """P⁻¹ (S − P) P⁻¹, where S is the covariance of Λ'Σ⁻¹x, and P = Λ'Σ⁻¹Λ is what the model expects of it."""
+        expected = (self.shrinkage @ self.precision).mean(axis=0)
+        inverse = np.linalg.inv(expected + 0.01 * np.eye(len(expected)))
+        return inverse @ (self.whitened.T @ self.whitened / len(self.whitened) - expected) @ inverse
+
+    def loading_step(self, prior: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's step and the covariance of its loadings, given their `prior` precision and its `answers`.
+
+        An item's information is that of its regression on the traits as the other items estimate them.
+        """
+        loadings, unique, traits = self.loadings[:, :, None], self.unique[:, None, None], self.whitened @ self.phi
+        by_set = traits.reshape(len(self.answered), -1, traits.shape[1])
+        products = self._by_item(by_set.mT @ by_set)
+        own = self._by_item(self.phi @ self.shrinkage) @ loadings * by_set.shape[1]  # the sum of Vλ
+        gradient = ((self.centred @ traits)[:, :, None] - products @ loadings - own) / unique - prior @ loadings
+        unexplained = 1 - loadings.mT @ own / (unique * answers[:, None, None])
+        # Far from the maximum the item's own part can seem to be all of the traits' variance, or more.
+        own_part = own @ own.mT / (unique * answers[:, None, None] * unexplained)
+        ridge = np.eye(len(self.phi))
+        share = np.einsum("jkk->j", np.linalg.solve(products + ridge, own_part))[:, None, None]
+        others = products - own_part * (MOST_OWN / np.maximum(share, MOST_OWN))
+        covariance = np.linalg.inv(others * unexplained / unique + prior + ridge)
+        return (covariance @ gradient)[:, :, 0], covariance
+
+    def _by_item(self, of_sets: np.ndarray) -> np.ndarray:
+        return (self.answered.T @ of_sets.reshape(len(of_sets), -1)).reshape(-1, *of_sets.shape[1:])
+
+
+def _definite(correlation: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(correlation)
+    return vectors * np.maximum(values, LEAST_EIGENVALUE) @ vectors.T
 
 
 def _shrinkage(

@@ -13,6 +13,8 @@ BLOCK_CELLS = 2**20  # persons × items that are tested at once
 # Smaller DIF is harmless in the match, and in a large sample of real answers every item has some.
 ASIDE_ALPHA, ASIDE_SIZE = 0.5, 0.03
 TOGETHER = 0.5  # items leave in one round if their log p-value is at least this share of the lowest
+# The errors of matching are those of the factor model, and shrink to this share as the class model takes over.
+DOUBT = (0.65, 0.9), (1.0, 0.04)
 FEW = 0.1  # of the anchors: so few more would not change the match, and are not worth testing all items again
 MOST_READMISSIONS = 3
 
@@ -43,6 +45,7 @@ class Matcher:
         chance += by_traits
         propensity = regress(self.groups, mastery, traits, is_discrete=self.weight > 0.5)
         errors, persons = matching_errors(self.factors, anchors, propensity.slopes)[:, items], self.compared[items]
+        errors *= np.interp(self.weight, *DOUBT)
         width = max(BLOCK_CELLS // responses.shape[1], 1)
         blocks = (slice(first, first + width) for first in range(0, len(items), width))
         return Tests.joined(
