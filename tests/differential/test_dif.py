@@ -11,7 +11,6 @@ from tests.shared import dataset
 
 Q = blueprint(3, 21)
 HARDER = np.where(np.arange(21) == 10, -0.09, 0)
-ALL_FOUR = ["wald_q_aware", "wald_complete", "mh_purified", "logistic_purified"]
 
 
 def rng(seed=0):
@@ -35,7 +34,7 @@ def test_effect_sizes_recover_the_difference():
     found = cdm.dif(*groups(rng(), (30_000, 30_000), shift=HARDER), methods=METHODS).methods
     assert found["sibtest"]["beta"][10] == pytest.approx(0.09, abs=0.01)
     assert found["mh"]["odds_ratio"][10] > 1 > 0 > found["mh"]["ets_delta"][10]
-    for name in ("wald_complete", "wald_q_aware", "lr"):
+    for name in ("propensity", "wald_complete", "wald_q_aware", "lr"):
         np.testing.assert_allclose(found[name]["delta_guess"], HARDER, atol=0.02)
         np.testing.assert_allclose(found[name]["delta_slip"], -HARDER, atol=0.02)
 
@@ -49,10 +48,14 @@ def test_sibtests_correction_removes_the_bias_of_a_difference_in_ability():
 
 
 @pytest.mark.parametrize("model", ["dina", "dino"])
-def test_the_verdict_tells_different_attributes_from_different_parameters(model):
+@pytest.mark.parametrize(
+    ("method", "flagged"), [("propensity", ["item1", "item4", "item11"]), ("wald_q_aware", ["item11"])]
+)
+def test_the_verdict_tells_different_attributes_from_different_parameters(model, method, flagged):
     focal_q = Q.copy()
     focal_q[0], focal_q[3] = [0, 1, 0], [1, 0, 0]
-    result = cdm.dif(*groups(rng(), (2000,) * 3, focal_q=focal_q, shift=HARDER, model=model), model=model)
+    data = groups(rng(), (2000,) * 3, focal_q=focal_q, shift=HARDER, model=model)
+    result = cdm.dif(*data, model=model, methods=[method])
     verdicts = result.verdicts.set_index("item")
     assert verdicts.verdict[verdicts.verdict != "no difference"].to_dict() == {
         "item1": "different attributes",
@@ -61,8 +64,8 @@ def test_the_verdict_tells_different_attributes_from_different_parameters(model)
     }
     assert "0, 1: A1 + A2; 2: A1" in verdicts.explanation["item4"]
     assert "succeed in the group 2" in verdicts.explanation["item11"]
-    table = result.to_frame().query("flagged")
-    assert list(table.item[table.method == "wald_q_aware"]) == ["item11"]
+    assert list(result.to_frame().query("flagged").item) == flagged
+    assert result.summary.startswith(f"{len(flagged)} of 21 items work")
 
 
 def test_a_general_model_finds_an_attribute_that_only_one_group_needs():
@@ -82,10 +85,11 @@ def test_a_row_that_is_wrong_for_all_groups_is_a_note_and_no_difference():
     assert any("item4" in note and "qcheck" in note for note in result.notes)
 
 
-def test_intervals_cover_the_true_differences():
+@pytest.mark.parametrize("method", ["propensity", "wald_q_aware"])
+def test_intervals_cover_the_true_differences(method):
     generator, covered = rng(), []
     for _ in range(20):
-        table = cdm.dif(*groups(generator, shift=HARDER), methods=["wald_q_aware"]).differences
+        table = cdm.dif(*groups(generator, shift=HARDER), methods=[method]).differences
         truth = np.column_stack([HARDER, -HARDER]).ravel()
         covered.append((table.lower < truth) & (truth < table.upper))
     assert 0.925 < np.mean(covered) < 0.975
@@ -97,19 +101,12 @@ def test_mastery_is_given_for_each_group():
     np.testing.assert_allclose(table.mastery, [0.6, 0.6, 0.6, 0.3, 0.4, 0.5], atol=0.03)
 
 
-@pytest.mark.parametrize(
-    ("design", "methods", "reason"),
-    [
-        ({}, ALL_FOUR, None),
-        ({"sizes": (200, 200)}, ["wald_q_aware", *ALL_FOUR[2:]], "fewer than 490 persons"),
-        ({"mastery": (0.5, 0.3)}, ALL_FOUR[:2], "differ in mastery"),
-        ({"sizes": (300, 300), "model": "gdina"}, ["mh_profile", *ALL_FOUR[2:]], "under this model"),
-    ],
-)
-def test_the_defaults_leave_out_what_would_be_miscalibrated_and_say_why(design, methods, reason):
-    result = cdm.dif(*groups(rng(), **design), model=design.get("model", "dina"))
-    assert list(result.methods) == methods
-    assert [reason in note for note in result.notes if note.startswith("Left out")] == [True] * bool(reason)
+def test_the_intervals_of_mastery_cover_the_truth():
+    generator, truth, covered = rng(), [0.6, 0.6, 0.6, 0.3, 0.4, 0.5], []
+    for _ in range(40):
+        table = cdm.dif(*groups(generator, (300, 150), mastery=(0.6, truth[3:]))).mastery
+        covered.append((table.lower < truth) & (truth < table.upper))
+    assert 0.91 < np.mean(covered) < 0.99
 
 
 def test_anchors_keep_pervasive_dif_out_of_the_matching_score():

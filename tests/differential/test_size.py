@@ -13,7 +13,8 @@ from tests.shared import dataset
 pytestmark = pytest.mark.slow
 
 # wald_itemwise is left out: its inflation is one of the DIF study's findings.
-VALID = ["mh", "mh_purified", "mh_profile", "logistic", "logistic_purified", "sibtest", "wald_complete", "wald_q_aware"]
+VALID = ["propensity", "mh", "mh_purified", "mh_profile", "logistic", "logistic_purified", "sibtest"]
+VALID += ["wald_complete", "wald_q_aware"]
 PAPER = blueprint(5, 31, 5)
 ORDINARY = {
     "two groups": {},
@@ -39,8 +40,8 @@ HARD = {
 }
 
 
-def miscalibrated(found, fewest=0):
-    rates = {name: np.mean(p[~np.isnan(p)] < 0.05) for name, p in found.items() if len(p) >= fewest}
+def miscalibrated(found):
+    rates = {name: np.mean(p[~np.isnan(p)] < 0.05) for name, p in found.items()}
     print(*(f"{name} {rate:.3f}" for name, rate in rates.items()))  # the manual's table, with `pytest -s`
     assert rates
     assert all(np.isnan(p).mean() < 0.001 for p in found.values())
@@ -53,14 +54,13 @@ def test_every_method_holds_its_size(name):
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_the_defaults_hold_their_size_where_other_methods_fail(name):
-    assert not miscalibrated(p_values(120, None, **HARD[name]), fewest=2000)
+def test_the_default_holds_its_size_where_other_methods_fail(name):
+    assert not miscalibrated(p_values(120, None, **HARD[name]))
 
 
 def test_random_halves_of_real_data_seldom_get_a_verdict_against_them():
     data, rng = check(*dataset("ecpe")[:2]), np.random.default_rng(0)
-    halves = (rng.integers(2, size=len(data.responses)) for _ in range(75))
-    table = pd.concat(cdm.dif(data, group=half, methods=VALID).to_frame() for half in halves)
-    verdicts = table.verdict.value_counts(normalize=True)
-    print((table.p_value < 0.05).groupby(table.method).mean(), verdicts)
-    assert verdicts["no difference"] > 0.98
+    results = [cdm.dif(data, group=rng.integers(2, size=len(data.responses)), methods=VALID) for _ in range(75)]
+    table = pd.concat(result.to_frame() for result in results)
+    print((table.p_value < 0.05).groupby(table.method).mean())
+    assert np.mean([(result.verdicts.verdict != "no difference").any() for result in results]) <= 0.1

@@ -93,7 +93,7 @@ class Dif(ItemTests):
     def _differences(self) -> Columns:
         outcome, tested = self.sample.outcomes[str(self._lead)], self.sample.tested
         base, gaps, errors = (values[tested] for values in _end_differences(outcome))
-        reference, difference = [0, 1] + [1, -1] * base, [1, -1] * gaps
+        reference, difference = base * [1, -1] + [0, 1], gaps * [1, -1]
         item, group, parameter = np.meshgrid(self.items, self.data.groups[1:], ["guess", "slip"], indexing="ij")
         columns = {
             "item": item,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from studyrunner.cdm.differential.propensity.effects import DIF_CLASSES
 from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
 
 Row = dict[str, Any]  # of the table of tests, or of differences
@@ -32,6 +33,9 @@ def summary(rows: Sequence[Row], default: str) -> str:
         parts = [f"None of the {total} was found to work differently between the groups."]
     if negligible:
         parts.append(f"Flagged, but with a negligible difference: {_counted(negligible)}.")
+    unflagged = [row for row in own if row["p_value"] is not None and not row["flagged"]]
+    if unsure := [row["item"] for row in unflagged if max(-row["lower"], row["upper"]) >= DIF_CLASSES["large"]]:
+        parts.append(f"Not flagged, though the data cannot rule out a large difference: {_counted(unsure)}.")
     if by_others := [item for item in flagged_items(rows) if item not in flagged]:
         parts.append(f"Flagged only by methods other than {default}: {_counted(by_others)}.")
     if by_row := [row["item"] for row in leading if row.get("verdict") == ATTRIBUTES and row["item"] not in flagged]:

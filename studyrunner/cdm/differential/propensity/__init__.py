@@ -19,7 +19,7 @@ from studyrunner.cdm.differential.propensity.discrete import row_p_values, with_
 from studyrunner.cdm.differential.propensity.effects import at_ends, baseline, effect_sizes
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher
-from studyrunner.cdm.differential.propensity.score import Tests
+from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS, _asked, changed_rows
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
 from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate
@@ -40,7 +40,7 @@ NO_SURE_ANCHORS = (
 
 @dataclass(frozen=True)
 class PropensityOutcome(Outcome):
-    tests: Tests = field(kw_only=True)
+    tests: ShiftTests = field(kw_only=True)
     rows: np.ndarray = field(kw_only=True)  # (groups, items, attributes): a group's own only where the item is flagged
     end_success: np.ndarray = field(kw_only=True)  # (items, 2): guess and 1 − slip, of all groups together
 
@@ -48,9 +48,10 @@ class PropensityOutcome(Outcome):
 def compare(sample: Sample) -> PropensityOutcome:
     """One answer for each item: the test, its effect size and class, and for a flagged item the verdict."""
     data, n_groups = sample.data, len(sample.sizes)
-    tests, ends = Tests.empty(len(data.items), n_groups), np.full((len(data.items), 2), np.nan)
+    tests, ends = ShiftTests.empty(len(data.items), n_groups), np.full((len(data.items), 2), np.nan)
+    has_own_rows = np.zeros(len(data.items), bool)
     for comparison in comparisons(sample.responses, sample.group, sample.tested, sample.rng):
-        _test(sample, comparison, tests, ends)
+        _test(sample, comparison, tests, ends, has_own_rows)
     is_flagged = holm(tests.p_value) < ALPHA
     rows = sample.own_rows(is_flagged)
     differs = (rows != rows[0]).any(axis=(0, 2))
@@ -68,15 +69,17 @@ def compare(sample: Sample) -> PropensityOutcome:
     if n_groups > 2:
         names = np.array([*data.groups, None], object)
         effects["focal_group"], effects["reference_group"] = names[np.where(tests.df > 0, [focal, baseline(tests)], -1)]
-    if changes := changed_rows(data, rows):
+    if changes := changed_rows(data, sample.own_rows(is_flagged | has_own_rows)):
         sample.notes.append(f"These rows of the Q-matrix were changed, on the evidence that qcheck asks for. {changes}")
     return PropensityOutcome(
         tests.statistic, tests.df, tests.p_value, effects, tests=tests, rows=rows, end_success=ends
     )
 
 
-def _test(sample: Sample, comparison: Comparison, tests: Tests, ends: np.ndarray) -> None:
-    """Fill in the `tests` and the `ends` of the comparison's items."""
+def _test(
+    sample: Sample, comparison: Comparison, tests: ShiftTests, ends: np.ndarray, has_own_rows: np.ndarray
+) -> None:
+    """Fill in the `tests` and the `ends` of the comparison's items, and mark those that it gave rows by group."""
     data, places = sample.data, np.flatnonzero(comparison.items)
     q = (data.q | sample.common_q)[places]  # an attribute too many costs the factor model little, and one too few much
     candidates = _candidates(sample, comparison.responses, q, places)
@@ -104,6 +107,7 @@ def _test(sample: Sample, comparison: Comparison, tests: Tests, ends: np.ndarray
         found = alone.take(np.flatnonzero(tested)) if alone else found
         sample.notes.append(FITTED_ALONE if alone else NO_SURE_ANCHORS)
     if matcher.classes.by_group.any():
+        has_own_rows[places] = matcher.classes.by_group
         np.minimum(found.p_value, row_p_values(sample, matcher, anchors)[tested], out=found.p_value)
     tests.put(places[tested], found)
     by_group = solution.expected.p[solution.design.end_cells]

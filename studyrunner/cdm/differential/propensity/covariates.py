@@ -40,11 +40,11 @@ class Groups:
     def compared(self, responses: np.ndarray) -> np.ndarray:
         """(items, groups): the persons who answered, of `responses` (items, persons), and whose form has other groups.
 
-        It is 0 where they are too few, where no other group has enough, and for an item whose answers do not vary.
+        It is 0 where they are too few, and for an item whose answers do not vary.
         """
         persons = np.column_stack([np.count_nonzero(responses[:, own > 0] >= 0, axis=1) for own in self.centred])
         persons[(persons < LEAST_PERSONS) | ~varies(responses)[:, None]] = 0
-        return persons * (np.count_nonzero(persons, axis=1, keepdims=True) > 1)
+        return persons
 
     def within_forms(self, covariates: np.ndarray) -> np.ndarray:
         """Centre (covariates, persons) in each form, and scale them by how mixed it is, as a propensity's slope is."""

@@ -12,7 +12,7 @@ from studyrunner.cdm.differential import wald
 from studyrunner.cdm.differential.propensity.classes import TOLERANCE, ClassModel
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher, class_weight
-from studyrunner.cdm.differential.propensity.score import Tests
+from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
 from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.models import numbers
@@ -33,7 +33,7 @@ def with_own_rows(sample: Sample) -> Solution | None:
     return estimate(plan, sample.responses, patterns=sample.patterns, tolerance=TOLERANCE)
 
 
-def without_anchors(sample: Sample, centre: np.ndarray) -> Tests | None:
+def without_anchors(sample: Sample, centre: np.ndarray) -> ShiftTests | None:
     """Wald's tests of the groups' own fits, if mastery is discrete. `centre` (items,) is the mean chance of success."""
     if sample.anchors is not None or not _is_large(sample) or not _is_discrete(sample, sample.own_rows(sample.tested)):
         return None
@@ -54,7 +54,9 @@ def without_anchors(sample: Sample, centre: np.ndarray) -> Tests | None:
     estimates = (line @ (from_mean @ ends.values)[..., None])[..., 0]
     covariance = line @ np.einsum("jgh,hjst->jgst", from_mean**2, own) @ line.mT
     z, deviation = estimates[..., 0] / np.sqrt(covariance[..., 0, 0] + 1e-12), rise * np.sqrt(masters * (1 - masters))
-    return Tests(outcome.statistic, outcome.df, outcome.p_value, z, shares, estimates, covariance, centre, deviation)
+    return ShiftTests(
+        outcome.statistic, outcome.df, outcome.p_value, z, shares, estimates, covariance, centre, deviation
+    )
 
 
 def _is_large(sample: Sample) -> bool:
@@ -87,7 +89,7 @@ def row_p_values(sample: Sample, matcher: Matcher, anchors: np.ndarray) -> np.nd
         if not len(items := np.flatnonzero(numbers(own) != common)):
             continue
         gains = -row_gains(_alone(sample, group, own), items, common[items])
-        for item, gain in zip(items, gains.clip(0), strict=True):
+        for item, gain in zip(items.tolist(), gains.clip(0), strict=True):
             direction = matcher.classes.departure(anchors, item, group)
             if matcher.test_outside(anchors, item, direction).z[0, group] > CONFIRMED:
                 p_values[item] = min(p_values[item], ndtr(-np.sqrt(2 * gain)) * len(rows) * rows.shape[2])

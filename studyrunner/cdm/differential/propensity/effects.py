@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from studyrunner.cdm.differential.propensity.score import Tests
+from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.results import ALPHA
 
 # Where each class begins: Dorans and Holland's (1993) bounds for the standardised difference in proportions.
@@ -11,12 +11,12 @@ DIF_CLASSES = {"negligible": 0.0, "moderate": 0.05, "large": 0.10}
 UNKNOWN = 0.3  # a difference in guess or slip with a larger standard error is not given
 
 
-def baseline(tests: Tests) -> np.ndarray:
+def baseline(tests: ShiftTests) -> np.ndarray:
     """(items,): the reference group, or where that was not compared on the item, the first group that was."""
     return (tests.shares > 0).argmax(axis=1)
 
 
-def differences(tests: Tests, of_level: float, of_slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def differences(tests: ShiftTests, of_level: float, of_slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each group's `of_level` × a + `of_slope` × b less the baseline's, and its standard error, (items, groups).
 
     Two groups' departures from the mean correlate as two multinomial counts do. A group not compared has NaN.
@@ -31,7 +31,7 @@ def differences(tests: Tests, of_level: float, of_slope: np.ndarray) -> tuple[np
     return np.where(is_focal, values - values[base], np.nan), np.where(is_focal, np.sqrt(variance), np.nan)
 
 
-def effect_sizes(tests: Tests, is_flagged: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def effect_sizes(tests: ShiftTests, is_flagged: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each item's effect, its interval, its root mean square and its class; and the focal group that they are of.
 
     That group is the one which differs most clearly. The intervals hold for all focal groups at once (Bonferroni).
@@ -54,7 +54,7 @@ def effect_sizes(tests: Tests, is_flagged: np.ndarray) -> tuple[dict[str, np.nda
     return columns, focal
 
 
-def at_ends(tests: Tests, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def at_ends(tests: ShiftTests, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The line a + b (m − m̄) where m is the guess and 1 − slip of all groups together, `ends` (items, 2).
 
     Returns the baseline group's values (items, 1, 2), and the differences from it with their standard errors

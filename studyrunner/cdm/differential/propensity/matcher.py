@@ -5,7 +5,7 @@ import numpy as np
 from studyrunner.cdm.differential.propensity.classes import ClassModel
 from studyrunner.cdm.differential.propensity.covariates import Groups, regress
 from studyrunner.cdm.differential.propensity.factors import FactorModel
-from studyrunner.cdm.differential.propensity.score import Tests, matching_errors, score_test
+from studyrunner.cdm.differential.propensity.score import ShiftTests, matching_errors, score_test
 from studyrunner.cdm.results import ALPHA
 
 BLOCK_CELLS = 2**20  # persons × items that are tested at once
@@ -33,7 +33,7 @@ class Matcher:
         self.compared = groups.compared(self.responses)
         self.weight: float | None = None
 
-    def test(self, anchors: np.ndarray, items: np.ndarray, direction: np.ndarray | None = None) -> Tests:
+    def test(self, anchors: np.ndarray, items: np.ndarray, direction: np.ndarray | None = None) -> ShiftTests:
         """Test `items`, which are places among the `anchors` (all items,), with persons matched on those."""
         traits, responses = self.factors.scores(anchors), self.responses[items]
         mastery, chance = self.classes.predict(anchors, items, responses)
@@ -48,21 +48,21 @@ class Matcher:
         errors *= np.interp(self.weight, *DOUBT)
         width = max(BLOCK_CELLS // responses.shape[1], 1)
         blocks = (slice(first, first + width) for first in range(0, len(items), width))
-        return Tests.joined(
+        return ShiftTests.joined(
             [score_test(responses[b], chance[b], persons[b], propensity, errors[:, b], direction) for b in blocks]
         )
 
-    def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> Tests:
+    def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ShiftTests:
         """Test an item that is no anchor. Like any other, it is part of the match in its own test."""
         return self.test(anchors | (np.arange(len(anchors)) == item), np.array([item]), direction)
 
-    def purify(self, candidates: np.ndarray, tested: np.ndarray) -> tuple[Tests, np.ndarray]:
+    def purify(self, candidates: np.ndarray, tested: np.ndarray) -> tuple[ShiftTests, np.ndarray]:
         """The tests of the `tested` items, and the anchors kept among the `candidates`; both masks are (all items,).
 
         The worst anchors leave, and the rest are tested again, until none would be flagged or half have left. Items
         that pass once the others are gone then return.
         """
-        anchors, tests = candidates.copy(), Tests.empty(len(tested), len(self.groups.shares))
+        anchors, tests = candidates.copy(), ShiftTests.empty(len(tested), len(self.groups.shares))
         level, fewest = ASIDE_ALPHA / tested.sum(), (candidates.sum() + 1) // 2
         if not (anchors & tested).any() and anchors.any():
             self.test(anchors, np.flatnonzero(anchors))  # named anchors set the blend
@@ -91,7 +91,7 @@ class Matcher:
         return tests.take(np.flatnonzero(tested)), anchors
 
 
-def _evidence(tests: Tests, level: float) -> np.ndarray:
+def _evidence(tests: ShiftTests, level: float) -> np.ndarray:
     """About −log p for the items that stand out, and 0 for the others. The statistic orders those whose p is 0."""
     stands_out = (tests.p_value < level) & (tests.largest_gap > ASIDE_SIZE)
     return np.where(stands_out, -np.log(tests.p_value + 1e-300) + 1e-3 * tests.statistic, 0)

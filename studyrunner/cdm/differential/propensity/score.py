@@ -22,11 +22,12 @@ SLOPE_WEIGHT = 0.5  # of b's χ² beside a's. Most DIF runs one way, and this ke
 # Where groups differ, an item's answer shifts π by some A through the covariates. Neither model is the true one, so A
 # is taken to be wrong by these shares of itself, in a and in b. They are about the errors in the world `product`.
 LEVEL_ERROR, SLOPE_ERROR = 0.15, 0.2
+UNINFORMED = 0.5  # a standard error of a beyond which a group has no counterparts, or the match leaves nothing to test
 MOST_LEVERAGE = 0.6  # past it an attribute has too few other anchors for the hat matrix to mean much
 
 
 @dataclass(frozen=True)
-class Tests:
+class ShiftTests:
     """Some items' tests, as arrays that start with (items,). Each group is set against all the others."""
 
     statistic: np.ndarray
@@ -40,23 +41,23 @@ class Tests:
     deviation: np.ndarray  # (items,): the standard deviation of m
 
     @classmethod
-    def joined(cls, parts: Sequence["Tests"]) -> "Tests":
+    def joined(cls, parts: Sequence["ShiftTests"]) -> "ShiftTests":
         return cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
 
     @classmethod
-    def empty(cls, items: int, groups: int) -> "Tests":
+    def empty(cls, items: int, groups: int) -> "ShiftTests":
         """Of items that are not tested."""
         statistic, p_value, centre, deviation = np.full((4, items), np.nan)
         z, shares = np.zeros((2, items, groups))
         estimates, covariance = np.zeros((items, groups, 2)), np.zeros((items, groups, 2, 2))
         return cls(statistic, np.zeros(items, int), p_value, z, shares, estimates, covariance, centre, deviation)
 
-    def put(self, places: np.ndarray, part: "Tests") -> None:
+    def put(self, places: np.ndarray, part: "ShiftTests") -> None:
         for array, values in zip(vars(self).values(), vars(part).values(), strict=True):
             array[places] = values
 
-    def take(self, places: np.ndarray) -> "Tests":
-        return Tests(*(array[places] for array in vars(self).values()))
+    def take(self, places: np.ndarray) -> "ShiftTests":
+        return ShiftTests(*(array[places] for array in vars(self).values()))
 
     @property
     def largest_gap(self) -> np.ndarray:
@@ -72,7 +73,7 @@ def score_test(
     propensity: Propensity,
     errors: np.ndarray,
     direction: np.ndarray | None = None,
-) -> Tests:
+) -> ShiftTests:
     """Test the items with these `responses` and predicted `chance`, (items, persons), and these `matching_errors`.
 
     `persons` (items, groups) are those compared on each. With a `direction` (persons,), a group's chance is moved by a
@@ -96,15 +97,18 @@ def score_test(
     rest = covariance[..., 1, 1] - regression * covariance[..., 0, 1]
     z_slope = (totals[..., 1] - regression * totals[..., 0]) / np.sqrt(rest)
 
+    inverse = np.linalg.inv(information)
+    estimates, covariance = (inverse @ totals[..., None])[..., 0], inverse @ covariance @ inverse
+    persons = persons * (inverse[..., 0, 0] < UNINFORMED**2)
+    persons *= np.count_nonzero(persons, axis=1, keepdims=True) > 1
     shares = persons / np.maximum(persons.sum(axis=1, keepdims=True), 1)
     against_rest = (1 - shares) * (persons > 0)  # as in Pearson's χ², so that the groups' terms add up to G − 1 df
     df = np.maximum(np.count_nonzero(persons, axis=1) - 1, 0)
     statistic = np.where(df > 0, (against_rest * (z_level**2 + SLOPE_WEIGHT * z_slope**2)).sum(axis=1), np.nan)
 
-    inverse = np.linalg.inv(information) * against_rest[:, :, None, None]
-    estimates, p_value = (inverse @ totals[..., None])[..., 0], _upper_tail(statistic, df)
-    covariance = inverse @ covariance @ inverse
-    return Tests(statistic, 2 * df, p_value, z_level, shares, estimates, covariance, centre, deviation)
+    estimates, covariance = estimates * against_rest[..., None], covariance * against_rest[..., None, None] ** 2
+    p_value = _upper_tail(statistic, df)
+    return ShiftTests(statistic, 2 * df, p_value, z_level, shares, estimates, covariance, centre, deviation)
 
 
 def matching_errors(factors: FactorModel, anchors: np.ndarray, slopes: np.ndarray) -> np.ndarray:
