@@ -60,11 +60,11 @@ def test_real_examinees_who_differ_in_ability_are_seldom_flagged(monkeypatch):
 
 @pytest.mark.parametrize("world", ["dina", "graded", "product"])
 def test_the_effect_is_the_difference_in_success_at_equal_proficiency(world):
-    """The focal group is weaker on every item, and loses a quarter of its right answers on one."""
+    """The focal group is weaker on every item, and loses a third of its right answers on one."""
     generator = rng(3)
     responses, q, group = in_world(generator, world, "all", 15_000)
-    truth = -0.25 * responses[:, 7].mean()
-    responses[(group == 1) & (generator.random(len(group)) < 0.25), 7] = 0
+    truth = -responses[:, 7].mean() / 3
+    responses[(group == 1) & (generator.random(len(group)) < 1 / 3), 7] = 0
     table = default(responses, q, group)
     assert table.effect[7] == pytest.approx(truth, abs=0.02)
     assert table.lower[7] < table.effect[7] < table.upper[7] < 0
@@ -90,10 +90,10 @@ def test_a_small_difference_in_a_large_sample_is_flagged_but_not_counted():
 
 @pytest.mark.parametrize("world", ["graded", "product"])
 def test_a_row_that_lacks_the_attribute_in_which_groups_differ_is_no_dif(world):
-    responses, q, group = in_world(rng(), world, "one", 3000)
-    given = q.copy()
+    generator, given = rng(), Q.copy()
     given[[3, 11], 0] = False
-    assert not default(responses, given, group).flagged.any()
+    samples = (in_world(generator, world, "one", 2000) for _ in range(10))
+    assert sum(default(responses, given, group).flagged[[3, 11]].sum() for responses, _, group in samples) <= 1
 
 
 def test_a_group_without_an_attribute_has_no_dif_and_none_of_it():

@@ -22,6 +22,7 @@ SLOPE_WEIGHT = 0.5  # of b's χ² beside a's. Most DIF runs one way, and this ke
 # Where groups differ, an item's answer shifts π by some A through the covariates. Neither model is the true one, so A
 # is taken to be wrong by these shares of itself, in a and in b. They are about the errors in the world `product`.
 LEVEL_ERROR, SLOPE_ERROR = 0.15, 0.2
+CROSS_ERROR = 0.04  # of an item's whole weight: the error in its weight on any one attribute, however many persons
 UNINFORMED = 0.5  # a standard error of a beyond which a group has no counterparts, or the match leaves nothing to test
 MOST_LEVERAGE = 0.6  # past it an attribute has too few other anchors for the hat matrix to mean much
 
@@ -119,6 +120,7 @@ def matching_errors(factors: FactorModel, anchors: np.ndarray, slopes: np.ndarra
     """
     shift = factors.weights @ slopes
     sampling = (factors.weight_covariance @ slopes * slopes).sum(axis=1)
+    sampling += (CROSS_ERROR * factors.weights.sum(axis=1, keepdims=True)) ** 2 * (slopes**2).sum(axis=0)
     own = np.array([sampling + (LEVEL_ERROR * shift) ** 2, (SLOPE_ERROR * shift) ** 2]) * factors.unique[:, None]
     axes = np.linalg.svd(factors.loadings * (anchors / np.sqrt(factors.unique))[:, None], full_matrices=False)[0]
     pairs = (axes[:, :, None] * axes[:, None]).reshape(len(axes), -1)
