@@ -14,7 +14,7 @@ from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.models import LINKS, MODELS, item_curve, slope
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.resampling import check_resamples, resample
-from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p
+from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p, holm
 from studyrunner.cdm.starts import best_of
 from studyrunner.cdm.warm import reshaped
 from studyrunner.errors import UserError
@@ -39,8 +39,8 @@ def reduce_items(
     scaled χ² with the mean and variance that the statistic has in `resamples` data sets drawn under the reduced model,
     over items with as many attributes (Satterthwaite, 1946). `p_chi_square` is the plain one.
 
-    The suggested model is the one with the largest p-value among those not rejected at 0.05 that have the fewest
-    parameters, or else G-DINA. A fit of any other model is first refitted as G-DINA.
+    The suggested model is one that is not flagged: that with the fewest parameters, and of those the largest p-value.
+    It is G-DINA only if every reduced model is flagged. A fit of any other model is first refitted as G-DINA.
     """
     models = [models] if isinstance(models, str) else list(models)
     if not models or not set(models) <= set(REDUCED):
@@ -64,16 +64,22 @@ def reduce_items(
             p_value = chi_square_p(2 * statistic * mean / variance, 2 * df * mean**2 / variance)
         methods[name] = {"statistic": statistic, "df": df, "p_value": p_value, "p_chi_square": plain}
     suggested = dict.fromkeys(data.items, "gdina")
-    for row, item in enumerate(tested):
-        kept = [name for name in models if methods[name]["p_value"][row] >= ALPHA]
-        if kept:
-            suggested[data.items[item]] = max(kept, key=lambda n: (methods[n]["df"][row], methods[n]["p_value"][row]))
+    suggested |= zip([data.items[item] for item in tested], _simplest_unflagged(methods), strict=True)
     notes = list(fit.model_notes)
     if not len(tested):
         notes.append("Every item has one attribute, and on such items all models are the same.")
     elif any((columns["df"] == 0).any() for columns in methods.values()):
         notes.append("Where there is no p-value, the patterns that persons hold cannot tell the model from G-DINA.")
     return Reduction([data.items[item] for item in tested], methods, tuple(notes), suggested)
+
+
+def _simplest_unflagged(methods: dict[str, Columns]) -> list[str]:
+    """For each tested item, the model to suggest. One that could not be tested comes after those that passed."""
+    names, p_values = list(methods), np.array([columns["p_value"] for columns in methods.values()])
+    flagged = np.array([holm(row) < ALPHA for row in p_values])
+    additive = np.broadcast_to([[MODELS[name].additive] for name in names], p_values.shape)
+    best = np.lexsort((-p_values, additive, np.isnan(p_values), flagged), axis=0)[0]
+    return ["gdina" if flagged[model, item] else names[model] for item, model in enumerate(best)]
 
 
 def _share(progress: Progress | None, before: int, models: int) -> Progress | None:
