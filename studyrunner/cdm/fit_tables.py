@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from studyrunner.cdm.item_checks import at_bound, backward, falls
 from studyrunner.cdm.models import LINKS, MODELS, labels, slope
 from studyrunner.cdm.results import Columns
 
@@ -14,13 +15,17 @@ if TYPE_CHECKING:
 
 def items(fit: "Fit") -> Columns:
     (none, every), p = fit.design.end_cells[0].T, fit.solution.expected.p
+    falling = backward(fit.solution)
+    falling[[fall.item for fall in falls(fit.solution)]] = True
     return {
         "item": fit.data.items,
         "model": fit.design.models,
         "guess": p[none],
-        "slip": 1 - p[every],
+        "slip": (1 - p[every]).round(15),  # so that one at its bound is 0.0001, as a guess is
         "guess_se": fit.errors.of_cells[none],
         "slip_se": fit.errors.of_cells[every],
+        "falls": falling,
+        "at_bound": at_bound(fit.solution),
     }
 
 
@@ -54,10 +59,14 @@ def profiles(fit: "Fit") -> Columns:
 
 
 def attributes(fit: "Fit") -> Columns:
+    # At the maximum of the likelihood, a rate is the mean of the persons' probabilities. Keep it so with draws too.
+    rates = fit.scores.mastery.mean(axis=0) if fit.classifier.draws else fit.calibration.shares @ fit.design.profiles
     columns = {
         "attribute": fit.data.attributes,
-        "mastery": fit.calibration.shares @ fit.design.profiles,
+        "mastery": rates,
         "accuracy": fit.scores.attribute_accuracy,
+        "undecided": fit.scores.undecided,
+        "identified": fit.calibration.identified,
     }
     if fit.design.structure == "higher_order":
         columns["intercept"], columns["slope"] = fit.solution.theta[fit.design.n_item_parameters :].reshape(-1, 2).T

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from studyrunner.cdm import fit_tables
+from studyrunner.cdm.averaging import classifier
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.item_checks import backward, item_notes
 from studyrunner.cdm.results import Columns, frame, records
 from studyrunner.cdm.saved import Calibration, save
 from studyrunner.cdm.scoring import Scores, score
@@ -25,12 +27,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Fit:
-    """The result of `fit`. Standard errors and tables are computed when first asked for."""
+    """The result of `fit`. Standard errors, tables and persons' classifications are computed when first asked for."""
 
     data: Data
     solution: Solution
     asked_errors: str | None = None
     start_logliks: tuple[float, ...] = ()
+    seed: int = 0  # of what is drawn later: bootstrapped errors, and the parameters that posteriors are averaged over
 
     estimator: ClassVar[str] = "em"
     TABLES: ClassVar[tuple[str, ...]] = tuple(fit_tables.TABLES)
@@ -60,6 +63,12 @@ class Fit:
         return self.design.n_parameters
 
     @property
+    def n_estimated(self) -> int:
+        """`n_parameters`, but with one probability for each class of profiles that no item tells apart."""
+        design = self.design
+        return self.n_parameters - (len(design.profiles) - design.classes) * (design.structure == "free")
+
+    @property
     def n_persons(self) -> int:
         return len(self.data.responses)
 
@@ -82,15 +91,19 @@ class Fit:
 
     @cached_property
     def errors(self) -> Errors:
-        return errors_of(self.solution, self.standard_errors)
+        return errors_of(self.solution, self.standard_errors, self.seed)
 
     @cached_property
     def calibration(self) -> Calibration:
-        """What scoring needs, without the data."""
-        cells = self.solution.expected.p[: self.design.n_item_cells]
-        return Calibration(
-            self.data.items, self.data.attributes, self.design, cells, self.solution.profile_probabilities[0]
-        )
+        """The estimates alone. `score` takes them as exact."""
+        cells, shares = self.solution.expected.p[: self.design.n_item_cells], self.solution.profile_probabilities[0]
+        sample = self.n_persons, self.n_estimated
+        return Calibration(self.data.items, self.data.attributes, self.design, cells, shares, sample)
+
+    @cached_property
+    def classifier(self) -> Calibration:
+        """What classifies persons and is saved: the estimates, with draws around them where their error matters."""
+        return classifier(self)
 
     @cached_property
     def scores(self) -> Scores:
@@ -103,7 +116,10 @@ class Fit:
 
     @property
     def items(self) -> "pd.DataFrame":
-        """Guess (success with none of the item's attributes) and slip (failure with all), with standard errors."""
+        """Guess (success with none of the item's attributes) and slip (failure with all), with standard errors.
+
+        `falls` says whether a further attribute ever lowers success, and `at_bound` whether any success is 0 or 1.
+        """
         return frame(self.table("items"))
 
     @property
@@ -123,11 +139,11 @@ class Fit:
 
     @property
     def attributes(self) -> "pd.DataFrame":
-        """The share of persons who master each attribute, and the share classified rightly on it."""
+        """The shares of persons who master each attribute, are classified rightly on it, and are left undecided."""
         return frame(self.table("attributes"))
 
     def persons(self) -> "pd.DataFrame":
-        """Each person's most likely profile and posterior mastery."""
+        """Each person's most likely profile, posterior mastery, and decision on each attribute."""
         return self.scores.to_frame()
 
     def by_em(self) -> "Fit":
@@ -149,17 +165,20 @@ class Fit:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What was handled or deserves care, in sentences."""
-        notes = list(self.model_notes)
+        model = self.calibration
+        notes = [*model.sample_notes, *self.model_notes, *model.identification_notes]
+        notes += item_notes(self.solution, self.data)
         if self.standard_errors == "bootstrap":
             if self.asked_errors != "bootstrap":
                 notes.append("There are too few persons for complete standard errors, so these are from a bootstrap.")
         elif empty := int(np.isnan(self.errors.of_cells).sum()):
-            notes.append(f"{empty} success probabilities have no standard error: the data say nothing of them.")
+            which = "One success probability has" if empty == 1 else f"{empty:,} success probabilities have"
+            notes.append(f"{which} no standard error, as the data say next to nothing there.")
         return tuple(notes)
 
     @property
     def model_notes(self) -> tuple[str, ...]:
-        """Those that are not about the standard errors, and so need none."""
+        """Those that bear on any use of the model. They need no standard errors."""
         notes = [*self.data.notes, *self._estimation_notes()]
         if self.design.classes < len(self.design.profiles):
             classes, profiles = self.design.classes, len(self.design.profiles)
@@ -167,9 +186,11 @@ class Fit:
                 " A class's probability is split equally among its profiles." if self.design.structure == "free" else ""
             )
             notes.append(f"The items tell apart only {classes:,} classes among the {profiles:,} profiles.{split}")
-        guess, success = self.solution.expected.p[self.design.end_cells[0].T]
-        if backward := np.array(self.data.items)[guess > success + 1e-6].tolist():
-            notes.append(f"Non-masters do better than masters on {listed(backward)}. Check the key and the Q-matrix.")
+        if items := np.array(self.data.items)[backward(self.solution)].tolist():
+            advice = (
+                "In so small a sample that may be chance; if not, check" if self.calibration.sample_notes else "Check"
+            )
+            notes.append(f"Non-masters do better than masters on {listed(items)}. {advice} the key and the Q-matrix.")
         return tuple(notes)
 
     def to_dict(self) -> dict[str, Any]:
@@ -186,4 +207,4 @@ class Fit:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write what `score` needs as JSON, which `load` reads."""
-        save(self.calibration, path)
+        save(self.classifier, path)

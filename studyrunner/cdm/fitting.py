@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from studyrunner.cdm.data import check
 from studyrunner.cdm.design import design
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.starts import best_of
 from studyrunner.cdm.structures import check_hierarchy
 from studyrunner.errors import UserError
+
+DRAWS, BURN_IN, CHAINS = 7000, 3000, 4
 
 
 def check_models(model: str | Sequence[str] | Mapping[str, str], items: Sequence[str]) -> str | list[str]:
@@ -38,26 +42,49 @@ def fit(
     monotone: bool = False,
     starts: int | None = None,
     standard_errors: str | None = None,
-    draws: int = 7000,
-    burn_in: int = 3000,
-    chains: int = 4,
+    draws: int | None = None,
+    burn_in: int | None = None,
+    chains: int | None = None,
     priors: Mapping[str, Any] | None = None,
     rng: Any = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> Fit:
-    """Fit a cognitive diagnosis model to `responses` (persons, items) and `q` (items, attributes).
+    """Fit a cognitive diagnosis model.
 
-    model: `dina`, `dino`, `gdina`, `lcdm`, `acdm`, `llm` or `rrum`; or a list or mapping with each item's.
-    estimator: `em` for maximum likelihood, or `mcmc` for the Gibbs sampler (DINA and DINO).
-    structure: `free`, `independent` or `higher_order`.
-    hierarchy: pairs of attributes, the prerequisite first.
-    monotone: whether mastering one more attribute may never lower the chance of success.
-    starts: how many starts EM takes. By default, more where local maxima are likely.
-    standard_errors: `complete`, `itemwise` or `bootstrap`. By default complete, or with under five persons for each
-        parameter, bootstrap.
-    draws, burn_in, chains: the draws that each chain keeps, those that it drops first, and the number of chains.
-    priors: for the sampler, Beta parameters under `guess` and `slip`, and a Dirichlet's under `profiles`.
-    rng: a seed or generator. Without one, EM's further starts are the same on every call.
+    Parameters
+    ----------
+    responses : array or data frame, (persons, items)
+        0, 1 or missing.
+    q : array or data frame, (items, attributes)
+        The Q-matrix. Data from `read` hold their own.
+    model : str, list or mapping
+        `dina`, `dino`, `gdina`, `lcdm`, `acdm`, `llm` or `rrum`; or each item's.
+    estimator : {"em", "mcmc"}
+        Maximum likelihood, or the Gibbs sampler (DINA and DINO). An option of the other estimator is refused.
+    structure : {"free", "independent", "higher_order"}
+        How the attributes go together.
+    hierarchy : pairs of attributes, optional
+        In each, the prerequisite comes first.
+    monotone : bool
+        Whether mastering one more attribute may never lower the chance of success. Under MCMC it never does.
+    starts : int, optional
+        For EM, the number of starts. By default there are more where local maxima are likely.
+    standard_errors : {"complete", "itemwise", "bootstrap"}, optional
+        For EM. By default complete, or with under five persons for each parameter, bootstrap.
+    draws, burn_in, chains : int, optional
+        For MCMC, the draws that each chain keeps (7,000), those that it drops first (3,000), and the chains (4).
+    priors : mapping, optional
+        For MCMC, Beta parameters under `guess` and `slip`, and a Dirichlet's under `profiles`.
+    rng : seed or generator, optional
+        For further starts, bootstrapped errors, the draws that persons' posteriors are averaged over, and MCMC.
+        Without one, a fit by EM is the same on every call.
+    progress : callable, optional
+        Called with the sweeps that MCMC has done, and their total.
+
+    Returns
+    -------
+    Fit
+        Read its `notes`: the first says so if the sample is too small for the model.
     """
     if estimator not in {"em", "mcmc"}:
         raise UserError(f"There is no estimator {estimator!r}. Choose em or mcmc.")
@@ -67,6 +94,10 @@ def fit(
         raise UserError("The number of starts must be at least 1.")
     if priors and estimator == "em":
         raise UserError("Priors belong to the sampler. Choose the estimator mcmc, or leave them out.")
+    if estimator == "em":
+        _refuse_options_of("mcmc", {"draws": draws, "burn-in": burn_in, "chains": chains})
+    else:
+        _refuse_options_of("em", {"starts": starts, "standard errors": standard_errors})
     data = check(responses, q)
     hierarchy = check_hierarchy(hierarchy, data.attributes)
     plan = design(data.q, check_models(model, data.items), structure=structure, hierarchy=hierarchy, monotone=monotone)
@@ -74,17 +105,30 @@ def fit(
         from studyrunner.cdm.posterior import posterior_fit
         from studyrunner.cdm.sampler import Priors, sample
 
-        beliefs = Priors.of(priors)
         drawn = sample(
             plan,
             data.responses,
-            draws=draws,
-            burn_in=burn_in,
-            chains=chains,
-            priors=beliefs,
+            draws=DRAWS if draws is None else draws,
+            burn_in=BURN_IN if burn_in is None else burn_in,
+            chains=CHAINS if chains is None else chains,
+            priors=Priors.of(priors),
             rng=rng,
             progress=progress,
         )
-        return posterior_fit(data, drawn)
+        return posterior_fit(data, drawn, _seed(rng), has_own_priors=bool(priors))
     solution, logliks = best_of(plan, data.responses, starts, 0 if rng is None else rng)
-    return Fit(data, solution, standard_errors, tuple(logliks))
+    return Fit(data, solution, standard_errors, tuple(logliks), _seed(rng))
+
+
+def _refuse_options_of(estimator: str, options: Mapping[str, object]) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise UserError(
+            f"Only the estimator {estimator} takes a choice of {' or '.join(given)}. Use it, or leave that out."
+        )
+
+
+def _seed(rng: Any) -> int:
+    """A seed for what the fit draws later, so that its results do not depend on the order in which they are read."""
+    if rng is None or isinstance(rng, int | np.integer):
+        return int(rng or 0)
+    return int(np.random.default_rng(rng).integers(2**63))

@@ -57,7 +57,7 @@ def model_fit(fit: Fit) -> ModelFit:
     gaps = gaps[(a != b) & np.isfinite(gaps)]
     srmsr = float(np.sqrt(np.mean(gaps**2))) if len(gaps) else np.nan
 
-    notes = list(fit.data.notes)
+    notes = [*fit.data.notes, *fit.calibration.identification_notes]
     if left := items * (items + 1) // 2 - len(a):
         notes.append(f"{left:,} pairs of items were answered by fewer than {LEAST_PERSONS} persons, and are left out.")
     if len(a) > MAX_MARGINS:

@@ -1,11 +1,12 @@
 """A model fitted by the Gibbs sampler."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from studyrunner.cdm.averaging import classifier
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation import estimate
 from studyrunner.cdm.fitted import Fit
@@ -13,6 +14,7 @@ from studyrunner.cdm.mixing import LEAST_ESS, effective_size
 from studyrunner.cdm.models import labels
 from studyrunner.cdm.results import Columns, frame
 from studyrunner.cdm.sampler import Sample
+from studyrunner.cdm.saved import Calibration, Draws
 from studyrunner.cdm.uncertainty import Errors, propagated
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ class PosteriorFit(Fit):
     """Estimates are posterior means, errors are posterior standard deviations, and `loglik` is at the means."""
 
     sample: Sample = field(kw_only=True)
+    has_own_priors: bool = field(default=False, kw_only=True)
 
     estimator: ClassVar[str] = "mcmc"
     TABLES: ClassVar[tuple[str, ...]] = (*Fit.TABLES, "posterior")
@@ -69,8 +72,20 @@ class PosteriorFit(Fit):
         size = self.design.n_item_parameters
         return propagated(self.solution, np.cov(self.sample.draws[:, :, :size].reshape(-1, size), rowvar=False))
 
+    @cached_property
+    def classifier(self) -> Calibration:
+        """The sampler's draws if the user chose priors, and otherwise what a fit by EM would use.
+
+        The default uniform priors expect poor items and unrelated attributes. In a small sample their draws classify
+        fewer persons rightly than those of the hierarchical prior, and understate how many.
+        """
+        if not self.has_own_priors:
+            return classifier(self)
+        cells, classes = np.hsplit(self.sample.thinned, [self.design.n_item_cells])
+        return replace(self.calibration, draws=Draws.rounded(cells, classes, self.calibration.within_class))
+
     def by_em(self) -> Fit:
-        return Fit(self.data, estimate(self.design, self.data.responses, start=self.solution.theta))
+        return Fit(self.data, estimate(self.design, self.data.responses, start=self.solution.theta), seed=self.seed)
 
     def _estimation_notes(self) -> list[str]:
         if self.sample.notes or (least := self._summary["ess"].min()) >= LEAST_ESS:
@@ -78,9 +93,8 @@ class PosteriorFit(Fit):
         return [f"The sampler has not converged: the least effective sample size is {least:.0f}. Ask for more draws."]
 
 
-def posterior_fit(data: Data, sample: Sample) -> PosteriorFit:
+def posterior_fit(data: Data, sample: Sample, seed: int, *, has_own_priors: bool) -> PosteriorFit:
     cells = sample.draws[:, :, : 2 * len(data.items)].mean(axis=(0, 1))
     means = np.append(cells, np.sqrt(sample.class_means))
-    return PosteriorFit(
-        data, estimate(sample.design, data.responses, start=means, max_steps=1), "posterior", sample=sample
-    )
+    solution = estimate(sample.design, data.responses, start=means, max_steps=1)
+    return PosteriorFit(data, solution, "posterior", seed=seed, sample=sample, has_own_priors=has_own_priors)

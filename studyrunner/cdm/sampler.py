@@ -13,6 +13,7 @@ from studyrunner.cdm.compiled.patterns import chunk_width, pack
 from studyrunner.cdm.design import Design
 from studyrunner.cdm.mixing import R_HAT_LIMIT, split_r_hat
 from studyrunner.cdm.parallel import Progress, drive, stride
+from studyrunner.cdm.saved import MOST_DRAWS
 from studyrunner.errors import UserError
 
 KEPT_CLASSES = 256  # with more, only the means of their probabilities are kept
@@ -53,6 +54,7 @@ class Sample:
     draws: np.ndarray  # (chains, draws, parameters): each item's two cells, mastery rates, then any kept classes
     class_means: np.ndarray  # (classes,)
     checks: np.ndarray  # (2, 2, powers, items): the means of the sums that `sweep` describes
+    thinned: np.ndarray  # (draws, cells + classes): a few draws of every probability, evenly spread over the chains
 
     @cached_property
     def r_hat(self) -> np.ndarray:
@@ -98,6 +100,8 @@ def sample(
         np.zeros((chains, 2, 2, len(powers), items)),
     )
     step, checked = stride(persons, items, classes), np.array(powers, dtype=float)
+    spacing = -(-chains * draws // MOST_DRAWS)
+    thinned: list[list[np.ndarray]] = [[] for _ in range(chains)]
 
     def run(index: int, stream: np.random.Generator) -> Iterator[int]:
         work, replica = workspace(-(-items // width) * 3**width + 1, persons, items, classes), responses.copy()
@@ -118,6 +122,7 @@ def sample(
             sweep(stream, chain, block, replica, width, checked, soft, sums[index])
             shares = block[:, cells:]
             results[index, first : first + step] = np.hstack([block[:, :cells], shares @ mastery, shares[:, :kept]])
+            thinned[index].append(block[-(index * draws + first) % spacing :: spacing].copy())
             class_sums[index] += shares.sum(axis=0)
             yield len(block)
 
@@ -128,4 +133,5 @@ def sample(
         workers,
         progress,
     )
-    return Sample(design, priors, results, class_sums.mean(axis=0) / draws, sums.mean(axis=0) / draws)
+    few = np.vstack([block for blocks in thinned for block in blocks])
+    return Sample(design, priors, results, class_sums.mean(axis=0) / draws, sums.mean(axis=0) / draws, few)

@@ -1,29 +1,90 @@
 """A fit saved as JSON, for scoring new persons."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.compiled.mstep import BOUND
 from studyrunner.cdm.data import MAX_ATTRIBUTES
+from studyrunner.cdm.data.cells import counted, listed
 from studyrunner.cdm.design import Design, design
+from studyrunner.cdm.identifiability import obstacles
 from studyrunner.cdm.models import labels
 from studyrunner.cdm.structures import check_hierarchy
 from studyrunner.errors import UserError
 
 FORMAT, VERSION = "studyrunner fit", 1
+LEAST_PROBABILITY = 1e-30  # of a class, so that every person has a likelihood
+MOST_DRAWS = 200
+LEAST_PERSONS_A_PARAMETER = 3  # with fewer, far more profiles are wrong than need be (docs/findings/accuracy.md)
+
+
+@dataclass(frozen=True, repr=False)
+class Draws:
+    """Draws of the parameters from their posterior."""
+
+    cells: np.ndarray  # (draws, cells): success probabilities
+    classes: np.ndarray  # (draws, classes): their probabilities
+    within_class: np.ndarray  # (profiles,): each one's share of its class
+
+    @classmethod
+    def rounded(cls, cells: np.ndarray, classes: np.ndarray, within_class: np.ndarray) -> "Draws":
+        """With few digits, so that a file is small and still scores exactly as the fit does."""
+        return cls(cells.round(4).clip(BOUND, 1 - BOUND), classes.round(7), within_class)
 
 
 @dataclass(frozen=True, repr=False)
 class Calibration:
+    """What scoring needs, without the data. Posteriors are averaged over the `draws` if there are any."""
+
     items: tuple[str, ...]
     attributes: tuple[str, ...]
     design: Design
     cells: np.ndarray  # (cells,): success probabilities
     shares: np.ndarray  # (profiles,): their probabilities
+    sample: tuple[int, int] | None = None  # the persons who were fitted, and the parameters estimated from them
+    draws: Draws | None = None
+
+    @cached_property
+    def class_probabilities(self) -> np.ndarray:
+        return np.maximum(np.bincount(self.design.class_of, self.shares), LEAST_PROBABILITY)
+
+    @property
+    def within_class(self) -> np.ndarray:
+        """(profiles,): each one's share of its class."""
+        return self.draws.within_class if self.draws else self.shares / self.class_probabilities[self.design.class_of]
+
+    @cached_property
+    def identified(self) -> np.ndarray:
+        """(attributes,), bool"""
+        return np.array([not reason for reason in obstacles(self.design, self.attributes)])
+
+    @property
+    def identification_notes(self) -> list[str]:
+        if self.identified.all():
+            return []
+        names = np.array(self.attributes)[~self.identified]
+        return [
+            f"The Q-matrix cannot identify {listed(names, MAX_ATTRIBUTES)} (qcheck says why). Such an attribute gets "
+            "no accuracy, and its rate of mastery and the profiles rest partly on assumption: go by the decisions."
+        ]
+
+    @property
+    def sample_notes(self) -> list[str]:
+        """A note if the sample cannot support the fit."""
+        if self.sample is None or self.sample[0] >= LEAST_PERSONS_A_PARAMETER * self.sample[1]:
+            return []
+        persons, parameters = self.sample
+        return [
+            f"The sample is too small for this model: the fit has {counted(persons, 'person')} for {parameters:,} "
+            f"parameters, and needs about {LEAST_PERSONS_A_PARAMETER * parameters:,}. To classify persons, use score "
+            "with a fit saved from a larger sample on the same test."
+        ]
 
 
 def save(model: Calibration, path: str | PathLike[str]) -> None:
@@ -37,7 +98,7 @@ def save(model: Calibration, path: str | PathLike[str]) -> None:
         }
         for item, (name, curve) in enumerate(zip(model.items, plan.item_curves, strict=True))
     ]
-    content = {
+    content: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "attributes": model.attributes,
@@ -45,6 +106,17 @@ def save(model: Calibration, path: str | PathLike[str]) -> None:
         "items": items,
         "profiles": dict(zip(labels(plan.profiles), model.shares.tolist(), strict=True)),
     }
+    if model.sample:
+        content["sample"] = dict(zip(("persons", "parameters"), model.sample, strict=True))
+    if draws := model.draws:
+        content["draws"] = {
+            "success": [
+                dict(zip(labels(curve.mastered), draws.cells[:, plan.cells(item)].T.tolist(), strict=True))
+                for item, curve in enumerate(plan.item_curves)
+            ],
+            "classes": dict(zip(labels(plan.class_profiles), draws.classes.T.tolist(), strict=True)),
+            "within_class": dict(zip(labels(plan.profiles), draws.within_class.tolist(), strict=True)),
+        }
     Path(path).write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
 
@@ -70,9 +142,36 @@ def _calibration(content: Any) -> Calibration:
     if q.shape != (len(items), len(attributes)) or len(attributes) > MAX_ATTRIBUTES or not q.any(axis=1).all():
         raise ValueError("its Q-matrix does not go with its attributes")
     plan = design(q, [item["model"] for item in items], hierarchy=check_hierarchy(content["hierarchy"], attributes))
-    pairs = zip(items, plan.item_curves, strict=True)
-    cells = np.array([item["success"][label] for item, curve in pairs for label in labels(curve.mastered)], dtype=float)
-    shares = np.array([content["profiles"][label] for label in labels(plan.profiles)], dtype=float)
-    if not (((cells > 0) & (cells < 1)).all() and (shares >= 0).all() and abs(shares.sum() - 1) < 1e-6):
+    cells, shares = _cells(plan, [item["success"] for item in items]), _values(content["profiles"], plan.profiles)
+    if cells.ndim != 1 or shares.ndim != 1:
+        raise ValueError("its probabilities are not single numbers")
+    _check_range(cells, shares, 1e-6)
+    model = Calibration(tuple(item["item"] for item in items), attributes, plan, cells, shares)
+    if "sample" in content:
+        model = replace(model, sample=(int(content["sample"]["persons"]), int(content["sample"]["parameters"])))
+    return replace(model, draws=_draws(plan, content["draws"])) if "draws" in content else model
+
+
+def _draws(plan: Design, content: Any) -> Draws:
+    cells, classes = _cells(plan, content["success"]).T, _values(content["classes"], plan.class_profiles).T
+    within = _values(content["within_class"], plan.profiles)
+    if cells.ndim != 2 or classes.ndim != 2 or not 0 < len(cells) == len(classes):
+        raise ValueError("its draws are not equally many")
+    _check_range(cells, classes, 1e-2)  # they are rounded
+    if not ((within >= 0).all() and np.allclose(np.bincount(plan.class_of, within), 1)):
         raise ValueError("its probabilities are out of range")
-    return Calibration(tuple(item["item"] for item in items), attributes, plan, cells, shares)
+    return Draws(cells, classes, within)
+
+
+def _values(by_label: Any, rows: np.ndarray) -> np.ndarray:
+    return np.array([by_label[label] for label in labels(rows)], dtype=float)
+
+
+def _cells(plan: Design, items: Any) -> np.ndarray:
+    return np.concatenate([_values(own, curve.mastered) for own, curve in zip(items, plan.item_curves, strict=True)])
+
+
+def _check_range(cells: np.ndarray, shares: np.ndarray, tolerance: float) -> None:
+    sums_to_one = (abs(shares.sum(axis=-1) - 1) < tolerance).all()
+    if not (((cells > 0) & (cells < 1)).all() and (shares >= 0).all() and sums_to_one):
+        raise ValueError("its probabilities are out of range")

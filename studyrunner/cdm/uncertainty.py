@@ -13,7 +13,7 @@ from studyrunner.cdm.resampling import resample
 from studyrunner.cdm.warm import start_from
 
 PERSONS_A_PARAMETER = 5
-UNINFORMED = 10  # a probability's standard error past this says only that nobody is in its cell
+UNINFORMED = 0.5  # nothing between 0 and 1 has a larger standard deviation, so such an error says only "unknown"
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ def kind_of_errors(solution: Solution, asked: str | None) -> str:
     return "bootstrap" if kind == "complete" and free and scored_classes(solution) is None else kind
 
 
-def errors_of(solution: Solution, kind: str) -> Errors:
+def errors_of(solution: Solution, kind: str, seed: int = 0) -> Errors:
     if kind != "bootstrap":
         return propagated(solution, covariance(solution, kind))
-    gaps = _refit_gaps(solution).T
+    gaps = _refit_gaps(solution, seed).T
     blocks = [gaps[cells] @ gaps[cells].mT / gaps.shape[1] for _, cells, _ in solution.design.batches]
     return _errors(solution.design, blocks)
 
@@ -55,7 +55,7 @@ def _errors(design: Design, blocks: list[np.ndarray]) -> Errors:
     return Errors(blocks, np.where(errors < UNINFORMED, errors, np.nan))
 
 
-def _refit_gaps(solution: Solution) -> np.ndarray:
+def _refit_gaps(solution: Solution, seed: int) -> np.ndarray:
     """(resamples, cells): how far refits of resamples land from the probabilities that made them.
 
     The estimates are first drawn in from the bounds, where resamples would not vary: each cell gains two right and two
@@ -73,5 +73,5 @@ def _refit_gaps(solution: Solution) -> np.ndarray:
     def use(number: int, responses: np.ndarray) -> None:
         gaps[number] = estimate(design, responses, start=theta, tolerance=0.05).expected.p - truth.expected.p
 
-    resample(truth, use, count, np.random.default_rng(0))
+    resample(truth, use, count, np.random.default_rng(seed))
     return gaps

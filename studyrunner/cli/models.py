@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,8 +10,6 @@ from studyrunner import cdm
 from studyrunner.cli.inputs import (
     HTML,
     MODELS,
-    BurnIn,
-    Draws,
     Files,
     Fitting,
     ModelName,
@@ -28,6 +26,10 @@ from studyrunner.files.tables import json_text, split
 from studyrunner.files.values import readable
 from studyrunner.files.write import WRITERS, check_outputs, replacing, write_table
 
+if TYPE_CHECKING:
+    from studyrunner.cdm.results import Columns
+    from studyrunner.cdm.scoring import Scores
+
 app = typer.Typer()
 
 TABLES = "items, probabilities, coefficients, profiles, attributes, persons or, after MCMC, posterior"
@@ -43,18 +45,25 @@ def fit(
     standard_errors: Annotated[
         str | None,
         option(
-            metavar="KIND", help="complete, itemwise or bootstrap. By default complete, or bootstrap in a small sample."
+            metavar="KIND",
+            help="For EM: complete, itemwise or bootstrap. By default complete, or bootstrap in a small sample.",
         ),
     ] = None,
-    draws: Draws = 7000,
-    burn_in: BurnIn = 3000,
-    chains: Annotated[int, option(metavar="N", min=1, help="Markov chains.")] = 4,
+    draws: Annotated[
+        int | None, option(metavar="N", min=1, help="For MCMC: draws that a chain keeps. By default, 7,000.")
+    ] = None,
+    burn_in: Annotated[
+        int | None, option(metavar="N", min=0, help="For MCMC: draws that a chain drops first. By default, 3,000.")
+    ] = None,
+    chains: Annotated[int | None, option(metavar="N", min=1, help="For MCMC: the chains. By default, 4.")] = None,
     prior: Annotated[
         list[str] | None,
         option(metavar="NAME=A,B", help="For MCMC: guess=A,B or slip=A,B (Beta), profiles=A (Dirichlet)."),
     ] = None,
     table: Annotated[str | None, option(metavar="NAME", help=f"What to print: {TABLES}.")] = None,
-    persons: Annotated[Path | None, option(metavar="FILE", help="Write each person's profile and mastery.")] = None,
+    persons: Annotated[
+        Path | None, option(metavar="FILE", help="Write each person's profile, mastery and decisions.")
+    ] = None,
     save: Annotated[Path | None, option(metavar="FILE.json", help="Save the fit, to score new persons.")] = None,
     report: Report = None,
     format: FormatOption = Format.table,
@@ -75,6 +84,7 @@ def fit(
             progress=advance,
             **fitting.arguments(data, model),
         )
+    files.finish(result, data, report, "fit")
     if persons:
         write_table(persons, *split(result.scores.columns()))
         note(f"Wrote {persons}.")
@@ -82,7 +92,6 @@ def fit(
         with replacing(save) as draft:
             result.save(draft)
         note(f"Wrote {save}.")
-    files.finish(result, data, report, "fit")
     _show_fit(result, table, format)
 
 
@@ -94,11 +103,26 @@ def _show_fit(result: "cdm.Fit", table: str | None, format: Format) -> None:
     elif format == Format.table:
         names = ("model", "loglik", "n_parameters", "aic", "bic", "converged")
         show(names, [[getattr(result, name) for name in names]])
-        for name in ("attributes", "items"):
-            emit([""])
-            show(*split(result.table(name)))
+        emit([""])
+        show(*split(result.table("attributes")))
+        emit(["", _accuracy(result.scores), ""])
+        show(*split(_marked(result.table("items"))))
     else:
         show(*split(result.table("items")), format)
+
+
+def _accuracy(scores: "Scores") -> str:
+    return f"If the model holds, {scores.profile_accuracy:.0%} of the most likely profiles are wholly right."
+
+
+def _marked(items: "Columns") -> "Columns":
+    """For reading, the columns of warnings are left out if empty, and show only the items that they name."""
+    shown = {name: column for name, column in items.items() if name not in ("falls", "at_bound")}
+    return shown | {
+        name: ["yes" if marked else "" for marked in items[name]]
+        for name in items
+        if name not in shown and items[name].any()
+    }
 
 
 def _priors(texts: list[str] | None) -> dict[str, Any] | None:
@@ -130,7 +154,11 @@ def score(
     data = read_new(files.responses, model.design.q, model.items, model.attributes, **files.reading)
     note(describe(data), *data.notes)
     explain_compiling()
-    columns, rows = split(cdm.score(model, data).columns())
+    scores = cdm.score(model, data)
+    note(*(sentence for sentence in scores.notes if sentence not in data.notes))
+    if scores.answered.any():
+        note(_accuracy(scores))
+    columns, rows = split(scores.columns())
     if output:
         write_table(output, columns, rows)
         note(f"Wrote {output}.")

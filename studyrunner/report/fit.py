@@ -5,7 +5,9 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
+from studyrunner.cdm.data.cells import counted, listed
 from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.item_checks import backward, falls
 from studyrunner.cdm.posterior import PosteriorFit
 from studyrunner.report import canvas, parts
 from studyrunner.report.classes import Classes
@@ -19,16 +21,18 @@ def page(fit: Fit, source: str = "", command: str = "") -> Page:
     items = fit.table("items")
     weak = [row for row in parts.rows_of(items) if 1 - row["slip"] - row["guess"] < WEAK]
     weak.sort(key=lambda row: -row["slip"] - row["guess"])
-    names, total = [row["item"] for row in weak], len(fit.data.items)
-    verdict = "Every item tells masters from non-masters."
-    if weak:
-        verdict = parts.count_of(names, total, "tells", "tell", "masters from non-masters poorly")
-    if not fit.converged:
-        verdict = parts.UNCONVERGED + verdict
+    names = [row["item"] for row in weak]
     findings: list[Block] = [
         f"On these items, mastering all that the item needs raises the chance of success by less than {WEAK * 100:.0f} "
         "points. That is a rule of thumb and no test of fit, which the command itemfit gives.",
         Findings([(row["item"], _weakness(row["guess"], 1 - row["slip"])) for row in weak]),
+    ]
+    is_backward = backward(fit.solution)
+    steps = [fall for fall in falls(fit.solution) if fall.is_clear and not is_backward[fall.item]]
+    falling: list[Block] = [
+        "On these items a further attribute lowers the chance of success; the clearest case comes first. That calls "
+        "the item's row of the Q-matrix into question, unless few persons are in the groups compared.",
+        Findings([(fit.data.items[fall.item], f"{fall.describe(fit.solution, fit.data)}.") for fall in steps]),
     ]
     structure = fit.design.structure.replace("_", "-")
     facts = {
@@ -41,7 +45,7 @@ def page(fit: Fit, source: str = "", command: str = "") -> Page:
         "BIC": f"{fit.bic:,.1f}",
     }
     sections: dict[str, list[Block]] = {
-        "Items to look at": findings if weak else [],
+        "Items to look at": (findings if weak else []) + (falling if steps else []),
         "The model": [Facts(facts)],
         "Mastery": parts.mastery(fit),
         "Guess and slip": _parameters(fit),
@@ -49,7 +53,23 @@ def page(fit: Fit, source: str = "", command: str = "") -> Page:
         "Markov chains": _chains(fit) if isinstance(fit, PosteriorFit) else [],
         "About this analysis": parts.about(fit.data, fit.notes, command),
     }
-    return Page("Model estimates", source, verdict, sections)
+    return Page("Model estimates", source, _verdict(fit, names, len(steps)), sections)
+
+
+def _verdict(fit: Fit, weak: list[str], falling: int) -> str:
+    """In too small a sample the items' estimates are mostly noise, so the verdict passes no judgement on them."""
+    sentences = [] if fit.converged else [parts.UNCONVERGED.strip()]
+    if too_small := fit.calibration.sample_notes:
+        return " ".join([*too_small, *sentences])
+    if weak:
+        sentences.append(parts.count_of(weak, len(fit.data.items), "tells", "tell", "masters from non-masters poorly"))
+    else:
+        sentences.append("Every item tells masters from non-masters.")
+    if falling:
+        sentences.append(f"On {counted(falling, 'item')}, success falls with a further attribute.")
+    if unidentified := np.array(fit.data.attributes)[~fit.calibration.identified].tolist():
+        sentences.append(f"The Q-matrix cannot identify {listed(unidentified)}.")
+    return " ".join(sentences)
 
 
 def _weakness(lacking: float, mastering: float) -> str:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.scoring import DECISIVE
 from studyrunner.files.read import describe
 from studyrunner.files.tables import split
 from studyrunner.report import canvas
@@ -63,7 +64,12 @@ def about(data: Data, notes: Iterable[str], command: str) -> list[Block]:
 
 def mastery(fit: Fit) -> list[Block]:
     rows = [
-        (row["attribute"], Bar(row["mastery"], f"{row['mastery']:.0%}"), f"{row['accuracy']:.0%}")
+        (
+            row["attribute"],
+            Bar(row["mastery"], f"{row['mastery']:.0%}"),
+            f"{row['accuracy']:.0%}" if row["identified"] else "not identified",
+            f"{row['undecided']:.0%}",
+        )
         for row in rows_of(fit.table("attributes"))
     ]
     profiles = sorted(rows_of(fit.table("profiles")), key=lambda row: -row["probability"])[:12]
@@ -76,9 +82,12 @@ def mastery(fit: Fit) -> list[Block]:
         for row in profiles
     ]
     return [
-        "The share of persons who master each attribute, and the share whom the test is expected to classify rightly. "
-        f"It is expected to find the whole profile of {fit.scores.profile_accuracy:.0%} of them.",
-        Grid(["Attribute", "Mastery", "Classified rightly"], rows, [False, False, True]),
+        "The share of persons who master each attribute, the share whom the test is expected to classify rightly, and "
+        f"the share left undecided, for whom neither mastery nor its lack has a probability of {DECISIVE:.0%}. "
+        f"The test is expected to find the whole profile of {fit.scores.profile_accuracy:.0%} of the persons. "
+        "These figures hold if the model does; where mastery is a matter of degree, they are too high.",
+        *fit.calibration.identification_notes,
+        Grid(["Attribute", "Mastery", "Classified rightly", "Undecided"], rows, [False, False, True, True]),
         Folded("The commonest profiles", [Grid(["Profile", "Share", "Masters"], common, [False] * 3)]),
     ]
 
