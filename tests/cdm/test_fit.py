@@ -121,6 +121,37 @@ def test_notes_run_no_bootstrap(monkeypatch):
     assert not any("bootstrap" in note for note in fit.model_notes)
 
 
+def test_the_seed_reaches_bootstrapped_errors_and_persons_probabilities():
+    data = simulated(3, 60)[:2]
+    seeds = (None, None, 1, np.random.default_rng(2), np.random.default_rng(2))
+    fits = [cdm.fit(*data, starts=1, rng=rng) for rng in seeds]
+    for values in ([fit.items.guess_se[0] for fit in fits], [fit.scores.profile_accuracy for fit in fits]):
+        assert values[0] == values[1] != values[2] != values[3] == values[4]
+
+
+def test_a_fall_between_the_ends_and_a_bound_are_named():
+    _, q, table, profiles = simulated(17, 4000, "acdm")
+    table[2] = np.tile([0.5, 0.1, 0.6, 0.9], 2)  # the item asks for A2 and A3
+    table[0] = 1
+    fit = cdm.fit(cdm.draw_responses(profiles, table, rng=1), q, model="gdina", starts=1)
+    fall, bound = (next(note for note in fit.notes if words in note) for words in ("Success falls", "its bound"))
+    assert "further attribute on item3. On item3, " in fall
+    assert "with none of its attributes, and " in fall
+    assert "% with A3." in fall
+    assert "on 1 item (item1)" in bound
+    assert fit.items.falls[2]
+    assert not fit.items.falls[q.sum(axis=1) == 1].any()
+    assert fit.items.query("at_bound").item.tolist() == ["item1"]
+
+
+@pytest.mark.parametrize("kind", ["complete", "itemwise", "bootstrap"])
+def test_no_probability_has_an_impossible_standard_error(kind):
+    fit = cdm.fit(*simulated(18, 250, "gdina", correlation=0.9)[:2], model="gdina", starts=1, standard_errors=kind)
+    errors = fit.probabilities.se
+    assert errors.max() <= 0.5
+    assert errors.notna().mean() > 0.7
+
+
 def test_lcdm_is_gdina_on_the_logit_scale():
     responses, q, *_ = simulated(7, 2000, "gdina")
     fit = cdm.fit(responses, q, model="lcdm")
@@ -223,6 +254,10 @@ def test_other_files_are_refused(tmp_path, change, message):
         ({"estimator": "mcmc", "priors": {"guess": (0, 1)}}, "two numbers above 0"),
         ({"estimator": "mcmc", "draws": 10**9}, "Ask for fewer"),
         ({"priors": {"guess": (2, 8)}}, "belong to the sampler"),
+        ({"draws": 7000}, "Only the estimator mcmc takes a choice of draws"),
+        ({"burn_in": 0, "chains": 2}, "mcmc takes a choice of burn-in or chains"),
+        ({"estimator": "mcmc", "starts": 3}, "em takes a choice of starts"),
+        ({"estimator": "mcmc", "standard_errors": "bootstrap"}, "em takes a choice of standard errors"),
     ],
 )
 def test_a_wrong_choice_is_named(options, message):

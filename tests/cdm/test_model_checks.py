@@ -93,6 +93,17 @@ def test_the_wald_test_finds_each_items_model():
     assert cdm.fit(responses, q, model=result.suggested).model == "mixed"
 
 
+def test_reduce_suggests_gdina_only_if_every_model_is_flagged():
+    borderline = 0
+    for seed in range(5):
+        fit = cdm.fit(*simulated(seed, 600, "gdina")[:2], model="gdina", starts=1)
+        result = cdm.reduce_items(fit, ["dina", "acdm"], resamples=0)
+        for item, rows in result.to_frame().groupby("item"):
+            assert result.suggested[item] in (set(rows.method[~rows.flagged]) or {"gdina"})
+            borderline += (rows.p_value < 0.05).all() and not rows.flagged.all()
+    assert borderline
+
+
 @pytest.mark.parametrize("model", ["dina", "dino", "acdm"])
 def test_the_search_mends_wrong_rows_and_leaves_the_rest(model):
     responses, q, *_ = simulated(8, 3000, model, missing=0.1)

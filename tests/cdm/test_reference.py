@@ -113,7 +113,9 @@ def test_posterior_means_are_near_the_em_estimates():
 def test_every_check_is_finite_on_real_data(name, model):
     fit = cdm.fit(*dataset(name)[:2], model=model, starts=1)
     whole = cdm.model_fit(fit)
-    assert np.isfinite(whole.to_frame().value).all()
+    unidentified = {f"accuracy_{name}" for name in fit.attributes.query("not identified").attribute}
+    assert set(whole.to_frame().query("value != value").measure) == unidentified
+    assert not np.isinf(whole.to_frame().value).any()
     assert 0 < whole.srmsr < 0.15
     assert 0 < whole.rmsea2 < 0.15
     methods = [method for method in cdm.itemfit.METHODS if model == "dina" or method.startswith("em")]
