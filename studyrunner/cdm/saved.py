@@ -21,7 +21,8 @@ from studyrunner.errors import UserError
 FORMAT, VERSION = "studyrunner fit", 1
 LEAST_PROBABILITY = 1e-30  # of a class, so that every person has a likelihood
 MOST_DRAWS = 200
-LEAST_PERSONS_A_PARAMETER = 3  # with fewer, far more profiles are wrong than need be (docs/findings/accuracy.md)
+# With fewer and poor items, the estimates' error costs 3 to 6 right profiles in 100 (docs/findings/accuracy.md).
+LEAST_PERSONS_A_PARAMETER = 3
 
 
 @dataclass(frozen=True, repr=False)
