@@ -57,7 +57,7 @@ def widen(
         )
     names, values = tuple(items.tolist()), np.maximum(wide, cells.MISSING)
     result = Table(table.source, names, values, ids, lambda row: f"id {ids[row]}", table.notes, only_items=True)
-    return result, None if group is None else _groups(table, table.find(group), ids, person)
+    return result, None if group is None else _groups(table, table.find(group), ids, person, missing)
 
 
 def _labels(table: Table, place: int, *, fold: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -77,9 +77,11 @@ def _labels(table: Table, place: int, *, fold: bool) -> tuple[np.ndarray, np.nda
     return labels[np.unique(merged, return_index=True)[1]], merged[places]
 
 
-def _groups(table: Table, place: int, ids: np.ndarray, person: np.ndarray) -> np.ndarray:
+def _groups(
+    table: Table, place: int, ids: np.ndarray, person: np.ndarray, missing: Collection[float | str]
+) -> np.ndarray:
     """Each person's group, which any of their rows may give; None if none does."""
-    distinct, places = cells.factorize(table.shown(place))
+    distinct, places = cells.factorize(table.groups(place, missing))
     keys = np.array(["" if cells.is_blank(value) else cells.key(value) for value in distinct])
     levels = np.unique(keys, return_inverse=True)[1].astype(np.int32)
     given = np.flatnonzero((keys != "")[places]) if "" in keys else slice(None)

@@ -46,8 +46,9 @@ def check(
 
     `responses` is (persons, items) and `q` is (items, attributes). Items are matched by name if both sides have
     names, and come out in the order of `q`. NaN, None, a masked cell and the codes in `missing` are missing; so is
-    `MISSING` in an int8 array. `group` is a value for each person, or the name of a column; `id` names the column of
-    ids, and `ignore` columns or items to leave out. Persons who answered nothing are dropped; `ids` tells the rest.
+    `MISSING` in an int8 array. `group` is a value for each person, or the name of a column; a code in `missing` is no
+    group. `id` names the column of ids, and `ignore` columns or items to leave out.
+    Persons who answered nothing are dropped; `ids` tells the rest.
     """
     if isinstance(responses, Data):
         return _regroup(responses, q, group, reference)
@@ -124,11 +125,11 @@ def _read(
     if not persons:
         raise UserError(f"{table.source} has no rows of responses. It needs a row for each person.")
     refuse_size(persons, len(q.values), table.source)
-    codes = {cells.meaning(code) for code in missing}
+    codes = declared = {cells.meaning(code) for code in missing}
     if codes & {0, 1}:
         raise UserError("0 and 1 are responses, and cannot stand for a missing one. Recode the missing cells.")
     if isinstance(table.values, np.ndarray) and table.values.dtype == np.int8:
-        codes.add(MISSING)
+        codes = declared | {MISSING}
     notes = [*q.notes, *table.notes]
 
     group_place = table.find(group) if isinstance(group, str) else None
@@ -142,8 +143,8 @@ def _read(
         ids = check_ids(ids, table.source, notes)
     data = Data(x, q.values, items, q.attributes, ids, notes=tuple(notes))
     if group_place is not None:
-        return data, table.shown(group_place), f"{table.source}, column {table.name(group_place)}"
-    return data, None if group is None else _one_each(group, persons), "group"
+        return data, table.groups(group_place, declared), f"{table.source}, column {table.name(group_place)}"
+    return data, None if group is None else cells.without(_one_each(group, persons), declared), "group"
 
 
 def _ignored(table: Table, q: QMatrix, names: Collection[str], notes: list[str]) -> list[int]:

@@ -66,6 +66,18 @@ def response(value: Any, missing: Collection[float | str] = ()) -> int:
     return int(found) if found in (0, 1) else INVALID
 
 
+def without(values: np.ndarray, missing: Collection[float | str], codes: np.ndarray | None = None) -> np.ndarray:
+    """A column with None in each cell whose code means one of `missing`. By default the values are their own codes."""
+    if not missing:
+        return values
+    distinct, places = factorize(values if codes is None else codes)
+    if not any(is_declared := [meaning(code) in missing for code in distinct]):
+        return values
+    values = values.astype(object)
+    values[np.array(is_declared)[places]] = None
+    return values
+
+
 def responses(values: np.ndarray, missing: Collection[float | str] = ()) -> np.ndarray:
     """`response` of every cell of an array, as int8. Only the rare cells that are no plain 0 or 1 are parsed."""
     if values.dtype.kind == "b":

@@ -74,6 +74,10 @@ class Table:
             return self.column(place)
         return np.array([labels.get(value, value) for value in self.column(place).tolist()], dtype=object)
 
+    def groups(self, place: int, missing: Collection[float | str]) -> np.ndarray:
+        """A column as `shown`, with None for a code that is declared `missing`, whatever its label."""
+        return cells.without(self.shown(place), missing, self.column(place))
+
     def first(self, keys: Sequence[str]) -> int | None:
         """The column that has the first of these names."""
         return next((self.keys.index(key) for key in keys if key in self.keys), None)
