@@ -24,17 +24,21 @@ def start_from(design: Design, p: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return theta
 
 
-def start_like(design: Design, solutions: Sequence[Solution]) -> np.ndarray:
-    """The expected counts of the solutions' groups, pooled into the cells of a design that allows their profiles."""
+def start_like(design: Design, solutions: Sequence[Solution], groups: Sequence[int] | None = None) -> np.ndarray:
+    """The expected counts of the solutions' groups, pooled into the cells of a design that allows their profiles.
+
+    `groups` says which of the solutions' groups stands for each of the design's. By default they are the same.
+    """
     old, size = solutions[0].design, design.n_item_cells
     places = np.searchsorted(numbers(design.profiles), numbers(old.profiles))
     answers = np.full((2, size), 0.01)  # so that a cell with nobody starts at a half
-    groups = (group for solution in solutions for group in solution.profile_counts)
-    for cell, (held, counts) in zip(design.layout.cell, groups, strict=True):
+    expected = [group for solution in solutions for group in solution.profile_counts]
+    groups = range(len(expected)) if groups is None else groups
+    for cell, (held, counts) in zip(design.layout.cell, (expected[g] for g in groups), strict=True):
         cells = cell[design.class_of[places[held]]].T.ravel()
         answers += [np.bincount(cells, counts[:, answer].ravel(), size) for answer in (0, 1)]
     prior = np.full((len(design.curve_of), len(design.profiles)), 1e-6 / len(design.profiles))
-    prior[:, places] += np.concatenate([solution.profile_probabilities for solution in solutions])
+    prior[:, places] += np.concatenate([solution.profile_probabilities for solution in solutions])[groups]
     start = start_from(design, answers[1] / answers.sum(axis=0), prior)
     if design.structure == old.structure != "free":
         start[design.n_item_parameters :] = solutions[0].theta[old.n_item_parameters :]

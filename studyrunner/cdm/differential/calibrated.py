@@ -9,9 +9,10 @@ from studyrunner.cdm.covariance import complete_covariance, itemwise_covariance
 from studyrunner.cdm.differential import wald
 from studyrunner.cdm.differential.fits import UNINFORMED, Estimates, GroupFits, is_manageable
 from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneity
-from studyrunner.cdm.differential.sample import Sample
+from studyrunner.cdm.differential.sample import MOST_CLIMBS, ROUGH, Sample
 from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.models import MODELS
+from studyrunner.cdm.starts import SAME
 
 SUSPECT = 0.2  # an item with a p-value under this is tested again
 MOST_CROWDED = 0.6  # parameters for each person, up to which the complete outer product is worth inverting
@@ -24,16 +25,28 @@ def compare(sample: Sample, alone: GroupFits) -> Outcome:
     Groups fitted alone can draw the line between masters and non-masters in different places, which moves the
     parameters of every item of that attribute. Anchors hold the line still.
     """
-    differs = alone.differs
+    outcome, joint = _compare(sample, alone)
+    for _ in range(MOST_CLIMBS):
+        if joint is None or joint.loglik <= alone.loglik + SAME:
+            break
+        alone = alone.climbed_from(joint, ROUGH)
+        outcome, joint = _compare(sample, alone)
+    return outcome if sample.is_maximum(alone, joint) else outcome.without(np.ones(len(outcome.df), bool))
+
+
+def _compare(sample: Sample, alone: GroupFits) -> tuple[Outcome, Solution | None]:
+    """The tests, and the fit with anchors if there was one. Its model is nested in that of the groups alone."""
+    differs, solution = alone.differs, None
     statistic, df, ends = _test(sample, alone, differs, np.ones(len(differs), bool))
     suspect = sample.tested & (differs | (chi_square(statistic, df).p_value < SUSPECT))
     if suspect.any() and alone.solutions[0].design.structure == "free":
         plan = sample.joint_design(suspect, alone.q)
         if is_manageable(plan):
-            joint = GroupFits([sample.refit(plan, alone)])
+            joint = GroupFits([solution := sample.best(plan, alone)])
             statistic[suspect], df[suspect], anchored = _test(sample, joint, differs, suspect)
+            df[suspect] *= sample.is_maximum(joint)
             ends.values[suspect], ends.covariance[suspect] = anchored.values[suspect], anchored.covariance[suspect]
-    return wald.with_effects(chi_square(statistic, df), alone, ends)
+    return wald.with_effects(chi_square(statistic, df), alone, ends), solution
 
 
 def _test(

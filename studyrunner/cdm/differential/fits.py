@@ -6,12 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
+from studyrunner.cdm.compiled.mstep import FREE
 from studyrunner.cdm.covariance import cell_slopes, complete_covariance, information, itemwise_covariance
 from studyrunner.cdm.design import Design
+from studyrunner.cdm.differential.constant import VARIES
 from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.starts import climbed_again
+from studyrunner.cdm.warm import start_like
 
 Covariances = Sequence[np.ndarray]  # of each solution's item parameters
 UNINFORMED = 1e4  # a variance above this belongs to a parameter that no person informs
+EMPTY = 0.5  # of a person: a latent group with fewer answers informs nothing
 JOINT_FLOATS = 2**25  # in the groups' information matrices of one fit
 
 
@@ -34,6 +39,22 @@ class Estimates:
 @dataclass(frozen=True)
 class GroupFits:
     solutions: Sequence[Solution]  # one for each group, or one for all
+    constant: np.ndarray | None = None  # (groups, attributes): as for `with_constant`, if any attribute is
+
+    @property
+    def loglik(self) -> float:
+        return sum(solution.loglik for solution in self.solutions)
+
+    @property
+    def converged(self) -> bool:
+        return all(solution.converged for solution in self.solutions)
+
+    def climbed_from(self, nested: Solution, tolerance: float) -> "GroupFits":
+        """Each fit climbed again from a `nested` model's fit to all groups, where that ends higher."""
+        is_joint = len(self.solutions) == 1
+        starts = (start_like(s.design, [nested], None if is_joint else [g]) for g, s in enumerate(self.solutions))
+        solutions = [climbed_again(*pair, tolerance) for pair in zip(self.solutions, starts, strict=True)]
+        return GroupFits(solutions, self.constant)
 
     @cached_property
     def q(self) -> np.ndarray:
@@ -63,7 +84,8 @@ class GroupFits:
     @cached_property
     def mastery(self) -> np.ndarray:
         """(groups, attributes): the share who master each."""
-        return np.concatenate([s.profile_probabilities @ s.design.profiles for s in self.solutions])
+        shares = np.concatenate([s.profile_probabilities @ s.design.profiles for s in self.solutions])
+        return shares if self.constant is None else np.where(self.constant == VARIES, shares, self.constant)
 
     @cached_property
     def complete(self) -> Covariances:
@@ -80,7 +102,7 @@ class GroupFits:
     def parameters(self, covariances: Covariances, items: np.ndarray, n: int) -> Estimates:
         """Of `items` that have n parameters in every group."""
         places = [s.design.layout.parameters[s.design.curve_of.T[items], None] + np.arange(n) for s in self.solutions]
-        return _gather([s.theta for s in self.solutions], covariances, places)
+        return _gather([s.theta for s in self.solutions], list(map(_informed, self.solutions, covariances)), places)
 
     def ends(self, covariances: Covariances) -> Estimates:
         """Each item's success with none of its attributes and with all: guess and 1 − slip."""
@@ -88,12 +110,27 @@ class GroupFits:
         for solution, covariance in zip(self.solutions, covariances, strict=True):
             places.append(solution.design.end_cells.transpose(1, 0, 2))
             slopes = None if solution.design.has_free_cells else cell_slopes(solution)
-            of_cells.append(covariance if slopes is None else slopes @ covariance @ slopes.T)
+            of_cells.append(_informed(solution, covariance) if slopes is None else slopes @ covariance @ slopes.T)
         return _gather([s.expected.p for s in self.solutions], of_cells, places)
 
 
 def is_manageable(plan: Design) -> bool:
     return len(plan.curve_of) * plan.n_item_parameters**2 <= JOINT_FLOATS
+
+
+def _informed(solution: Solution, covariance: np.ndarray) -> np.ndarray:
+    """The covariance, with an `UNINFORMED` variance for the probability of a latent group that holds no person.
+
+    At a bound such a probability has huge scores, and the outer product alone would take it for well estimated.
+    """
+    plan, is_empty = solution.design, solution.expected.answers.sum(axis=1) < EMPTY
+    if not is_empty[: plan.n_item_cells].any():
+        return covariance
+    extra = np.zeros(len(covariance))
+    for curve, cells, parameters in plan.batches:
+        if curve.link == FREE:
+            extra[parameters] = 2 * UNINFORMED * is_empty[cells]
+    return covariance + np.diag(extra)
 
 
 def _gather(values: Sequence[np.ndarray], covariances: Covariances, places: Sequence[np.ndarray]) -> Estimates:

@@ -40,6 +40,10 @@ def _by_item(counts: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Right answers and all answers as (items, forms, groups, scores), and parameters of zero for them."""
     right = np.ascontiguousarray(counts.right.transpose(3, 0, 2, 1))
     size = np.ascontiguousarray((counts.right + counts.wrong).transpose(3, 0, 2, 1))
+    if len(counts.right) > 1 and size.shape[3] > 1:
+        # In a form whose score is the studied item alone, no group can differ, and none may count towards the df.
+        is_matched = (size[..., 2:].sum(axis=(2, 3)) + (size - right)[..., 1].sum(axis=2) > 0)[:, :, None, None]
+        right, size = right * is_matched, size * is_matched
     return right, size, np.zeros((len(right), 2 * (right.shape[1] + right.shape[2] - 1)))
 
 

@@ -12,14 +12,36 @@ import numpy as np
 from studyrunner.cdm.compiled.tallies import row_sums
 from studyrunner.cdm.data import MISSING
 from studyrunner.cdm.differential.forms import find_forms, overlap, tabulate, thinned
+from studyrunner.cdm.differential.outcome import Outcome
 
 LEAST_OVERLAP = 0.1
+LONGER = 1.25  # the groups that took an item are matched apart if that gives them so many times the anchors
 
 
 @dataclass(frozen=True)
 class Counts:
     right: np.ndarray  # (forms, strata, groups, items)
     wrong: np.ndarray
+
+
+def linked_sets(
+    responses: np.ndarray, group: np.ndarray, anchors: np.ndarray | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Sets of items (items,), each with the groups (groups,) to match for them. The first set has all groups.
+
+    Persons can be matched only on items that all their groups took. In linked forms those are few or none, and an
+    item is then compared among the groups that took it, on all that these share.
+    """
+    n_groups, rest = int(group[-1]) + 1, np.ones(responses.shape[1], bool)
+    sets = [(rest, np.ones(n_groups, bool))]
+    if responses.min() == MISSING:
+        took = tabulate(responses, group, n_groups).sum(axis=0) > 0
+        usable = took if anchors is None else took[:, anchors]
+        for groups in np.unique(took.T[took.sum(axis=0) > 1], axis=0)[::-1]:
+            if usable[groups].all(axis=0).sum() > LONGER * usable.all(axis=0).sum():
+                sets.append(((groups == took.T).all(axis=1), groups))
+                rest &= ~sets[-1][0]
+    return sets
 
 
 class Matching:
@@ -33,6 +55,7 @@ class Matching:
         self.complete = responses.min() != MISSING
         self.form = np.zeros(len(responses), np.intp)
         self.is_thinned = False
+        self.tests: dict[object, Outcome] = {}  # on all anchors, by method
         if not self.complete:
             # An item that some group never saw would make that group's scores incomparable with all others.
             self.anchors = self.anchors & tabulate(responses, group, n_groups).sum(axis=0).all(axis=0)

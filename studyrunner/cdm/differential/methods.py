@@ -1,30 +1,19 @@
 """The table of DIF methods."""
 
 from collections.abc import Callable
-from types import ModuleType
 
 from studyrunner.cdm.differential import logistic, mantel, profile, q_aware, ratio, sibtest, wald
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.differential.purification import purify
 from studyrunner.cdm.differential.sample import Sample
-
-
-def _on_score(method: ModuleType, sample: Sample) -> Outcome:
-    return method.with_effects(method.compare(sample.matching.counts), sample.matching.counts)
-
-
-def _purified(method: ModuleType, sample: Sample, first: Outcome) -> Outcome:
-    outcome, counts = purify(method.compare, sample.matching, first)
-    return first if outcome is first else method.with_effects(outcome, counts)
-
+from studyrunner.cdm.differential.score_tests import matched, on_score, purified
 
 METHODS: dict[str, Callable[[Sample], Outcome]] = {
-    "mh": lambda sample: _on_score(mantel, sample),
-    "mh_purified": lambda sample: _purified(mantel, sample, run(sample, "mh")),
+    "mh": lambda sample: on_score(mantel, sample),
+    "mh_purified": lambda sample: purified(mantel, sample, "mh_purified"),
     "mh_profile": profile.compare,
-    "logistic": lambda sample: _on_score(logistic, sample),
-    "logistic_purified": lambda sample: _purified(logistic, sample, run(sample, "logistic")),
-    "sibtest": lambda sample: sibtest.compare(sample.matching),
+    "logistic": lambda sample: on_score(logistic, sample),
+    "logistic_purified": lambda sample: purified(logistic, sample, "logistic_purified"),
+    "sibtest": lambda sample: matched(sample, sibtest.compare),
     "wald_itemwise": lambda sample: wald.compare(sample.fits, sample.fits.itemwise),
     "wald_complete": lambda sample: wald.compare(sample.fits, sample.fits.complete),
     "wald_q_aware": q_aware.compare,

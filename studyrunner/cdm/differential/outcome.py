@@ -1,6 +1,6 @@
 """What one DIF method says of every item."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import erfc
@@ -23,6 +23,24 @@ class Outcome:
     def columns(self, items: np.ndarray) -> Columns:
         every = {"statistic": self.statistic, "df": self.df, "p_value": self.p_value, **self.effects}
         return {name: column[items] for name, column in every.items()}
+
+    def updated(self, items: np.ndarray, other: "Outcome") -> "Outcome":
+        """With the `other`'s tests and effects for `items` (items,), bool."""
+        return replace(
+            self,
+            statistic=np.where(items, other.statistic, self.statistic),
+            df=np.where(items, other.df, self.df),
+            p_value=np.where(items, other.p_value, self.p_value),
+            effects={name: np.where(items, other.effects[name], own) for name, own in self.effects.items()},
+        )
+
+    def without(self, items: np.ndarray) -> "Outcome":
+        """With `items` (items,), bool, not tested."""
+        empty = np.full(len(items), np.nan)
+        effects = {
+            name: np.full(len(items), None) if own.dtype == object else empty for name, own in self.effects.items()
+        }
+        return self.updated(items, Outcome(empty, np.zeros(len(items), int), empty, effects))
 
 
 def chi_square(statistic: np.ndarray, df: np.ndarray, **effects: np.ndarray) -> Outcome:

@@ -7,29 +7,36 @@ from studyrunner.cdm.differential import mantel
 from studyrunner.cdm.differential.matching import Counts, Matching
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.sample import Sample
+from studyrunner.cdm.differential.score_tests import matched
 from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.tiles import posterior_tiles
 
 
 def compare(sample: Sample) -> Outcome:
     """One rule, blind to the groups, classifies all. Strata are many and small, so continuity is not corrected."""
-    matching = sample.matching
-    solution = sample.pooled(matching.responses, np.ones(len(sample.data.items), bool))
-    if sample.anchors is None:
+    return matched(sample, lambda matching: _compare(sample, matching))
+
+
+def _compare(sample: Sample, matching: Matching) -> Outcome:
+    if not matching.anchors.any():
+        counts = matching.counts
+    elif matching.anchors.all():
+        solution = sample.pooled(matching.responses, matching.anchors)
         likeliest = np.concatenate([posterior.argmax(axis=1) for _, posterior in solution.posterior_tiles()])
         classes, stratum = np.unique(likeliest, return_inverse=True)
         counts = matching.by_stratum(stratum[solution.patterns.pattern], len(classes))
     else:
-        counts = _by_anchors(solution, matching, sample.anchors)
+        counts = _by_anchors(sample.pooled(matching.responses, np.ones(len(matching.anchors), bool)), matching)
     return mantel.with_effects(mantel.compare(counts, continuity=False), counts)
 
 
-def _by_anchors(solution: Solution, matching: Matching, anchors: np.ndarray) -> Counts:
+def _by_anchors(solution: Solution, matching: Matching) -> Counts:
     """Counts by the class that is most likely given the anchors and the studied item."""
-    responses, success = matching.responses, solution.success[0]
+    responses, anchors, success = matching.responses, matching.anchors, solution.success[0]
     patterns = pack(responses.compress(anchors, axis=1), solution.design.classes, merge=False)
     likeliest = np.zeros(responses.shape, np.intp)
     for rows, posterior in posterior_tiles(patterns, success[anchors], solution.expected.prior[0]):
+        likeliest[rows] = posterior.argmax(axis=1)[:, None]
         for j in np.flatnonzero(~anchors):
             chance = np.where(responses[rows, j, None] == 1, success[j], 1 - success[j])
             likeliest[rows, j] = (posterior * chance).argmax(axis=1)

@@ -7,7 +7,6 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.differential import calibrated
-from studyrunner.cdm.differential.fits import GroupFits
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.sample import ROUGH, Sample
 from studyrunner.cdm.results import ALPHA, holm
@@ -19,7 +18,7 @@ def compare(sample: Sample) -> Outcome:
     """The p-value is for the parameters. The verdict names different attributes first, whatever the parameters do."""
     data = sample.data
     plans = [sample.design_of(q, sample.affordable_structure) for q in sample.own_rows(sample.tested)]
-    fits = GroupFits([sample.climb(*pair, tolerance=ROUGH) for pair in zip(plans, sample.by_group, strict=True)])
+    fits = sample.alone(plans, ROUGH)
     outcome, q, differs = calibrated.compare(sample, fits), fits.q, fits.differs
     is_flagged = holm(np.where(sample.tested, outcome.p_value, np.nan)) < ALPHA
     place = np.select([differs, is_flagged, outcome.df > 0], [0, 1, 2], 3)

@@ -3,29 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from studyrunner.cdm.compiled.patterns import Patterns, pack
 from studyrunner.cdm.data import MISSING, Data
+from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.design import Design, design
+from studyrunner.cdm.differential.constant import VARIES, hold_constant, with_constant
 from studyrunner.cdm.differential.fits import GroupFits, is_manageable
-from studyrunner.cdm.differential.matching import Matching
+from studyrunner.cdm.differential.matching import Matching, linked_sets
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.models import bits
 from studyrunner.cdm.qmatrix.groups import departures, groups_disagree
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.qmatrix.suggestion import suggest
-from studyrunner.cdm.starts import best_of
+from studyrunner.cdm.starts import BUDGET, SAME, best_of, climbed_again, needs_several_starts
 from studyrunner.cdm.structures import Hierarchy
 from studyrunner.cdm.warm import start_like
 from studyrunner.errors import UserError
 
 FINE = 3e-6  # on the log-likelihood: along its flat ridges, a Wald statistic still moves by 1% at 1e-5
 ROUGH = 1e-3  # for refits; a test shows that it moves no p-value that matters
+MOST_CLIMBS = 3  # times that a fit is climbed again from a nested one, before its tests are given up
 PERSONS_A_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
+NOT_TESTED = "so the items whose tests rest on it are not tested. Try a simpler model."
 
 
 @lru_cache(maxsize=1)  # a study asks for the same one in every replication
@@ -68,14 +73,25 @@ class Sample:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
-    def matching(self) -> Matching:
-        matching = Matching(self.responses, self.group, len(self.sizes), self.anchors, self.rng)
-        if matching.is_thinned:
+    def matchings(self) -> list[tuple[np.ndarray, Matching]]:
+        """Each set of items (items,), bool, with the matching of the groups that took them. The first is of all."""
+        found = []
+        for items, groups in linked_sets(self.responses, self.group, self.anchors):
+            responses, group = self.responses, self.group
+            if not groups.all():
+                responses, group = responses[groups[group]], groups.cumsum()[group[groups[group]]] - 1
+                names = list(compress(self.data.groups, groups))
+                self.notes.append(
+                    f"The matched tests compare {listed(compress(self.data.items, items))} among the groups "
+                    f"{listed(names)}, on the items that those share, with {names[0]} as the reference."
+                )
+            found.append((items, Matching(responses, group, int(groups.sum()), self.anchors, self.rng)))
+        if any(matching.is_thinned for _, matching in found):
             self.notes.append(
                 "The groups omit so differently that their scores cannot be compared. For the matched tests, "
                 "answers were dropped at random until the groups omitted alike."
             )
-        return matching
+        return found
 
     @property
     def affordable_structure(self) -> str:
@@ -97,14 +113,19 @@ class Sample:
     def fits(self) -> GroupFits:
         """Each group with its own parameters for all items but the anchors."""
         if self.anchors is None:
-            return GroupFits([self.climb(self.design, responses) for responses in self.by_group])
+            return self.alone([self.design] * len(self.sizes))
         plan = self.joint_design(self.tested)
         if not is_manageable(plan):
             raise UserError(
                 f"With anchors, the groups' {plan.n_item_parameters:,} item parameters are too many for one fit. "
                 "Leave the anchors out, which model-based methods do not need, or compare fewer groups at a time."
             )
-        return GroupFits([self.climb(plan, self.responses, self.patterns)])
+        return self._checked([self.best(plan, tolerance=FINE)], FINE)
+
+    def fits_from(self, nested: Solution) -> GroupFits:
+        """Climb `fits` again from a `nested` model's fit that beats them. Tests that follow get the better fits."""
+        vars(self)["fits"] = self.fits.climbed_from(nested, FINE)
+        return self.fits
 
     @cached_property
     def blind(self) -> Solution:
@@ -149,21 +170,62 @@ class Sample:
         """A rough fit to some items that is blind to the groups, for classifying persons."""
         models = [model for model, kept in zip(self.models, items, strict=True) if kept]
         plan = design(self.data.q[items], models, structure=self.affordable_structure, hierarchy=self.hierarchy)
-        return estimate(plan, responses.compress(items, axis=1), tolerance=0.1)
+        return best_of(plan, responses.compress(items, axis=1), None, 0, tolerance=0.1)[0]
 
-    def refit(self, plan: Design, fits: GroupFits) -> Solution:
-        """A rough fit to all groups together, started from these."""
-        return self.climb(plan, self.responses, self.patterns, start_like(plan, fits.solutions), ROUGH)
-
-    def climb(
-        self,
-        design: Design,
-        responses: np.ndarray,
-        patterns: Patterns | None = None,
-        start: np.ndarray | None = None,
-        tolerance: float = FINE,
+    def best(
+        self, plan: Design, like: GroupFits | None = None, *, starts: int | None = None, tolerance: float = ROUGH
     ) -> Solution:
-        solution = estimate(design, responses, patterns=patterns, start=start, tolerance=tolerance)
-        if not solution.converged:
-            self.notes.append("A fit did not converge, so the model-based tests may be inaccurate.")
-        return solution
+        """The best fit of a `joint_design` to all groups together, by `fit`'s rule for the number of starts.
+
+        Parameters
+        ----------
+        plan
+            From `joint_design`.
+        like
+            Fits of the same groups, which give the first start. An attribute that is constant in them stays so.
+        starts
+            Their number, in place of the rule's.
+        tolerance
+            On the log-likelihood.
+
+        Returns
+        -------
+        Solution
+            No test should be reported from it unless it has `converged`.
+        """
+        plan = with_constant(plan, like.constant if like else None)
+        first = start_like(plan, like.solutions) if like else None
+        return best_of(plan, self.responses, starts, 0, patterns=self.patterns, first=first, tolerance=tolerance)[0]
+
+    def alone(self, plans: Sequence[Design], tolerance: float = FINE) -> GroupFits:
+        """Each group's best fit under its own plan. Where there are several starts, `blind` gives one more."""
+        solutions = []
+        for plan, responses in zip(plans, self.by_group, strict=True):
+            solution = best_of(plan, responses, None, 0, tolerance=tolerance, budget=BUDGET / len(plans))[0]
+            if needs_several_starts(plan, len(responses)):
+                solution = climbed_again(solution, start_like(plan, [self.blind]), tolerance)
+            solutions.append(solution)
+        return self._checked(solutions, tolerance)
+
+    def is_maximum(self, fits: GroupFits, nested: Solution | None = None) -> bool:
+        """Whether `fits` have converged and no `nested` fit beats them. If not, a note says that tests are missing."""
+        if not fits.converged:
+            self.notes.append(f"A fit did not converge, {NOT_TESTED}")
+        elif nested and nested.loglik > fits.loglik + SAME:
+            self.notes.append(f"A fit stays short of its maximum, {NOT_TESTED}")
+        else:
+            return True
+        return False
+
+    def _checked(self, solutions: Sequence[Solution], tolerance: float) -> GroupFits:
+        """The fits with their constant attributes held so, and the notes that they call for."""
+        solutions, constant = hold_constant(solutions, self.by_group, lambda: self.blind, tolerance)
+        for g, k in np.argwhere(constant != VARIES):
+            self.notes.append(
+                f"Next to nobody in the group {self.data.groups[g]} {'lacks' if constant[g, k] else 'has'} "
+                f"{self.data.attributes[k]}. The tests of item parameters leave out those that only such persons "
+                "would inform."
+            )
+        fits = GroupFits(solutions, constant if (constant != VARIES).any() else None)
+        self.is_maximum(fits)
+        return fits

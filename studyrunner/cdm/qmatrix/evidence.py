@@ -9,6 +9,8 @@ from studyrunner.cdm.design import Design
 from studyrunner.cdm.models import MODELS, numbers
 from studyrunner.cdm.results import ALPHA
 
+MATERIAL_EFFECT = 0.15  # of an attribute on the chance of success: a quarter of a usual item's rise from 0.2 to 0.8
+
 
 def parameter_penalty(persons: int) -> float:
     """The log-likelihood that an added parameter must gain: BIC's ½ log(persons)."""

@@ -8,7 +8,7 @@ from scipy.special import chdtrc, ndtr
 from studyrunner.cdm.candidates import expected_gains
 from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.models import numbers
-from studyrunner.cdm.qmatrix.evidence import parameter_penalty
+from studyrunner.cdm.qmatrix.evidence import MATERIAL_EFFECT, parameter_penalty
 from studyrunner.cdm.qmatrix.gains import gain_moments
 from studyrunner.cdm.qmatrix.search import TOLERANCE, Search, State, smooth_structure, with_rows
 from studyrunner.cdm.results import ALPHA
@@ -53,10 +53,12 @@ def _is_confirmed(state: State, blind: Solution, group: int) -> np.ndarray:
 
     Where the model is only roughly right, two rows can be about equally wrong, and each would win by chance in some
     group. So the persons' mean gains from the row are compared between the groups, under a `blind` fit of the common
-    rows, by Benjamini and Hochberg's procedure over all items and focal groups.
+    rows, by Benjamini and Hochberg's procedure over all items and focal groups. An item that tells nothing in a
+    group, as when nobody there has its attributes, fits any row about equally, and has none of its own.
     """
     rows, common = state.rows, state.common
-    is_own = rows[group] != common
+    guess, success = state.solutions[group].expected.p[state.solutions[group].design.end_cells[0].T]
+    is_own = (rows[group] != common) & (success - guess > MATERIAL_EFFECT)
     if len(item := np.flatnonzero(is_own)):
         moments = gain_moments(blind, item, rows[group, item], [solution.responses for solution in state.solutions])
         sides = np.array([rows[:, item] == rows[group, item], rows[:, item] == common[item]])

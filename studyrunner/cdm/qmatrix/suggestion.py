@@ -6,13 +6,11 @@ from scipy.special import chdtri
 from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.models import numbers
 from studyrunner.cdm.parallel import Progress
-from studyrunner.cdm.qmatrix.evidence import parameter_counts
+from studyrunner.cdm.qmatrix.evidence import MATERIAL_EFFECT, parameter_counts
 from studyrunner.cdm.qmatrix.gains import row_gains
 from studyrunner.cdm.qmatrix.search import NEAR_MISS, Search, State, asks_for_all, with_rows
 from studyrunner.cdm.results import ALPHA
 from studyrunner.cdm.warm import reshaped
-
-MATERIAL_EFFECT = 0.15  # of an attribute on the chance of success
 
 
 def suggest(solution: Solution, progress: Progress | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,116 @@
+"""Attributes that nobody in a group has, or everybody.
+
+Fitted alone, such a group still divides into two classes on the attribute, along the lines of chance. The parameters
+of the class that should be empty then look estimated, and differ wildly from the other groups'. So the group is
+refitted with the attribute constant, in which fit no person informs them and no test compares them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from studyrunner.cdm.compiled.patterns import pack
+from studyrunner.cdm.design import Design
+from studyrunner.cdm.estimation import Solution
+from studyrunner.cdm.models import numbers
+from studyrunner.cdm.starts import best_of
+from studyrunner.cdm.tiles import posterior_tiles
+from studyrunner.cdm.warm import start_like
+
+VARIES = -1  # in a table (groups, attributes) whose other entries are the value, 0 or 1, that a whole group has
+LEVEL = 0.001  # of the test that an attribute varies
+INFLATION = 2  # a class that chance may place freely gains about twice its df: 61 for 31 df under G-DINA
+RARE = 0.05  # a share of a group that moves the others' success by a few hundredths at most
+SHARE_STEPS = 30
+
+
+def hold_constant(
+    solutions: Sequence[Solution], by_group: Sequence[np.ndarray], blind: Callable[[], Solution], tolerance: float
+) -> tuple[list[Solution], np.ndarray]:
+    """Refit the groups with their constant attributes held so, and give those as a table (groups, attributes).
+
+    `solutions` are one for each group, or one for all. An attribute is constant in a group if it explains little
+    there, if the fit that is `blind` to the groups finds one side of it rare, and if a likelihood-ratio test agrees.
+    """
+    faint = np.concatenate([_is_faint(solution) for solution in solutions])
+    found, constant, is_joint = list(solutions), np.full(faint.shape, VARIES), len(solutions) == 1
+    for g in np.flatnonzero(faint.any(axis=1)).tolist():
+        sides, place = _rare_side(blind(), by_group[g]), 0 if is_joint else g
+        for k in np.flatnonzero(faint[g] & (sides != VARIES)):
+            constant[g, k], solution = sides[k], found[place]
+            plan = with_constant(solutions[place].design, constant if is_joint else constant[g : g + 1])
+            first, patterns = start_like(plan, [solution]), solution.patterns
+            restricted, _ = best_of(
+                plan, solution.responses, None, 0, patterns=patterns, first=first, tolerance=tolerance
+            )
+            if _fits_as_well(restricted, solution):
+                found[place] = restricted
+            else:
+                constant[g, k] = VARIES
+    return found, constant
+
+
+def with_constant(plan: Design, constant: np.ndarray | None) -> Design:
+    """The model in which a group's persons all answer as if they had its `constant` (groups, attributes) values."""
+    if constant is None:
+        return plan
+    cell, profiles = plan.layout.cell.copy(), numbers(plan.profiles)
+    for own, values in zip(cell, constant, strict=True):
+        is_allowed = ((values == VARIES) | (plan.profiles == values)).all(axis=1)
+        place = np.searchsorted(profiles, numbers(np.where(values == VARIES, plan.class_profiles, values)))
+        place = place.clip(max=len(profiles) - 1)
+        # Under a hierarchy the profile with these values may not exist, and any that is allowed stands in.
+        stand_in = plan.class_of[np.where(is_allowed[place], place, is_allowed.argmax())]
+        is_other = np.bincount(plan.class_of, is_allowed) == 0
+        own[is_other] = own[stand_in[is_other]]
+    return replace(plan, layout=plan.layout._replace(cell=cell))
+
+
+def _is_faint(solution: Solution) -> np.ndarray:
+    """(groups, attributes): whether an attribute explains so little that it may be constant. This takes no refit.
+
+    If the attribute alone explains the share r_j of item j's variance, it adds √(r_i r_j) to the correlation of two
+    items. Among n persons the likelihood ratio for its varying is thus about n Σ_{i<j} r_i r_j. Under a general
+    model a constant attribute can take over part of another's effect, so there every attribute counts as faint.
+    """
+    plan = solution.design
+    if not plan.is_gated:
+        return np.ones((len(plan.curve_of), plan.profiles.shape[1]), bool)
+    profiles, found = numbers(plan.profiles), []
+    flipped = profiles ^ (1 << np.arange(plan.profiles.shape[1] - 1, -1, -1))[:, None]
+    partner = np.searchsorted(profiles, flipped).clip(max=len(profiles) - 1)
+    partner = np.where(profiles[partner] == flipped, partner, np.arange(len(profiles)))
+    for g, prior in enumerate(solution.profile_probabilities):
+        success, persons = solution.success[g].T[plan.class_of], solution.expected.members[g].sum()
+        weight, mean = prior * prior[partner] / (prior + prior[partner]) / 2, prior @ success
+        r = np.array([w @ (success - success[p]) ** 2 for w, p in zip(weight, partner, strict=True)])
+        r /= mean * (1 - mean)
+        ratio = persons * (r.sum(axis=1) ** 2 - (r**2).sum(axis=1)) / 2
+        found.append(ratio < chdtri((r > 0).sum(axis=1) + plan.classes / 2, LEVEL))
+    return np.array(found)
+
+
+def _rare_side(blind: Solution, responses: np.ndarray) -> np.ndarray:
+    """(attributes,): 0 where a group's masters are `RARE`, 1 where its non-masters are, and otherwise `VARIES`.
+
+    The items keep their parameters from the fit that is `blind` to the groups, and EM moves the class probabilities.
+    """
+    patterns, prior = pack(responses, blind.design.classes), blind.expected.prior[0]
+    masters = blind.design.masters(blind.within_class[0])
+    share = prior @ masters
+    for _ in range(SHARE_STEPS):
+        tiles = posterior_tiles(patterns, blind.success[0], prior)
+        prior = np.sum([patterns.weight[rows] @ posterior for rows, posterior in tiles], axis=0) / len(responses)
+        before, share = share, prior @ masters
+        if np.abs(share - before).max() < RARE / SHARE_STEPS:
+            break
+    return np.select([share < RARE, share > 1 - RARE], [0, 1], VARIES)
+
+
+def _fits_as_well(restricted: Solution, solution: Solution) -> bool:
+    """Whether a likelihood-ratio test allows the `restricted` model, from `with_constant`, in place of the other."""
+    fewer, cell = restricted.design.layout.cell, solution.design.layout.cell
+    df = len(np.unique(cell)) - len(np.unique(fewer)) + (fewer != cell).any(axis=2).sum()
+    return bool(df and 2 * (solution.loglik - restricted.loglik) < INFLATION * chdtri(df, LEVEL))
