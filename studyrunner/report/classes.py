@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.models import labels
 from studyrunner.report import canvas
@@ -19,36 +20,46 @@ WIDTH, LEFT, RIGHT, TOP, BOTTOM = 252, 35, 249, 7, 151  # points: the panel, and
 BAND = "#dde1e6"
 
 
-class Classes:
-    """Each item's observed and expected success in each class, from posterior pseudo-counts."""
+class ItemClasses:
+    """One item's observed and expected success in each class, from posterior pseudo-counts."""
 
-    def __init__(self, fit: Fit) -> None:
-        counts, design = fit.solution.expected.counts[0], fit.design
-        self.data = fit.data
-        self.persons = counts.sum(axis=1)  # (items, classes), as are the next three
-        self.observed = counts[:, 1] / (self.persons + 1e-300)
-        self.expected = fit.solution.success[0]
+    def __init__(self, solution: Solution, item: int) -> None:
+        counts, design = solution.expected.counts[0, item], solution.design
+        self.persons = counts.sum(axis=0)  # (classes,), as are the next four
+        self.observed = counts[1] / (self.persons + 1e-300)
+        self.expected = solution.success[0, item]
         self.error = np.sqrt(self.expected * (1 - self.expected) / (self.persons + 1e-300))
         self.merged = design.class_sizes > 1
         self.profiles = design.class_profiles
 
-    def shown(self, item: int) -> np.ndarray:
+    def shown(self) -> np.ndarray:
         """The largest classes, in order of expected success and then of the attributes mastered."""
-        largest = np.argsort(-self.persons[item], kind="stable")[:MOST_CLASSES]
-        kept = largest[: max(2, np.count_nonzero(self.persons[item, largest] >= LEAST_PERSONS))]
-        return kept[np.lexsort((kept, self.profiles[kept].sum(axis=1), self.expected[item, kept].round(4)))]
+        largest = np.argsort(-self.persons, kind="stable")[:MOST_CLASSES]
+        kept = largest[: max(2, np.count_nonzero(self.persons[largest] >= LEAST_PERSONS))]
+        return kept[np.lexsort((kept, self.profiles[kept].sum(axis=1), self.expected[kept].round(4)))]
+
+
+class Classes:
+    """The panels of a fit's items. With `solutions`, each item is drawn from the one that judged it."""
+
+    def __init__(self, fit: Fit, solutions: Sequence[Solution] | None = None) -> None:
+        self.data = fit.data
+        solutions = solutions or [fit.solution] * len(fit.data.items)
+        self.is_purified = any(solution is not fit.solution for solution in solutions)
+        self.by_item = [ItemClasses(solution, item) for item, solution in enumerate(solutions)]
 
     def largest_gap(self, item: int) -> str:
-        shown = self.shown(item)
-        worst = shown[(np.abs(self.observed - self.expected)[item, shown] / self.error[item, shown]).argmax()]
-        exact = 0 < self.profiles[worst].mean() < 1 and not self.merged[worst]
+        own = self.by_item[item]
+        shown = own.shown()
+        worst = shown[(np.abs(own.observed - own.expected)[shown] / own.error[shown]).argmax()]
+        exact = 0 < own.profiles[worst].mean() < 1 and not own.merged[worst]
         return (
-            f"The clearest gap is among the {self.persons[item, worst]:,.0f} or so persons who master "
-            f"{needs(self.data, self.profiles[worst])}{' only' if exact else ''}: "
-            f"{self.observed[item, worst]:.0%} succeed, where the model expects {self.expected[item, worst]:.0%}."
+            f"The clearest gap is among the {own.persons[worst]:,.0f} or so persons who master "
+            f"{needs(self.data, own.profiles[worst])}{' only' if exact else ''}: "
+            f"{own.observed[worst]:.0%} succeed, where the model expects {own.expected[worst]:.0%}."
         )
 
-    def section(self, flagged: Sequence[str] = ()) -> list[Block]:
+    def section(self, flagged: Sequence[str] = (), negligible: Sequence[str] = ()) -> list[Block]:
         items = self.data.items
         legend = [
             canvas.key("observed", linestyle="", **canvas.series(0)),
@@ -61,12 +72,17 @@ class Classes:
             f"posterior probabilities. Shown are up to {MOST_CLASSES} classes of {LEAST_PERSONS} persons or more. "
             f"A class is written as its profile, in the order {', '.join(self.data.attributes)}."
         )
-        if self.merged.any():
+        if any(own.merged.any() for own in self.by_item):
             lead += " Profiles that no item tells apart are one class, written as the first of them."
+        if self.is_purified:
+            lead += " Each item is drawn as it was tested, with the other items that stand out freed."
         blocks: list[Block] = [lead]
         if flagged:
             blocks.append(Panels([self._image(items.index(item), " (flagged)") for item in flagged], legend=legend))
-        if others := [self._image(place, "") for place, item in enumerate(items) if item not in flagged]:
+        remarks = dict.fromkeys(negligible, " (negligible misfit)")
+        if others := [
+            self._image(place, remarks.get(item, "")) for place, item in enumerate(items) if item not in flagged
+        ]:
             panels = Panels(others, legend=legend)
             blocks.append(Folded("The other items" if flagged else "Every item", [panels]))
         return blocks
@@ -77,16 +93,17 @@ class Classes:
         return Image.of(self._svg(item).encode(), f"Item {name}. {self.largest_gap(item)}", caption)
 
     def _svg(self, item: int) -> str:
-        shown, attributes = self.shown(item), len(self.data.attributes)
-        expected, reach = self.expected[item, shown], Z * self.error[item, shown]
-        shares = np.clip([expected + reach, expected - reach, expected, self.observed[item, shown]], 0, 1)
+        own, attributes = self.by_item[item], len(self.data.attributes)
+        shown = own.shown()
+        expected, reach = own.expected[shown], Z * own.error[shown]
+        shares = np.clip([expected + reach, expected - reach, expected, own.observed[shown]], 0, 1)
         edges, step = np.linspace(LEFT, RIGHT, len(shown), endpoint=False, retstep=True)
         places = np.vstack([edges, BOTTOM - shares * (BOTTOM - TOP)]).round(2).tolist()
         upright = len(shown) * (attributes + 1) <= 36  # the profiles fit side by side
         return TEMPLATES.get_template("classes.svg").render(
             {"width": WIDTH, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
             height=BOTTOM + (18 if upright else round(9 + 5.2 * attributes)),
-            steps=list(zip(labels(self.profiles[shown]), *places, strict=True)),
+            steps=list(zip(labels(own.profiles[shown]), *places, strict=True)),
             step=round(float(step), 2),
             upright=upright,
             band=BAND,

@@ -1,41 +1,67 @@
 """The report of item fit."""
 
+from typing import Any
+
 from studyrunner.cdm.itemfit import ItemFit
+from studyrunner.cdm.itemfit.purified import MISFIT_CLASSES, PURIFIED
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
-from studyrunner.report.page import Block, Findings, Page, grid_of, joined
+from studyrunner.report.page import Block, Findings, Folded, Page, grid_of, joined
+
+CAUSES = (
+    "Answers to these items differ from what the model expects by more than chance explains. The usual causes are "
+    "a wrong row in the Q-matrix, which the command qcheck looks for, and an item that follows another model."
+)
+UNPURIFIED = (
+    "A badly misfitting item can draw flags to sound ones under the methods that were asked for by name. "
+    f"The default, {PURIFIED}, guards against that."
+)
+SIZES = (
+    "The corrected RMSEA is the typical gap between observed and expected success, less what chance adds. "
+    f"A flagged item's misfit is negligible under {MISFIT_CLASSES['moderate']:.2f}, large from "
+    f"{MISFIT_CLASSES['large']:.2f}, and moderate between."
+)
 
 
 def page(result: ItemFit, source: str = "", command: str = "") -> Page:
-    fit, table = result.fit, result.columns()
-    classes, flags = Classes(fit), parts.flags(table)
-    findings = []
-    for item, rows in flags.items():
-        place = fit.data.items.index(item)
-        tests = joined(f"{row['method']} (adjusted {parts.p_text(row['p_adjusted'])})" for row in rows)
-        size = f"Its RMSEA is {rows[0]['rmsea']:.3f}."
-        findings.append((item, f"{classes.largest_gap(place)} Flagged by {tests}. {size}"))
-    total = len(result.items)
-    verdict = f"None of the {total} items is flagged for misfit."
-    if flags:
-        verdict = parts.count_of(list(flags), total, "does", "do", "not fit the model")
-    if not result.converged:
-        verdict = parts.UNCONVERGED + verdict
-    flagged: list[Block] = [
-        "Answers to these items differ from what the model expects by more than chance explains. The usual causes are "
-        "a wrong row in the Q-matrix, and an item that follows another model. A badly misfitting item can draw "
-        "flags to sound ones, so mend the first and then test again.",
-        Findings(findings),
-    ]
+    fit, table, misfit = result.fit, result.columns(), result.misfit
+    classes, flags = Classes(fit, result.purified.solutions if result.purified else None), parts.flags(table)
+
+    def findings(items: list[str]) -> Findings:
+        gaps = (classes.largest_gap(fit.data.items.index(item)) for item in items)
+        return Findings([(item, _finding(flags[item], gap)) for item, gap in zip(items, gaps, strict=True)])
+
+    negligible = [item for item, size in misfit.items() if size == "negligible"]
+    leading = [item for item in (misfit if result.purified else flags) if item not in negligible]
+    by_others = [item for item in flags if item not in leading + negligible]
+    flagged: list[Block] = []
+    if leading:
+        flagged += [f"{CAUSES} {SIZES if result.purified else UNPURIFIED}", findings(leading)]
+    if negligible:
+        lead = "These gaps are more than chance explains, but small. In a large sample no item fits exactly."
+        flagged.append(Folded("Items with negligible misfit", [lead, findings(negligible)]))
+    if by_others:
+        flagged.append(Folded("Items that only other methods flag", [UNPURIFIED, findings(by_others)]))
     sections: dict[str, list[Block]] = {
-        "Flagged items": flagged if flags else [],
-        "Observed against expected": classes.section(list(flags)),
+        "Flagged items": flagged,
+        "Observed against expected": classes.section(leading, negligible),
         "All tests": [
             f"The model is {fit.model.upper()}. {parts.FLAGGING} RMSEA and MAD measure the size of the gaps between "
-            "observed and expected success, whatever the number of persons.",
+            "observed and expected success. Chance adds to both, most of all where classes hold few persons.",
+            *([f"{SIZES} An item that is not flagged gets no class."] if result.purified else []),
             grid_of(parts.flagged_first(table), "flagged"),
         ],
         "Mastery": parts.mastery(fit),
         "About this analysis": parts.about(fit.data, result.notes, command),
     }
-    return Page("Item fit", source, verdict, sections)
+    return Page("Item fit", source, ("" if result.converged else parts.UNCONVERGED) + result.summary, sections)
+
+
+def _finding(rows: list[dict[str, Any]], gap: str) -> str:
+    """The sentences on one item, from its flagged rows of the table."""
+    tests = joined(f"{row['method']} (adjusted {parts.p_text(row['p_adjusted'])})" for row in rows)
+    for row in rows:
+        if row["method"] == PURIFIED:
+            size = f"{row['misfit'].capitalize()} misfit, with a corrected RMSEA of {row['rmsea_corrected']:.3f}."
+            return f"{size} {gap} Flagged by {tests}."
+    return f"{gap} Flagged by {tests}. Its RMSEA is {rows[0]['rmsea']:.3f}."

@@ -1,7 +1,7 @@
 """Stone's parametric bootstrap, with a refit of every resample."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,8 +21,12 @@ def stone_p_values(
     rng: np.random.Generator,
     workers: int | None = None,
     progress: Progress | None = None,
+    observe: Callable[[Solution], object] | None = None,
 ) -> tuple[np.ndarray, int]:
-    """p-values (statistics, items), and the refits that failed to converge and are left out of them."""
+    """p-values (statistics, items), and the refits that failed to converge and are left out of them.
+
+    `observe` is called with each refit that converged, one call at a time but in no fixed order.
+    """
 
     def measure(fitted: Solution) -> np.ndarray:
         return np.array([statistic(*pseudo_counts(fitted)) for statistic in statistics])
@@ -39,6 +43,8 @@ def stone_p_values(
             beyond = measure(refit) >= bar
             with lock:
                 exceeded, used = exceeded + beyond, used + 1
+                if observe:
+                    observe(refit)
 
     resample(solution, use, resamples, rng, posterior=True, workers=workers, progress=progress)
     return (exceeded + 1) / (used + 1 if used else np.nan), resamples - used

@@ -1,0 +1,94 @@
+"""The default test of item fit: each item is judged in a model where the others that stand out are freed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyrunner.cdm.data.cells import listed
+from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.itemfit.bootstrap import stone_p_values
+from studyrunner.cdm.itemfit.purification import purify
+from studyrunner.cdm.itemfit.statistics import mad, power_divergence, pseudo_counts, rmsea
+from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.results import ALPHA, Columns, holm
+
+PURIFIED = "em_purified"
+
+# The corrected RMSEA from which each class begins. Above 0.10 an item is commonly said to fit poorly (Oliveri and von
+# Davier, 2011, as cited by Wang and others, 2015). Under half of that, the model's success rates are off by less than
+# five points.
+MISFIT_CLASSES = {"negligible": 0.0, "moderate": 0.05, "large": 0.10}
+
+UNIT = 2.0**-36  # squared RMSEAs are summed in whole units, so that the order of threads cannot change the sum
+
+
+@dataclass(frozen=True)
+class PurifiedTests:
+    columns: Columns
+    solutions: list[Solution]  # for each item, the fit that judges it: it is as given there, and others are freed
+    notes: list[str]
+    failed_refits: int
+    converged: bool
+
+
+def purified_tests(
+    fit: Fit, resamples: int, rng: np.random.Generator, workers: int | None, progress: Progress | None
+) -> PurifiedTests:
+    """Likelihood-ratio tests of the freed items, Stone's bootstrap of Q1 for the others, and the size of each misfit.
+
+    Notes
+    -----
+    Chance alone gives an RMSEA above 0, and a large one where classes hold few persons. The corrected RMSEA is
+    √max(RMSEA² − m, 0), where m is the item's mean RMSEA² in the resamples.
+    """
+    purified, ratio_tests = purify(fit.solution)
+    if purified is not fit.solution:  # the search's tolerance is too rough for Q1
+        purified = estimate(purified.design, purified.responses, patterns=purified.patterns, start=purified.theta)
+    items, q1 = len(fit.data.items), power_divergence(1.0)
+    squares = np.zeros(items, dtype=np.int64)
+
+    def add_squares(refit: Solution) -> None:
+        squares[:] += (rmsea(*pseudo_counts(refit)) ** 2 / UNIT).astype(np.int64)
+
+    (p_value,), failed = stone_p_values(purified, [q1], resamples, rng, workers, progress, add_squares)
+    statistic, rms_gap, mean_gap = (measure(*pseudo_counts(purified)) for measure in (q1, rmsea, mad))
+    df, solutions = np.full(items, np.nan), [purified] * items
+    for test in ratio_tests:
+        item, counts = test.item, pseudo_counts(test.restricted)
+        statistic[item], df[item], p_value[item] = test.statistic, test.df, test.p_value
+        rms_gap[item], mean_gap[item], solutions[item] = rmsea(*counts)[item], mad(*counts)[item], test.restricted
+
+    corrected = np.sqrt(np.maximum(rms_gap**2 - squares * UNIT / max(resamples - failed, 1), 0))
+    is_flagged = holm(p_value) < ALPHA
+    columns = {
+        "statistic": statistic,
+        "df": df,
+        "p_value": p_value,
+        "misfit": np.where(is_flagged, misfit_class(corrected), np.array(None)),
+        "rmsea_corrected": corrected,
+        "rmsea": rms_gap,
+        "mad": mean_gap,
+    }
+    notes = _notes([fit.data.items[test.item] for test in ratio_tests], items, resamples, failed)
+    if purified is not fit.solution and not purified.converged:
+        notes.append(f"EM had not converged with the items freed, so the tests of {PURIFIED} are rough.")
+    return PurifiedTests(columns, solutions, notes, failed, purified.converged)
+
+
+def misfit_class(corrected_rmsea: np.ndarray) -> np.ndarray:
+    return np.array(list(MISFIT_CLASSES))[np.digitize(corrected_rmsea, list(MISFIT_CLASSES.values())) - 1]
+
+
+def _notes(freed: list[str], items: int, resamples: int, failed: int) -> list[str]:
+    notes = []
+    if freed:
+        notes.append(
+            f"So as not to distort the other items' tests, {PURIFIED} freed {listed(freed)}. "
+            "A freed item's statistic is a likelihood ratio, with its df. The others' is Q1."
+        )
+    if failed:
+        notes.append(f"{failed:,} of {resamples:,} refits did not converge, and are left out of {PURIFIED}'s p-values.")
+    if (items - len(freed)) / (resamples - failed + 1) >= ALPHA:
+        notes.append(f"With so few resamples {PURIFIED} can flag only the items that it frees. Ask for {40 * items:,}.")
+    return notes

@@ -1,0 +1,84 @@
+"""What `item_fit` returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.itemfit.purified import MISFIT_CLASSES, PurifiedTests
+from studyrunner.cdm.results import ItemTests
+
+MOST_NAMED = 8  # items in the summary
+
+# The error rate was measured with up to a fifth of the items misfitting. Well past that, there may be too few sound
+# items to say what the attributes are.
+MANY_FLAGGED = 1 / 3
+
+
+@dataclass(frozen=True)
+class ItemFit(ItemTests):
+    """The tests of each method, by item.
+
+    Attributes
+    ----------
+    fit : Fit
+        The fit that was tested.
+    failed_refits : int
+        The resamples whose refit did not converge.
+    converged : bool
+        Whether the fit did, and the sampler if it ran.
+    """
+
+    fit: Fit
+    failed_refits: int = 0
+    converged: bool = True
+    purified: PurifiedTests | None = field(default=None, repr=False)
+
+    @property
+    def misfit(self) -> dict[str, str]:
+        """The class of each item that `em_purified` flags, the largest misfit first. Empty if it was not run."""
+        if self.purified is None:
+            return {}
+        classes, order = self.purified.columns["misfit"], np.argsort(-self.purified.columns["rmsea_corrected"])
+        return {self.items[item]: classes[item] for item in order if classes[item]}
+
+    @property
+    def summary(self) -> str:
+        """What was found, in sentences: by `em_purified` if it was run, and otherwise by any method."""
+        if self.purified:
+            return _by_class(self.misfit, len(self.items))
+        table = self.columns()
+        order = np.lexsort((-table["statistic"], table["p_adjusted"]))
+        flagged = list(dict.fromkeys(table["item"][order][table["flagged"][order]].tolist()))
+        return _do_not_fit(len(flagged), len(self.items), _names(flagged))
+
+
+def _by_class(misfit: dict[str, str], total: int) -> str:
+    classes = {name: [item for item in misfit if misfit[item] == name] for name in reversed(MISFIT_CLASSES)}
+    negligible = len(classes.pop("negligible"))
+    count = len(misfit) - negligible
+    details = "; ".join(
+        f"{_names(items)} ({name} misfit)" if count <= MOST_NAMED else f"{len(items)} with {name} misfit"
+        for name, items in classes.items()
+        if items
+    )
+    text = _do_not_fit(count, total, details)
+    if negligible:
+        text = text if count else f"None of the {total} items misfits by a moderate or large amount."
+        verb = "is" if negligible == 1 else "are"
+        text += f" {negligible}{' more' if count else ''} {verb} flagged, with negligible misfit."
+    if len(misfit) > MANY_FLAGGED * total:
+        text += " With so many flagged, question the model as a whole before any one item."
+    return text
+
+
+def _do_not_fit(count: int, total: int, details: str) -> str:
+    if not count:
+        return f"None of the {total} items is flagged for misfit."
+    return f"{count} of {total} items {'does' if count == 1 else 'do'} not fit the model{details and ': ' + details}."
+
+
+def _names(items: list[str]) -> str:
+    if len(items) > MOST_NAMED:
+        return ""
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
