@@ -3,7 +3,8 @@
 from typing import Any
 
 from studyrunner.cdm.itemfit import ItemFit
-from studyrunner.cdm.itemfit.purified import MISFIT_CLASSES, PURIFIED
+from studyrunner.cdm.itemfit.purified import PURIFIED
+from studyrunner.cdm.itemfit.size import MISFIT_CLASSES
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Findings, Folded, Page, grid_of, joined
@@ -17,8 +18,8 @@ UNPURIFIED = (
     f"The default, {PURIFIED}, guards against that."
 )
 SIZES = (
-    "The corrected RMSEA is the typical gap between observed and expected success, less what chance adds. "
-    f"A flagged item's misfit is negligible under {MISFIT_CLASSES['moderate']:.2f}, large from "
+    "The size of a misfit is the typical gap between an item's true chance of success and the model's. "
+    f"It is negligible under {MISFIT_CLASSES['moderate']:.2f}, large from "
     f"{MISFIT_CLASSES['large']:.2f}, and moderate between."
 )
 
@@ -38,7 +39,7 @@ def page(result: ItemFit, source: str = "", command: str = "") -> Page:
     if leading:
         flagged += [f"{CAUSES} {SIZES if result.purified else UNPURIFIED}", findings(leading)]
     if negligible:
-        lead = "These gaps are more than chance explains, but small. In a large sample no item fits exactly."
+        lead = "These gaps are more than chance explains, but small: with enough persons no item fits exactly."
         flagged.append(Folded("Items with negligible misfit", [lead, findings(negligible)]))
     if by_others:
         flagged.append(Folded("Items that only other methods flag", [UNPURIFIED, findings(by_others)]))
@@ -46,9 +47,9 @@ def page(result: ItemFit, source: str = "", command: str = "") -> Page:
         "Flagged items": flagged,
         "Observed against expected": classes.section(leading, negligible),
         "All tests": [
-            f"The model is {fit.model.upper()}. {parts.FLAGGING} RMSEA and MAD measure the size of the gaps between "
-            "observed and expected success. Chance adds to both, most of all where classes hold few persons.",
-            *([f"{SIZES} An item that is not flagged gets no class."] if result.purified else []),
+            f"The model is {fit.model.upper()}. {parts.FLAGGING} RMSEA and MAD measure the gaps between observed "
+            "and expected success. Chance widens those gaps, and doubt about each person's class narrows them.",
+            *([f"{SIZES} It allows for both, and is given for flagged items."] if result.purified else []),
             grid_of(parts.flagged_first(table), "flagged"),
         ],
         "Mastery": parts.mastery(fit),
@@ -62,6 +63,6 @@ def _finding(rows: list[dict[str, Any]], gap: str) -> str:
     tests = joined(f"{row['method']} (adjusted {parts.p_text(row['p_adjusted'])})" for row in rows)
     for row in rows:
         if row["method"] == PURIFIED:
-            size = f"{row['misfit'].capitalize()} misfit, with a corrected RMSEA of {row['rmsea_corrected']:.3f}."
+            size = f"{row['misfit_class'].capitalize()} misfit, of size {row['misfit_size']:.3f}."
             return f"{size} {gap} Flagged by {tests}."
     return f"{gap} Flagged by {tests}. Its RMSEA is {rows[0]['rmsea']:.3f}."

@@ -16,10 +16,11 @@ from tests.shared import dataset
 SHORT = {"resamples": 49, "draws": 200, "burn_in": 100, "rng": 1}
 
 
-def test_the_default_flags_the_two_dino_items_and_no_other():
-    table = cdm.item_fit(cdm.fit(*dataset("sim_fit30")[:2]), rng=1).to_frame()
+@pytest.mark.parametrize("method", [None, "em_stone_q1"])
+def test_the_two_dino_items_are_flagged_and_no_other(method):
+    table = cdm.item_fit(cdm.fit(*dataset("sim_fit30")[:2]), method, rng=1).to_frame()
     assert table.item[table.flagged].tolist() == ["item13", "item25"]
-    assert table.p_value.min() == 1 / 1201
+    assert method is None or table.p_value.min() == 1 / 1201
 
 
 def test_holm_equals_statsmodels_and_skips_empty_p_values():
@@ -37,15 +38,16 @@ def test_a_seed_gives_the_same_answer_on_any_number_of_cores():
 
 def test_refitting_further_does_not_move_the_p_values(monkeypatch):
     fit = cdm.fit(*simulated(3, 500, q=twins.blueprint(4, 2))[:2])
-    usual = cdm.item_fit(fit, resamples=400, rng=1).to_frame().p_value
+    usual = cdm.item_fit(fit, "em_stone_q1", resamples=400, rng=1).to_frame().p_value
     monkeypatch.setattr(bootstrap, "REFIT_TOLERANCE", 1e-6)
-    further = cdm.item_fit(fit, resamples=400, rng=1).to_frame().p_value
+    further = cdm.item_fit(fit, "em_stone_q1", resamples=400, rng=1).to_frame().p_value
     assert abs(usual - further).max() < np.sqrt(0.25 / 400) / 2  # half of the resampling's own error
 
 
-def test_failed_refits_are_counted_and_not_redrawn(monkeypatch):
+@pytest.mark.parametrize("method", ["em_purified", "em_stone_q1"])
+def test_failed_refits_are_counted_and_not_redrawn(monkeypatch, method):
     monkeypatch.setattr(bootstrap, "REFIT_STEPS", 7)
-    result = cdm.item_fit(cdm.fit(*simulated(4)[:2]), resamples=200, rng=1)
+    result = cdm.item_fit(cdm.fit(*simulated(4)[:2]), method, resamples=200, rng=1)
     assert 0 < result.failed_refits < 200
     assert any(f"{result.failed_refits} of 200 refits" in note for note in result.notes)
     ranks = result.to_frame().p_value * (201 - result.failed_refits)
@@ -59,7 +61,7 @@ def test_statistics_use_only_those_who_answered():
     counts = twins.e_step(responses, success, fit.profiles.probability.values)[2]
     asked = counts.sum(axis=1)
     gaps, weights = counts[:, 1] / asked - success, asked / asked.sum(axis=1, keepdims=True)
-    table = cdm.item_fit(fit, resamples=1).to_frame()
+    table = cdm.item_fit(fit, "em_stone_q1", resamples=1).to_frame()
     np.testing.assert_allclose(table.statistic, (asked * gaps**2 / success / (1 - success)).sum(axis=1))
     np.testing.assert_allclose(table.rmsea, np.sqrt((weights * gaps**2).sum(axis=1)))
     np.testing.assert_allclose(table["mad"], (weights * abs(gaps)).sum(axis=1))
@@ -118,7 +120,10 @@ def test_memory_does_not_grow_with_the_resamples():
 def test_stones_q1_holds_its_size(missing):
     fits = (cdm.fit(*simulated(seed, 500, missing=missing)[:2]) for seed in range(200))
     p_values = np.array(
-        [cdm.item_fit(fit, resamples=199, rng=n, workers=1).to_frame().p_value for n, fit in enumerate(fits)]
+        [
+            cdm.item_fit(fit, "em_stone_q1", resamples=199, rng=n, workers=1).to_frame().p_value
+            for n, fit in enumerate(fits)
+        ]
     )
     assert 0.03 <= (p_values < 0.05).mean() <= 0.065
 
@@ -127,7 +132,7 @@ def test_stones_q1_holds_its_size(missing):
 def test_every_model_finds_an_item_that_lacks_an_attribute(model):
     responses, q, *_ = simulated(9, 3000, model)
     q[2] = [0, 0, 1]
-    table = cdm.item_fit(cdm.fit(responses, q, model=model), resamples=99, rng=1).to_frame()
+    table = cdm.item_fit(cdm.fit(responses, q, model=model), "em_stone_q1", resamples=99, rng=1).to_frame()
     assert table.statistic.idxmax() == 2
     assert table.p_value[2] == 0.01
 

@@ -53,17 +53,17 @@ def every_other_row(plan: Design) -> list[Alternative]:
     return [Alternative(item, rows[item, place], models[item]) for item, place in np.argwhere(_is_other_row(plan))]
 
 
-def promising_rows(solution: Solution) -> list[Alternative]:
-    """Those of `every_other_row` that the pseudo-counts favour most."""
+def promising_rows(solution: Solution, item: int | None = None) -> list[Alternative]:
+    """Those of `every_other_row` that the pseudo-counts favour most, among all items or for one."""
     plan = solution.design
     rows = _neighbouring_rows(plan)[0]
     expected = explained(solution, rows, kinds(plan))
     promise = 2 * (expected - expected[:, :1]) / critical_value(plan, 1)
-    return _most_promising(promise * _is_other_row(plan), rows, plan.models)
+    return _most_promising(promise * _is_other_row(plan), rows, plan.models, item)
 
 
-def promising_saturated_models(solution: Solution) -> list[Alternative]:
-    """The items that the pseudo-counts favour most under G-DINA, on their own attributes or on one more."""
+def promising_saturated_models(solution: Solution, item: int | None = None) -> list[Alternative]:
+    """The same for G-DINA, on an item's own attributes or on those and one more."""
     plan = solution.design
     rows, sizes = _neighbouring_rows(plan)
     added = 2**sizes - np.diff(plan.layout.parameters)[: len(rows), None]
@@ -72,7 +72,7 @@ def promising_saturated_models(solution: Solution) -> list[Alternative]:
     present = (counts[:, 0] * np.log1p(-success) + counts[:, 1] * np.log(success)).sum(axis=1, keepdims=True)
     expected = explained(solution, rows, np.full(len(rows), SATURATED))
     promise = 2 * (expected - present) / critical_value(plan, added.clip(1))
-    return _most_promising(promise * is_allowed, rows, ["gdina"] * len(rows))
+    return _most_promising(promise * is_allowed, rows, ["gdina"] * len(rows), item)
 
 
 def _neighbouring_rows(plan: Design) -> tuple[np.ndarray, np.ndarray]:
@@ -91,8 +91,8 @@ def _is_other_row(plan: Design) -> np.ndarray:
     return np.pad(np.where(plan.q, can_drop, can_add), [(0, 0), (1, 0)])
 
 
-def _most_promising(promise: np.ndarray, rows: np.ndarray, models: list[str]) -> list[Alternative]:
+def _most_promising(promise: np.ndarray, rows: np.ndarray, models: list[str], item: int | None) -> list[Alternative]:
     """The best of the `rows` of the few items that promise most, as a share of the critical value."""
     best = promise.max(axis=1)
-    items = np.argsort(-best, kind="stable")[:MOST_REFITS].tolist()
+    items = np.argsort(-best, kind="stable")[:MOST_REFITS].tolist() if item is None else [item]
     return [Alternative(j, rows[j, promise[j].argmax()], models[j]) for j in items if best[j] > LEAST_PROMISE]

@@ -98,6 +98,13 @@ def purify(solution: Solution) -> tuple[Solution, list[RatioTest]]:
     return solution, _tests_of_freed_items(given, solution)  # the steps went in a circle
 
 
+def best_alternative(solution: Solution, item: int) -> RatioTest | None:
+    """The test that comes nearest to freeing an item, if any of its alternatives is promising."""
+    alternatives = promising_rows(solution, item) + promising_saturated_models(solution, item)
+    tests = (RatioTest(solution, refit(solution, other), item) for other in alternatives)
+    return max(tests, key=lambda test: test.margin, default=None)
+
+
 def _best_step(given: Design, solution: Solution) -> RatioTest | None:
     """The most significant change to one item, if any is significant.
 

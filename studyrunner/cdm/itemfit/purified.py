@@ -8,17 +8,13 @@ from studyrunner.cdm.data.cells import listed
 from studyrunner.cdm.estimation import Solution, estimate
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.itemfit.bootstrap import stone_p_values
-from studyrunner.cdm.itemfit.purification import purify
+from studyrunner.cdm.itemfit.purification import best_alternative, purify
+from studyrunner.cdm.itemfit.size import misfit_class, misfit_size
 from studyrunner.cdm.itemfit.statistics import mad, power_divergence, pseudo_counts, rmsea
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.results import ALPHA, Columns, holm
 
 PURIFIED = "em_purified"
-
-# The corrected RMSEA from which each class begins. Above 0.10 an item is commonly said to fit poorly (Oliveri and von
-# Davier, 2011, as cited by Wang and others, 2015). Under half of that, the model's success rates are off by less than
-# five points.
-MISFIT_CLASSES = {"negligible": 0.0, "moderate": 0.05, "large": 0.10}
 
 UNIT = 2.0**-36  # squared RMSEAs are summed in whole units, so that the order of threads cannot change the sum
 
@@ -35,13 +31,7 @@ class PurifiedTests:
 def purified_tests(
     fit: Fit, resamples: int, rng: np.random.Generator, workers: int | None, progress: Progress | None
 ) -> PurifiedTests:
-    """Likelihood-ratio tests of the freed items, Stone's bootstrap of Q1 for the others, and the size of each misfit.
-
-    Notes
-    -----
-    Chance alone gives an RMSEA above 0, and a large one where classes hold few persons. The corrected RMSEA is
-    √max(RMSEA² − m, 0), where m is the item's mean RMSEA² in the resamples.
-    """
+    """Likelihood-ratio tests of the freed items, Stone's bootstrap of Q1 for the others, and each misfit's size."""
     purified, ratio_tests = purify(fit.solution)
     if purified is not fit.solution:  # the search's tolerance is too rough for Q1
         purified = estimate(purified.design, purified.responses, patterns=purified.patterns, start=purified.theta)
@@ -59,14 +49,20 @@ def purified_tests(
         statistic[item], df[item], p_value[item] = test.statistic, test.df, test.p_value
         rms_gap[item], mean_gap[item], solutions[item] = rmsea(*counts)[item], mad(*counts)[item], test.restricted
 
-    corrected = np.sqrt(np.maximum(rms_gap**2 - squares * UNIT / max(resamples - failed, 1), 0))
-    is_flagged = holm(p_value) < ALPHA
+    sizes, classes = np.full(items, np.nan), np.full(items, None)
+    chance_squares, tests = squares * UNIT / max(resamples - failed, 1), {test.item: test for test in ratio_tests}
+    for item in np.flatnonzero(holm(p_value) < ALPHA).tolist():
+        best = tests.get(item) or best_alternative(purified, item)
+        left = rmsea(*pseudo_counts(best.freed if best else purified))[item]
+        sizes[item] = misfit_size(best, left, chance_squares[item])
+        classes[item] = misfit_class(sizes[item])
+
     columns = {
         "statistic": statistic,
         "df": df,
         "p_value": p_value,
-        "misfit": np.where(is_flagged, misfit_class(corrected), np.array(None)),
-        "rmsea_corrected": corrected,
+        "misfit_class": classes,
+        "misfit_size": sizes,
         "rmsea": rms_gap,
         "mad": mean_gap,
     }
@@ -74,10 +70,6 @@ def purified_tests(
     if purified is not fit.solution and not purified.converged:
         notes.append(f"EM had not converged with the items freed, so the tests of {PURIFIED} are rough.")
     return PurifiedTests(columns, solutions, notes, failed, purified.converged)
-
-
-def misfit_class(corrected_rmsea: np.ndarray) -> np.ndarray:
-    return np.array(list(MISFIT_CLASSES))[np.digitize(corrected_rmsea, list(MISFIT_CLASSES.values())) - 1]
 
 
 def _notes(freed: list[str], items: int, resamples: int, failed: int) -> list[str]:

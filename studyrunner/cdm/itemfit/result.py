@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.itemfit.purified import MISFIT_CLASSES, PurifiedTests
+from studyrunner.cdm.itemfit.purified import PurifiedTests
+from studyrunner.cdm.itemfit.size import MISFIT_CLASSES
 from studyrunner.cdm.results import ItemTests
 
 MOST_NAMED = 8  # items in the summary
@@ -39,7 +40,7 @@ class ItemFit(ItemTests):
         """The class of each item that `em_purified` flags, the largest misfit first. Empty if it was not run."""
         if self.purified is None:
             return {}
-        classes, order = self.purified.columns["misfit"], np.argsort(-self.purified.columns["rmsea_corrected"])
+        classes, order = self.purified.columns["misfit_class"], np.argsort(-self.purified.columns["misfit_size"])
         return {self.items[item]: classes[item] for item in order if classes[item]}
 
     @property
