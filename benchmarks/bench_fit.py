@@ -1,4 +1,4 @@
-"""`cdm.fit` and `cdm.item_fit` with their defaults, on the shared sets, beside CDM and mirt."""
+"""`cdm.fit` with its defaults and the published tests of item fit, on the shared sets, beside CDM and mirt."""
 
 import os
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def measure() -> Iterator[Row]:
     yield Row(
         "the same, with standard errors", seconds(lambda: cdm.fit(responses, q).table("items"), 51), "D", yardstick()
     )
-    stone = seconds(lambda: cdm.item_fit(fit, resamples=1000, rng=1, workers=1), 3)
+    stone = seconds(lambda: cdm.item_fit(fit, "em_stone_q1", resamples=1000, rng=1, workers=1), 3)
     yield Row("Stone's bootstrap, 1,000 refits", stone, "10 D", 10 * yardstick(), 1)
     checks = seconds(lambda: cdm.item_fit(fit, CHECKS, rng=1, workers=1), 3)
     yield Row("7,000 draws with four checks, after 3,000 in each of two chains", checks, "20 D", 20 * yardstick(), 1)
