@@ -112,26 +112,19 @@ def generate(
 
 
 def detect(sitting: Sitting, *, methods: Sequence[str], keep: Sequence[str] = ()) -> dict[str, Any]:
-    """The named DIF methods, with the columns of effects to `keep`. `is_default` tells which ones `dif` would pick."""
-    data = sitting.responses, sitting.q, sitting.group
-    defaults = cdm.dif(*data) if "is_default" in keep else None
-    found = dict(defaults.methods) if defaults else {}
-    if rest := [name for name in methods if name not in found]:
-        result = cdm.dif(*data, methods=rest)
-        found.update(result.methods)
-        for note in result.notes:
-            if "converge" in note:
-                warnings.warn(note, stacklevel=1)
+    """The named DIF methods, with the columns of effects to `keep`."""
+    result = cdm.dif(sitting.responses, sitting.q, sitting.group, methods=methods)
+    for note in result.notes:
+        if "converge" in note:
+            warnings.warn(note, stacklevel=1)
     count = len(sitting.q)
     columns: dict[str, Any] = {
         "target": _items(count) * len(methods),
         "method": [name for name in methods for _ in range(count)],
     }
     for column in ("statistic", "p_value", *keep):
-        if defaults and column == "is_default":
-            columns[column] = np.repeat([name in defaults.methods for name in methods], count)
-        else:
-            columns[column] = np.concatenate([found[name].get(column, np.full(count, np.nan)) for name in methods])
+        parts = [result.methods[name].get(column, np.full(count, np.nan)) for name in methods]
+        columns[column] = np.concatenate(parts)
     return columns
 
 
@@ -140,7 +133,7 @@ def classification(sitting: Sitting, *, pooled: bool) -> dict[str, Any]:
     is_focal = sitting.group == sitting.group[-1]
     structure = "free" if is_focal.sum() >= 2 ** sitting.q.shape[1] else "higher_order"
     fit = cdm.fit(sitting.responses[is_focal | pooled], sitting.q, structure=structure, starts=1)
-    mastered = cdm.score(fit, sitting.responses[is_focal]).mastery > 0.5
+    mastered = cdm.score(fit.calibration, sitting.responses[is_focal]).mastery > 0.5
     return {"target": FOCAL, "estimate": (mastered == sitting.profiles[is_focal]).mean()}
 
 

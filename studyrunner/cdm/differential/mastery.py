@@ -6,6 +6,7 @@ from scipy.special import ndtri
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate
 from studyrunner.cdm.results import ALPHA, Columns
+from studyrunner.cdm.starts import best_of
 from studyrunner.cdm.warm import start_like
 
 RESAMPLES, RESAMPLES_WITH_MANY_CLASSES = 100, 30
@@ -22,7 +23,7 @@ def mastery_by_group(sample: Sample, rows: np.ndarray, separate: np.ndarray) -> 
     """
     plan, patterns = sample.joint_design(separate, rows), sample.patterns
     start = start_like(plan, [sample.blind] * len(sample.sizes))
-    solution = estimate(plan, sample.responses, patterns=patterns, start=start)
+    solution = best_of(plan, sample.responses, None, 0, patterns=patterns, first=start)[0]
     rng, refits = np.random.default_rng(sample.rng), []
     for _ in range(RESAMPLES if plan.classes < MANY_CLASSES else RESAMPLES_WITH_MANY_CLASSES):
         weighted = patterns._replace(weight=rng.gamma(patterns.weight))

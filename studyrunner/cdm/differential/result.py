@@ -11,7 +11,7 @@ from studyrunner.cdm.differential import sentences
 from studyrunner.cdm.differential.mastery import mastery_by_group
 from studyrunner.cdm.differential.methods import DEFAULT, run
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.differential.propensity import NO_SURE_ANCHORS, NOT_TESTED, PropensityOutcome
+from studyrunner.cdm.differential.propensity import NO_SURE_ANCHORS, PropensityOutcome
 from studyrunner.cdm.differential.propensity.effects import at_ends
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.results import Columns, ItemTests, frame, records
@@ -85,7 +85,7 @@ class Dif(ItemTests):
             by_item[row["item"]].append(row)
         return {
             "item": self.items,
-            "verdict": [row["verdict"] or NOT_TESTED for row in rows],
+            "verdict": [row["verdict"] for row in rows],
             "explanation": [sentences.explanation(row, by_item[row["item"]], self.data.groups) for row in rows],
         }
 

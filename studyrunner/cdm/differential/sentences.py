@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from studyrunner.cdm.differential.propensity.effects import DIF_CLASSES
-from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
+from studyrunner.cdm.differential.verdicts import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
 
 Row = dict[str, Any]  # of the table of tests, or of differences
 MOST_NAMED = 8  # items in a sentence

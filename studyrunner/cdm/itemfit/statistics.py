@@ -10,6 +10,7 @@ from studyrunner.cdm.compiled.patterns import pack
 from studyrunner.cdm.estimation import Solution
 from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.models import numbers
+from studyrunner.cdm.scoring import score
 from studyrunner.cdm.tiles import loaded
 
 # Each takes counts (items, 2, classes) of wrong and right answers, and success probabilities (items, classes).
@@ -45,7 +46,7 @@ def pseudo_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
 def classified_counts(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """Counts with each person in one class, mastering the attributes whose posterior is above a half; and success."""
     design, responses, success = fit.design, fit.data.responses, fit.solution.success[0]
-    profiles = np.searchsorted(numbers(design.profiles), numbers(fit.scores.mastery > 0.5 + 1e-9))
+    profiles = np.searchsorted(numbers(design.profiles), numbers(score(fit.calibration, fit.data).mastery > 0.5 + 1e-9))
     patterns = pack(responses, design.classes, merge=False)
     work = loaded(patterns, success, fit.solution.expected.prior[0])
     classified(patterns, design.class_of[profiles], work.tally, work.counts)

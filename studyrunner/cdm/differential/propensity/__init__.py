@@ -20,13 +20,12 @@ from studyrunner.cdm.differential.propensity.effects import at_ends, baseline, e
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher
 from studyrunner.cdm.differential.propensity.score import ShiftTests
-from studyrunner.cdm.differential.q_aware import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS, _asked, changed_rows
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
+from studyrunner.cdm.differential.verdicts import changed_rows, verdict_columns
 from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.results import ALPHA, holm
 
-NOT_TESTED = "not tested"
 MANY_DIFFER = 1 / 3  # of the candidate anchors: with more set aside, the rest may agree only in having the same DIF
 FITTED_ALONE = (
     "Over a third of the items differ, so no anchors could be trusted. As mastery is discrete in these data, each "
@@ -54,18 +53,10 @@ def compare(sample: Sample) -> PropensityOutcome:
         _test(sample, comparison, tests, ends, has_own_rows)
     is_flagged = holm(tests.p_value) < ALPHA
     rows = sample.own_rows(is_flagged)
-    differs = (rows != rows[0]).any(axis=(0, 2))
     sizes, focal = effect_sizes(tests, is_flagged)
     guess, success = at_ends(tests, ends)[1][np.arange(len(focal)), focal].T
-    effects = {
-        "verdict": np.select(
-            [differs, is_flagged, tests.df > 0], [ATTRIBUTES, PARAMETERS, NO_DIFFERENCE], NOT_TESTED
-        ).astype(object),
-        **sizes,
-        "delta_guess": guess,
-        "delta_slip": -success,
-        "attributes": np.array([_asked(data, rows[:, j]) if own else None for j, own in enumerate(differs)], object),
-    }
+    verdicts = verdict_columns(data, rows, is_flagged, tests.df > 0)
+    effects = {"verdict": verdicts["verdict"], **sizes, "delta_guess": guess, "delta_slip": -success} | verdicts
     if n_groups > 2:
         names = np.array([*data.groups, None], object)
         effects["focal_group"], effects["reference_group"] = names[np.where(tests.df > 0, [focal, baseline(tests)], -1)]
