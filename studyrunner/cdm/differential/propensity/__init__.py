@@ -6,6 +6,7 @@ covariates, and are blind to the groups: no test rests on their being true, or o
 """
 
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from studyrunner.cdm.differential.propensity.covariates import varies
 from studyrunner.cdm.differential.propensity.discrete import row_p_values, with_own_rows, without_anchors
 from studyrunner.cdm.differential.propensity.effects import at_ends, baseline, effect_sizes
 from studyrunner.cdm.differential.propensity.factors import fit_factors
-from studyrunner.cdm.differential.propensity.matcher import Matcher
+from studyrunner.cdm.differential.propensity.matcher import CLASSES_LEAD, Matcher
 from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
 from studyrunner.cdm.differential.verdicts import changed_rows, verdict_columns
@@ -27,6 +28,7 @@ from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.results import ALPHA, holm
 
 MANY_DIFFER = 1 / 3  # of the candidate anchors: with more set aside, the rest may agree only in having the same DIF
+THINNED = "The groups omit so differently that answers were dropped at random until they omitted alike."
 FITTED_ALONE = (
     "Over a third of the items differ, so no anchors could be trusted. As mastery is discrete in these data, each "
     "group was fitted alone instead, and the tests are those of wald_complete."
@@ -48,79 +50,99 @@ def compare(sample: Sample) -> PropensityOutcome:
     """One answer for each item: the test, its effect size and class, and for a flagged item the verdict."""
     data, n_groups = sample.data, len(sample.sizes)
     tests, ends = ShiftTests.empty(len(data.items), n_groups), np.full((len(data.items), 2), np.nan)
-    has_own_rows = np.zeros(len(data.items), bool)
+    used = np.tile(data.q, (n_groups, 1, 1))
     for comparison in comparisons(sample.responses, sample.group, sample.tested, sample.rng):
-        _test(sample, comparison, tests, ends, has_own_rows)
+        places = np.flatnonzero(comparison.items)
+        candidates, tested = _roles(sample, comparison)
+        if tested.any():
+            solution, matcher = _match(sample, comparison, candidates)
+            tests.put(places[tested], _test(sample, comparison, matcher, tested))
+            by_group, persons = solution.expected.p[solution.design.end_cells], solution.expected.members.sum(axis=1)
+            ends[places[tested]] = np.average(by_group, axis=0, weights=persons)[tested]
+            used[:, places[tested]] = solution.design.q[..., tested, :]
+
+    # A flagged item's rows explain it. Rows that served only to classify persons are shown, but are no verdict.
     is_flagged = holm(tests.p_value) < ALPHA
-    rows = sample.own_rows(is_flagged)
+    rows = np.tile(sample.common_q if (used != data.q).any() else data.q, (n_groups, 1, 1))
+    if is_flagged.any():
+        own = sample.own_rows(is_flagged)
+        differs = (own != own[0]).any(axis=(0, 2))
+        rows[:, differs] = used[:, differs] = own[:, differs]
+    if changes := changed_rows(data, used):
+        sample.notes.append(f"These rows of the Q-matrix were changed, on the evidence that qcheck asks for. {changes}")
+
+    verdicts = verdict_columns(data, rows, is_flagged, tests.df > 0)
     sizes, focal = effect_sizes(tests, is_flagged)
     guess, success = at_ends(tests, ends)[1][np.arange(len(focal)), focal].T
-    verdicts = verdict_columns(data, rows, is_flagged, tests.df > 0)
     effects = {"verdict": verdicts["verdict"], **sizes, "delta_guess": guess, "delta_slip": -success} | verdicts
     if n_groups > 2:
         names = np.array([*data.groups, None], object)
         effects["focal_group"], effects["reference_group"] = names[np.where(tests.df > 0, [focal, baseline(tests)], -1)]
-    if changes := changed_rows(data, sample.own_rows(is_flagged | has_own_rows)):
-        sample.notes.append(f"These rows of the Q-matrix were changed, on the evidence that qcheck asks for. {changes}")
-    return PropensityOutcome(
-        tests.statistic, tests.df, tests.p_value, effects, tests=tests, rows=rows, end_success=ends
+    columns = tests.statistic, tests.df, tests.p_value
+    return PropensityOutcome(*columns, effects, tests=tests, rows=rows, end_success=ends)
+
+
+def _roles(sample: Sample, comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the comparison's items may be anchors, and which can be tested.
+
+    If anchors are named, the candidates are only those, and the items of attributes that they lack.
+    """
+    q, candidates = sample.data.q[comparison.items], varies(comparison.responses.T)
+    if sample.anchors is not None:
+        named = sample.anchors[comparison.items] & candidates
+        candidates &= named | q[:, ~q[named].any(axis=0)].any(axis=1)
+    tested = comparison.tested[comparison.items]
+    is_alone = tested & (q & (q[candidates].sum(axis=0) <= candidates[:, None])).any(axis=1)
+    if is_alone.any():
+        names = listed(np.array(sample.data.items)[comparison.items][is_alone])
+        sample.notes.append(
+            f"No other item that the groups share asks for some attribute of {names}, so DIF there cannot be told "
+            "from a difference in mastery."
+        )
+    return candidates, tested & ~is_alone
+
+
+def _match(sample: Sample, comparison: Comparison, candidates: np.ndarray) -> tuple[Solution, Matcher]:
+    """Both models under the given Q-matrix; or, where the class model leads, under the rows that the search finds.
+
+    Where it does not lead, the search would mostly follow its misfit, and the factor model needs no exact rows.
+    """
+    given = sample.data.q[comparison.items]
+
+    def matched(solution: Solution, q: np.ndarray) -> tuple[Solution, Matcher]:
+        classes, factors = ClassModel.of(solution, q), fit_factors(comparison.responses, q[:, q.any(axis=0)])
+        return solution, Matcher(comparison.responses, comparison.groups, classes, factors, candidates)
+
+    solution, matcher = matched(_pooled(sample, comparison, given), given)
+    if matcher.weight <= CLASSES_LEAD:
+        return solution, matcher
+    common = sample.common_q[comparison.items]
+    if comparison.is_whole and (joint := with_own_rows(sample)):
+        return matched(joint, given | common)
+    return (
+        (solution, matcher) if (common == given).all() else matched(_pooled(sample, comparison, common), given | common)
     )
 
 
-def _test(
-    sample: Sample, comparison: Comparison, tests: ShiftTests, ends: np.ndarray, has_own_rows: np.ndarray
-) -> None:
-    """Fill in the `tests` and the `ends` of the comparison's items, and mark those that it gave rows by group."""
-    data, places = sample.data, np.flatnonzero(comparison.items)
-    q = (data.q | sample.common_q)[places]  # an attribute too many costs the factor model little, and one too few much
-    candidates = _candidates(sample, comparison.responses, q, places)
-    is_alone = (q & (q[candidates].sum(axis=0) <= candidates[:, None])).any(axis=1)
-    tested = comparison.tested[places] & ~is_alone
-    if len(lone := places[comparison.tested[places] & is_alone]):
-        sample.notes.append(
-            f"No other item that the groups share asks for some attribute of {listed(np.array(data.items)[lone])}, "
-            "so DIF there cannot be told from a difference in mastery."
-        )
-    if not tested.any():
-        return
-    if comparison.is_thinned:
-        sample.notes.append(
-            "The groups omit so differently that answers were dropped at random until they omitted alike."
-        )
+def _pooled(sample: Sample, comparison: Comparison, q: np.ndarray) -> Solution:
+    """A fit to all groups as one. Thinly filled profiles get a structure, unless they are so many that it is slow."""
+    responses, profiles = comparison.responses, len(sample.design.profiles)
+    is_free = len(responses) >= 2 * PERSONS_A_PROFILE * profiles or profiles > 4 * MANY_CLASSES
+    if is_free and comparison.is_whole and (q == sample.data.q).all():
+        return estimate(sample.design, responses, start=sample.blind.theta, max_steps=1)
+    structure = "free" if is_free else smooth_structure(sample.design)
+    plan = design(q, list(compress(sample.models, comparison.items)), structure=structure, hierarchy=sample.hierarchy)
+    return estimate(plan, responses, tolerance=TOLERANCE)
 
-    solution = (with_own_rows(sample) if comparison.is_whole else None) or _pooled(sample, comparison.responses, places)
-    factors = fit_factors(comparison.responses, q[:, q.any(axis=0)])
-    matcher = Matcher(comparison.responses, comparison.groups, ClassModel.of(solution, q), factors)
-    candidates &= ~matcher.classes.by_group
-    found, anchors = matcher.purify(candidates, tested)
-    if anchors.sum() < (1 - MANY_DIFFER) * candidates.sum():
-        alone = without_anchors(sample, factors.easiness) if comparison.is_whole else None
+
+def _test(sample: Sample, comparison: Comparison, matcher: Matcher, tested: np.ndarray) -> ShiftTests:
+    if comparison.is_thinned:
+        sample.notes.append(THINNED)
+    found, anchors = matcher.purify(tested)
+    if anchors.sum() < (1 - MANY_DIFFER) * matcher.candidates.sum():
+        alone = without_anchors(sample, matcher.factors.easiness) if comparison.is_whole else None
         found = alone.take(np.flatnonzero(tested)) if alone else found
         sample.notes.append(FITTED_ALONE if alone else NO_SURE_ANCHORS)
     if matcher.classes.by_group.any():
-        has_own_rows[places] = matcher.classes.by_group
         np.minimum(found.p_value, row_p_values(sample, matcher, anchors)[tested], out=found.p_value)
-    tests.put(places[tested], found)
-    by_group = solution.expected.p[solution.design.end_cells]
-    ends[places[tested]] = np.average(by_group, axis=0, weights=solution.expected.members.sum(axis=1))[tested]
-
-
-def _candidates(sample: Sample, responses: np.ndarray, q: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The items that may be anchors. If some are named, only those, and the items of attributes that they lack."""
-    is_informative = varies(responses.T)
-    if sample.anchors is None:
-        return is_informative
-    named = sample.anchors[places] & is_informative
-    return named | is_informative & q[:, ~q[named].any(axis=0)].any(axis=1)
-
-
-def _pooled(sample: Sample, responses: np.ndarray, places: np.ndarray) -> Solution:
-    """A fit to all groups as one. Thinly filled profiles get a structure, unless they are so many that it is slow."""
-    profiles = len(sample.design.profiles)
-    is_free = len(responses) >= 2 * PERSONS_A_PROFILE * profiles or profiles > 4 * MANY_CLASSES
-    structure = "free" if is_free else smooth_structure(sample.design)
-    if is_free and responses is sample.responses and (sample.common_q == sample.data.q).all():
-        return estimate(sample.design, responses, start=sample.blind.theta, max_steps=1)
-    models = [sample.models[place] for place in places]
-    plan = design(sample.common_q[places], models, structure=structure, hierarchy=sample.hierarchy)
-    return estimate(plan, responses, tolerance=TOLERANCE)
+    return found
