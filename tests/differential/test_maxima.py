@@ -41,7 +41,7 @@ def test_each_groups_fit_is_as_high_as_that_of_fit():
 def test_a_fit_to_several_groups_takes_several_starts_where_one_falls_short():
     responses, q, _ = dataset("fraction")
     sample = sample_of(responses, q, np.arange(len(responses)) % 2, "gdina")
-    plan = sample.joint_design(np.arange(20) < 4)
+    plan = sample.joint_design(np.arange(20) < 10)
     best = sample.best(plan)
     assert best.converged
     assert best.loglik > sample.best(plan, starts=1).loglik + 1
