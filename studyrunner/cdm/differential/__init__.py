@@ -20,6 +20,7 @@ from studyrunner.errors import UserError
 __all__ = ["METHODS", "Dif", "dif"]
 
 MAX_GROUPS = 100
+NOTHING_TO_COMPARE = "the groups have no comparable answers that vary, or another note gives the cause."
 
 
 def dif(
@@ -72,8 +73,9 @@ def dif(
     prerequisites = check_hierarchy(hierarchy, data.attributes)
     sample = Sample(data, models, prerequisites, _check_anchors(anchors, data), 0 if rng is None else rng)
     names = [DEFAULT] if methods is None else _check_methods(methods)
-    outcomes = {name: run(sample, name) for name in names}
-    columns = {name: outcome.columns(sample.tested) for name, outcome in outcomes.items()}
+    if "lr" in names:
+        run(sample, "lr")  # it can raise the fits that the Wald tests share
+    columns = {name: run(sample, name).columns(sample.tested) for name in names}
     items = tuple(compress(data.items, sample.tested))
     notes = [*data.notes, *sample.notes]
     if sample.anchors is not None:
@@ -81,7 +83,7 @@ def dif(
     for name, column in columns.items():
         if not column["df"].all():
             untested = listed(list(compress(items, column["df"] == 0)))
-            notes.append(f"{name} cannot test {untested}: the groups have no comparable answers that vary.")
+            notes.append(f"{name} cannot test {untested}: {NOTHING_TO_COMPARE}")
     return Dif(items, columns, tuple(dict.fromkeys(notes)), sample)
 
 

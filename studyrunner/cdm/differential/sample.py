@@ -17,7 +17,7 @@ from studyrunner.cdm.differential.fits import GroupFits, is_manageable
 from studyrunner.cdm.differential.matching import Matching, linked_sets
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.models import bits
+from studyrunner.cdm.models import MODELS, bits
 from studyrunner.cdm.qmatrix.groups import departures, groups_disagree
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.qmatrix.suggestion import suggest
@@ -138,12 +138,14 @@ class Sample:
 
         They are those that `qcheck` suggests for the pooled responses. Where it changes a row and some group has rows
         of its own, that group's answers to those items are left out, so that their misfit moves no other row.
+        A general item keeps an attribute that `qcheck` finds needless, as its model includes the shorter row.
         """
         q = suggest(self.blind)[0]
         if (q != self.data.q).any() and groups_disagree(self.blind, self.by_group, q) and self._departures.any():
             shared = np.where(self._departures[self.group] > 0, np.int8(MISSING), self.responses)
-            return suggest(best_of(self.design, shared, None, 0)[0])[0]
-        return q
+            q = suggest(best_of(self.design, shared, None, 0)[0])[0]
+        is_nested = (q <= self.data.q).all(axis=1) & [not MODELS[model].gate for model in self.models]
+        return np.where(is_nested[:, None], self.data.q, q)
 
     def own_rows(self, items: np.ndarray) -> np.ndarray:
         """(groups, items, attributes), bool: `common_q`, but for a group's own rows among `items` (items,), bool."""

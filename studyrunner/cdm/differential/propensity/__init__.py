@@ -119,9 +119,9 @@ def _match(sample: Sample, comparison: Comparison, candidates: np.ndarray) -> tu
     common = sample.common_q[comparison.items]
     if comparison.is_whole and (joint := with_own_rows(sample)):
         return matched(joint, given | common)
-    return (
-        (solution, matcher) if (common == given).all() else matched(_pooled(sample, comparison, common), given | common)
-    )
+    if (common == given).all():
+        return solution, matcher
+    return matched(_pooled(sample, comparison, common), given | common)
 
 
 def _pooled(sample: Sample, comparison: Comparison, q: np.ndarray) -> Solution:
