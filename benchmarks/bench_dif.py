@@ -1,12 +1,14 @@
-"""DIF: one replication of the paper's study, and `wald_q_aware` beside `wald_complete`."""
+"""DIF: the default, one replication of the paper's study, and `wald_q_aware` beside `wald_complete`."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import Row, seconds, yardstick
+from benchmarks.harness import DATA, Row, seconds, yardstick
 from studies import dif as study
+from studyrunner import cdm
+from studyrunner.files.read import read
 
 SIX = ["mh", "mh_purified", "logistic", "logistic_purified", "wald_itemwise", "wald_complete"]
 PAPER = {"persons": 1000, "attributes": 5, "test": "every_set", "correlation": 0.5, "mastery": 0.5}
@@ -15,6 +17,10 @@ BATCH = 20
 
 
 def measure() -> Iterator[Row]:
+    for name, target in (("sim_dif31", 2), ("timss2011", None), ("timss2011_survey", None)):
+        data = read(DATA / name / "responses.csv", DATA / name / "q.csv", group="group")
+        yield Row(f"The default, `{name}`", seconds(partial(cdm.dif, data), 11), "D", yardstick(), target)
+
     rng = np.random.default_rng(1)
     ours = seconds(lambda: [study.detect(study.generate(rng, **PAPER)[0], methods=SIX) for _ in range(BATCH)])
     yield Row("One replication: simulate, then six methods", ours / BATCH, "D", yardstick(), 12)
