@@ -27,6 +27,7 @@ HOPELESS, HOPELESS_IF_SHORTER = -20.0, -60.0
 NEAR_MISS = 3.0  # a row that falls short of its penalty by less is refitted; at 15, under 1% more wrong rows are mended
 PATIENCE = 10  # a round ends when so many refits in a row fail
 MOST_ROUNDS = 12
+MOST_REFITS = 40  # for single rows, in one round. A test with more to change is so long that one row moves no other
 TOLERANCE = 0.05  # of the fits in a search: about a hundredth of a penalty
 
 
@@ -175,7 +176,9 @@ class Search:
             if better := self._tried(state, common, rows):
                 state, misses = better, 0
                 changed.add(item)
-            elif (misses := misses + 1) == PATIENCE:
+            else:
+                misses += 1
+            if misses == PATIENCE or len(changed) == MOST_REFITS:
                 break
         return state
 

@@ -8,7 +8,7 @@ from studyrunner.cdm.models import numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.evidence import MATERIAL_EFFECT, parameter_counts
 from studyrunner.cdm.qmatrix.gains import row_gains
-from studyrunner.cdm.qmatrix.search import NEAR_MISS, Search, State, asks_for_all, with_rows
+from studyrunner.cdm.qmatrix.search import MOST_REFITS, NEAR_MISS, Search, State, asks_for_all, with_rows
 from studyrunner.cdm.results import ALPHA
 from studyrunner.cdm.warm import reshaped
 
@@ -28,10 +28,20 @@ def suggest(solution: Solution, progress: Progress | None = None) -> tuple[np.nd
 
 
 def _verified(search: Search, state: State) -> tuple[State, np.ndarray]:
-    """Put each given row back in turn and refit. A change stays only if it pays with all the others in place."""
+    """Put each given row back in turn and refit. A change stays only if it pays with all the others in place.
+
+    More than `MOST_REFITS` changes are judged without refits, and all that do not pay go back together.
+    """
     while True:
-        gains = np.zeros(len(search.given))
-        for item in np.flatnonzero(state.common != search.given):
+        gains, changed = np.zeros(len(search.given)), np.flatnonzero(state.common != search.given)
+        if len(changed) > MOST_REFITS:
+            gains[changed] = -row_gains(state.solutions[0], changed, search.given[changed])
+            rows = np.where(gains > search.penalty, state.common, search.given)
+            if (rows == state.common).all():
+                return state, gains
+            state = search.moved(state, rows, rows[None])
+            continue
+        for item in changed:
             rows = np.where(np.arange(len(gains)) == item, search.given, state.common)
             restored = search.moved(state, rows, rows[None])
             if search.objective(restored) > search.objective(state):
