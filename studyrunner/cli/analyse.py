@@ -57,8 +57,8 @@ def itemfit(
 ) -> None:
     """Find the items that do not fit the model.
 
-    A method is a family (em, em_stone, ppmc or ppmc_stone) and a statistic (q1, g2 or pd; for em_stone also rmsea or
-    mad). The default is em_stone_q1.
+    The default method, em_purified, blames no item for another's misfit. Any other is a family (em, em_stone, ppmc or
+    ppmc_stone) and a statistic (q1, g2 or pd; for em_stone also rmsea or mad), such as em_stone_q1.
     """
     data = files.read((report, HTML))
     fitted = cdm.fit(data, **fitting.arguments(data, model))
