@@ -22,6 +22,7 @@ SIZES = (
     f"It is negligible under {MISFIT_CLASSES['moderate']:.2f}, large from "
     f"{MISFIT_CLASSES['large']:.2f}, and moderate between."
 )
+UNDERSTATED = " The rates quoted below can show a smaller gap, because each person's class is uncertain."
 
 
 def page(result: ItemFit, source: str = "", command: str = "") -> Page:
@@ -37,7 +38,7 @@ def page(result: ItemFit, source: str = "", command: str = "") -> Page:
     by_others = [item for item in flags if item not in leading + negligible]
     flagged: list[Block] = []
     if leading:
-        flagged += [f"{CAUSES} {SIZES if result.purified else UNPURIFIED}", findings(leading)]
+        flagged += [f"{CAUSES} {SIZES + UNDERSTATED if result.purified else UNPURIFIED}", findings(leading)]
     if negligible:
         lead = "These gaps are more than chance explains, but small: with enough persons no item fits exactly."
         flagged.append(Folded("Items with negligible misfit", [lead, findings(negligible)]))

@@ -103,6 +103,7 @@ def test_with_no_degrees_of_freedom_the_p_value_is_empty_and_the_notes_say_why()
     result = cdm.item_fit(cdm.fit(simulated(7, q=q)[0], q), ["em_q1"])
     assert result.to_frame().p_value.isna().all()
     assert any("no degree of freedom" in note for note in result.notes)
+    assert result.summary.endswith("6 could not be tested.")
 
 
 def test_memory_does_not_grow_with_the_resamples():

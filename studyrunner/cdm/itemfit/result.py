@@ -46,12 +46,15 @@ class ItemFit(ItemTests):
     @property
     def summary(self) -> str:
         """What was found, in sentences: by `em_purified` if it was run, and otherwise by any method."""
+        table, total = self.columns(), len(self.items)
         if self.purified:
-            return _by_class(self.misfit, len(self.items))
-        table = self.columns()
-        order = np.lexsort((-table["statistic"], table["p_adjusted"]))
-        flagged = list(dict.fromkeys(table["item"][order][table["flagged"][order]].tolist()))
-        return _do_not_fit(len(flagged), len(self.items), _names(flagged))
+            text, p_values = _by_class(self.misfit, total), self.purified.columns["p_value"][None]
+        else:
+            order = np.lexsort((-table["statistic"], table["p_adjusted"]))
+            flagged = list(dict.fromkeys(table["item"][order][table["flagged"][order]].tolist()))
+            text, p_values = _do_not_fit(len(flagged), total, _names(flagged)), table["p_value"].reshape(-1, total)
+        untested = np.isnan(p_values).all(axis=0).sum()
+        return f"{text} {untested} could not be tested." if untested else text
 
 
 def _by_class(misfit: dict[str, str], total: int) -> str:
