@@ -149,3 +149,12 @@ def test_every_model_finds_an_item_that_lacks_an_attribute(model):
 def test_a_wrong_choice_is_named(options, message):
     with pytest.raises(UserError, match=message):
         cdm.item_fit(cdm.fit(*simulated(10, 100)[:2]), **options)
+
+
+def test_a_refit_whose_step_promises_nothing_still_ends():
+    """With three persons, rounding makes a step's promised gain negative, and its line search must shorten anyway."""
+    rows = ["1010", "0110", "1111", "1011", "1000", "1101", "1111", "0001", "1001", "0100", "1010"]
+    answers = ["-0101-10111", "01011111111", "1--1011-111"]
+    responses = np.array([["-01".index(answer) - 1 for answer in own] for own in answers], np.int8)
+    fit = cdm.fit(responses, np.array([list(row) for row in rows], int), model="acdm", starts=1)
+    assert cdm.item_fit(fit, "em_stone_q1", resamples=19, rng=1).to_frame().p_value.between(0, 1).all()

@@ -231,7 +231,7 @@ def climb(
             gain = direct(best, history, pairs, inverse, direction)
         else:  # back to the top of the parabola through what is known, or to the best point itself
             top = gain * length / (2 * (gain * length + loglik - reached))
-            length = length * (top if top > 0.1 else 0.1) if length > 1e-9 else 0.0
+            length = length * (min(top, 0.5) if top > 0.1 else 0.1) if 1e-9 < length < math.inf else 0.0
         for k in range(size):
             safe[k] = best[THETA, k] + min(length, 1.0) * best[STEP, k]
             trial[THETA, k] = best[THETA, k] + length * direction[k]
