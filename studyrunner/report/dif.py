@@ -147,10 +147,12 @@ def _mastery(data: Data, rows: list[Row]) -> list[Block]:
     ordered = sorted(rows, key=lambda row: data.attributes.index(row["attribute"]))
     cells = [
         (
-            row["attribute"] if row["group"] == data.groups[0] else "",
+            row["attribute"] + ("" if row["identified"] else " (not identified)")
+            if row["group"] == data.groups[0]
+            else "",
             row["group"],
             *(
-                ("not measured", "")
+                ("no shared item", "")
                 if row["mastery"] is None
                 else (Bar(row["mastery"], f"{row['mastery']:.0%}"), f"{row['lower']:.0%} to {row['upper']:.0%}")
             ),
@@ -159,6 +161,7 @@ def _mastery(data: Data, rows: list[Row]) -> list[Block]:
     ]
     return [
         "The share of each group that masters each attribute, from one fit in which the groups share every item "
-        "without moderate or large DIF. Groups may differ here though every item is fair.",
+        "without moderate or large DIF. Groups may differ here though every item is fair. Where the Q-matrix cannot "
+        "identify an attribute, its rates are partly arbitrary.",
         Grid(["Attribute", "Group", "Mastery", "95% interval"], cells, [False] * 4),
     ]

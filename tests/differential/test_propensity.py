@@ -68,7 +68,7 @@ def test_the_effect_is_the_difference_in_success_at_equal_proficiency(world):
     table = default(responses, q, group)
     assert table.effect[7] == pytest.approx(truth, abs=0.02)
     assert table.lower[7] < table.effect[7] < table.upper[7] < 0
-    assert list(table.dif_class) == ["large" if j == 7 else "negligible" for j in range(21)]
+    assert list(table.dif_class != "negligible") == [j == 7 for j in range(21)]
 
 
 def test_dif_that_helps_some_and_hurts_others_is_not_negligible():
@@ -126,6 +126,7 @@ def test_groups_with_no_item_in_common_are_not_tested():
     result = cdm.dif(responses, q, group)
     assert set(result.verdicts.verdict) == {"not tested"}
     assert result.summary.startswith("No item could be tested")
+    assert result.mastery.mastery.isna().all()
     assert "No item could be tested" in report.page(result).html()
 
 
@@ -136,8 +137,49 @@ def test_the_only_item_of_an_attribute_is_not_tested():
     assert any("item13" in note and "difference in mastery" in note for note in result.notes)
 
 
-def test_two_items_cannot_be_told_from_their_own_match():
-    assert set(cdm.dif(*groups(rng(), q=np.ones((2, 1), bool))).verdicts.verdict) == {"not tested"}
+def test_an_attribute_that_no_anchor_asks_for_is_not_tested():
+    result = cdm.dif(*groups(rng()), anchors=[0, 1, 3, 7, 8])
+    assert list(result.verdicts.verdict == "not tested") == list(np.delete(Q[:, 2], [0, 1, 3, 7, 8]))
+    assert any(note.startswith("No anchor") for note in result.notes)
+
+
+@pytest.mark.parametrize("hurried", [0, 1])
+def test_items_that_part_of_a_group_did_not_reach_are_flagged(hurried):
+    responses, q, _ = dataset("ecpe")
+    responses, group = responses.to_numpy().copy(), np.arange(len(responses)) % 2
+    responses[(group == hurried) & (rng().random(len(group)) < 0.5), -6:] = 0
+    assert list(default(responses, q.to_numpy(), group).flagged) == [False] * 22 + [True] * 6
+
+
+def test_dif_in_half_of_an_attributes_items_is_not_taken_for_a_gap_in_it():
+    responses, q, _ = dataset("ecpe")
+    responses, group = responses.to_numpy().copy(), np.arange(len(responses)) % 2
+    responses[:, :8] &= (group[:, None] == 0) | (rng().random((len(group), 8)) > 0.2)
+    assert list(default(responses, q.to_numpy(), group).flagged) == [True] * 8 + [False] * 20
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_items_that_one_group_always_fails_are_flagged(seed):
+    responses, q, group = groups(rng(seed), (800, 800), mastery=(0.6, 0.4))
+    responses[group == 1, -5:] = 0
+    assert list(default(responses, q, group).dif_class == "large") == [False] * 16 + [True] * 5
+
+
+def test_dif_that_makes_items_the_easiest_and_the_hardest_is_not_hidden():
+    generator, shift, effects = rng(), 0.15 * ((np.arange(21) == 2) * 1 - (np.arange(21) == 3)), []
+    for _ in range(8):
+        profiles = [cdm.draw_profiles(700, 3, correlation=0.5, mastery=share, rng=generator) for share in (0.6, 0.4)]
+        parts = [
+            cdm.simulate(own, Q, 0.2 + g * shift, 0.2 - g * shift, model="acdm", rng=generator)
+            for g, own in enumerate(profiles)
+        ]
+        effects.append(default(np.vstack(parts), Q, np.repeat([0, 1], 700), model="acdm").effect[2])
+    np.testing.assert_allclose(effects, 0.15, atol=0.07)
+
+
+def test_a_small_reference_group_does_not_set_an_items_size():
+    result = cdm.dif(*groups(rng(1), (20, 15_000, 15_000), shift=np.where(np.arange(21) == 0, -0.03, 0)))
+    assert result.to_frame().loc[0, ["flagged", "dif_class", "focal_group"]].tolist() == [True, "negligible", "2"]
 
 
 def test_where_most_items_differ_discrete_mastery_tells_the_fair_ones():

@@ -20,7 +20,7 @@ from studyrunner.errors import UserError
 __all__ = ["METHODS", "Dif", "dif"]
 
 MAX_GROUPS = 100
-NOTHING_TO_COMPARE = "the groups have no comparable answers that vary, or another note gives the cause."
+NOTHING_TO_COMPARE = "too few comparable answers vary, unless another note gives the cause."
 
 
 def dif(

@@ -5,6 +5,7 @@ from scipy.special import ndtri
 
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate
+from studyrunner.cdm.identifiability import obstacles
 from studyrunner.cdm.results import ALPHA, Columns
 from studyrunner.cdm.starts import best_of
 from studyrunner.cdm.warm import start_like
@@ -37,11 +38,13 @@ def mastery_by_group(sample: Sample, rows: np.ndarray, separate: np.ndarray) -> 
     margin = np.sqrt(spread * rates * (1 - rates) + spread**2 / 4) / (1 + spread)
 
     took = np.array([(responses >= 0).any(axis=0) for responses in sample.by_group])
-    is_measured = (took[:, :, None] & rows).any(axis=1)
+    is_shared = took & (took.sum(axis=0) > 1) & ~separate
+    is_measured = (is_shared[:, :, None] & rows).any(axis=1)  # or nothing ties the group's scale to the others'
     group, attribute = np.meshgrid(sample.data.groups, sample.data.attributes, indexing="ij")
     values = {"mastery": rates, "lower": (centre - margin).clip(0, 1), "upper": (centre + margin).clip(0, 1)}
     shown = {name: np.where(is_measured, column, np.nan).ravel() for name, column in values.items()}
-    return {"group": group.ravel(), "attribute": attribute.ravel(), **shown}
+    identified = np.tile([not reason for reason in obstacles(sample.design, sample.data.attributes)], len(rates))
+    return {"group": group.ravel(), "attribute": attribute.ravel(), **shown, "identified": identified}
 
 
 def _rates(solution: Solution) -> np.ndarray:

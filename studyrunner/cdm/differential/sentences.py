@@ -16,7 +16,7 @@ def summary(rows: Sequence[Row], default: str) -> str:
     leading, items = own or rows, dict.fromkeys(row["item"] for row in rows)
     tested = {row["item"] for row in leading if row["p_value"] is not None}
     if not tested:
-        return "No item could be tested: the groups have no comparable answers."
+        return "No item could be tested; the notes say why."
     flagged = flagged_items(leading)
     negligible = [row["item"] for row in own if row["flagged"] and row["dif_class"] == "negligible"]
     found = [item for item in flagged if item not in negligible]
@@ -33,8 +33,7 @@ def summary(rows: Sequence[Row], default: str) -> str:
         parts = [f"None of the {total} was found to work differently between the groups."]
     if negligible:
         parts.append(f"Flagged, but with a negligible difference: {_counted(negligible)}.")
-    unflagged = [row for row in own if row["p_value"] is not None and not row["flagged"]]
-    if unsure := [row["item"] for row in unflagged if max(-row["lower"], row["upper"]) >= DIF_CLASSES["large"]]:
+    if unsure := [row["item"] for row in own if not row["flagged"] and _may_be_large(row)]:
         parts.append(f"Not flagged, though the data cannot rule out a large difference: {_counted(unsure)}.")
     if by_others := [item for item in flagged_items(rows) if item not in flagged]:
         parts.append(f"Flagged only by methods other than {default}: {_counted(by_others)}.")
@@ -54,10 +53,12 @@ def flagged_items(rows: Sequence[Row]) -> list[str]:
 
 def explanation(row: Row, differences: Sequence[Row], groups: Sequence[str]) -> str:
     """Of one item's verdict. `differences` are those of its guess and slip, if it is flagged."""
+    if row["verdict"] == NO_DIFFERENCE and _may_be_large(row):
+        return "No difference was found, but the data cannot rule out a large one."
     if row["verdict"] == NO_DIFFERENCE:
         return "Persons of the same proficiency do equally well, as far as the data show."
     if row["verdict"] not in (PARAMETERS, ATTRIBUTES):
-        return "The item could not be tested: too few answers are comparable."
+        return "The item could not be tested: the notes say why."
     parts = ["Persons of the same proficiency do not do equally well."]
     if row["verdict"] == ATTRIBUTES:
         parts = [f"The item asks for different attributes ({row['attributes']})."]
@@ -90,10 +91,16 @@ def _effect(row: Row, focal: str, reference: str) -> str:
             f"Success is {abs(effect)} points {'higher' if row['effect'] > 0 else 'lower'} in the group {focal} than "
             f"in the group {reference} (95% interval {least} to {most}), and the difference is {row['dif_class']}."
         )
+    how = "from the other groups" if row.get("focal_group") else "in a way that depends on proficiency"
     return (
         f"The group {focal} does not clearly do better or worse than the group {reference} on average ({effect:+} "
-        f"points), but the gap depends on proficiency. It is typically {size} points, which is {row['dif_class']}."
+        f"points, 95% interval {lower:+} to {upper:+}). It differs {how}, typically by {size} points, which is "
+        f"{row['dif_class']}."
     )
+
+
+def _may_be_large(row: Row) -> bool:
+    return row.get("effect") is not None and max(-row["lower"], row["upper"]) >= DIF_CLASSES["large"]
 
 
 def _named(names: Sequence[str]) -> str:

@@ -40,6 +40,11 @@ class ClassModel:
         """(items,): those that have their own curve in each group, and so can classify persons though they differ."""
         return (self.success != self.success[0]).any(axis=(0, 2))
 
+    @property
+    def largest_gap(self) -> np.ndarray:
+        """(items,): the root mean square, over classes, of the widest difference between the groups' curves."""
+        return np.sqrt(np.ptp(self.success, axis=0) ** 2 @ self.prior / self.prior.sum())
+
     def predict(self, anchors: np.ndarray, items: np.ndarray, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Posterior mastery (attributes, persons), and success (items, persons) as predicted from the other anchors.
 

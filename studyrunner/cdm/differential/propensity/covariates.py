@@ -19,6 +19,7 @@ FURTHER_ALPHA = 0.1  # for its other covariates, for those of overall proficienc
 WIDE = 6  # times its critical value: a gap this clear needs the other attributes too, to say just where it lies
 OVERALL = -1  # in place of an attribute
 LEAST_PERSONS = 5  # of a group, for it to be compared on an item
+MOST_TILT = 4.0  # the share by which an item's weight may change with a unit of easiness; guessing gives up to about 2
 COLLINEAR = 1e-5  # a covariate with less than this share of its variance left adds nothing
 
 
@@ -113,6 +114,11 @@ class Propensity:
     variance: np.ndarray  # (groups, persons): π (1 − π)
     slopes: np.ndarray  # (attributes, groups): of π, by each attribute's weighted sum of answers
 
+    @property
+    def gaps(self) -> int:
+        """The number of attributes in which the groups differ beyond their overall proficiency."""
+        return len(set(self.further.attribute.tolist()) - {OVERALL})
+
     def partial_out(self, columns: np.ndarray) -> None:
         """Replace each item's `columns` (items, n, persons) by what its own choice of covariates leaves of them."""
         flat = columns.reshape(-1, columns.shape[2])
@@ -129,20 +135,32 @@ class Propensity:
         flat -= coefficients.reshape(len(flat), -1) @ further.values
 
 
-def regress(groups: Groups, mastery: np.ndarray, traits: Traits, is_discrete: bool) -> Propensity:
-    """On posterior `mastery` (attributes, persons) and on `traits`. The better predictor of answers leads."""
+def regress(groups: Groups, mastery: np.ndarray, traits: Traits, leading: str) -> Propensity:
+    """On posterior `mastery` (attributes, persons) and on `traits`.
+
+    What is always in is `leading`: polynomials in the `count` of attributes mastered or in the traits' `level`, or the
+    level's `line` alone.
+    """
     (attributes, persons), means = mastery.shape, traits.means.T.copy()
     count, level = _standard(mastery.sum(axis=0)), _standard(means.sum(axis=0))
     by_count, by_level = [count, count**2], [level, level**2, level * level**2]
-    always, other = (by_count, by_level) if is_discrete else (by_level, by_count)
+    always, other = {"count": (by_count, by_level), "level": (by_level, by_count), "line": ([level], [])}[leading]
     basis = _orthonormal(groups.within_forms(np.array(always)))
     residuals = groups.centred - groups.centred @ basis.T @ basis
 
     own_level = means - np.outer(means @ level / persons, level)
     own_count = mastery - mastery.mean(axis=1, keepdims=True) - np.outer(mastery @ count / persons, count)
-    squared, tilt = own_level**2, traits.easy_less_hard.T
-    by_attribute = [own_level, own_count, tilt, squared, own_level * squared, own_level * level, own_count * count]
-    overall = [*other, tilt.sum(axis=0)]
+    squared, tilts = own_level**2, _plausible_tilts(groups, traits)
+    by_attribute = [
+        own_level,
+        own_count,
+        tilts[:-1],
+        squared,
+        own_level * squared,
+        own_level * level,
+        own_count * count,
+    ]
+    overall = [*other, tilts[-1]]
     values = groups.within_forms(np.vstack([*by_attribute, *overall]))
     values -= values @ basis.T @ basis
     attribute = np.append(np.tile(np.arange(attributes), len(by_attribute)), [OVERALL] * len(overall))
@@ -164,6 +182,21 @@ def regress(groups: Groups, mastery: np.ndarray, traits: Traits, is_discrete: bo
     variance += unexplained * (lacking.clip(0) / (unexplained.sum(axis=1) + 1e-12))[:, None]
     by_trait = np.linalg.solve(ridged(means @ means.T), means @ explained.T)
     return Propensity(basis, further, residuals, weights, fitted, variance, traits.covariance.mean(axis=0) @ by_trait)
+
+
+def _plausible_tilts(groups: Groups, traits: Traits) -> np.ndarray:
+    """(attributes + 1, persons): each attribute's easy items less its hard ones, and their sum; or zeros.
+
+    They only correct the weights in a gap. Groups that differ in one by far more than their gap explains have DIF in
+    the easy or in the hard items, which the covariate would hide.
+    """
+    means, tilts = traits.means.T, np.vstack([traits.easy_less_hard.T, traits.easy_less_hard.sum(axis=1)])
+    inverse = np.linalg.inv(ridged(means @ means.T))
+    gaps = np.abs(traits.covariance.mean(axis=0) @ inverse @ (means @ groups.centred.T))
+    left = tilts - tilts @ means.T @ inverse @ means
+    squares = (left**2).sum(axis=1, keepdims=True) + 1e-12
+    least = np.abs(left @ groups.centred.T) / squares - 3 * groups.centred.std(axis=1) / np.sqrt(squares)
+    return tilts * (least < MOST_TILT * np.vstack([gaps, gaps.mean(axis=0)])).all(axis=1, keepdims=True)
 
 
 def varies(responses: np.ndarray) -> np.ndarray:

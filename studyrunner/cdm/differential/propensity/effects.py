@@ -31,19 +31,28 @@ def differences(tests: ShiftTests, of_level: float, of_slope: np.ndarray) -> tup
     return np.where(is_focal, values - values[base], np.nan), np.where(is_focal, np.sqrt(variance), np.nan)
 
 
-def effect_sizes(tests: ShiftTests, is_flagged: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def effect_sizes(
+    tests: ShiftTests, is_flagged: np.ndarray, between_rows: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each item's effect, its interval, its root mean square and its class; and the focal group that they are of.
 
-    That group is the one which differs most clearly. The intervals hold for all focal groups at once (Bonferroni).
+    That group is the one which stands out most clearly from the rest, and its intervals hold for all focal groups at
+    once (Bonferroni). The root mean square is against the rest too, so that a small reference group cannot inflate
+    it. Different rows give a difference that is no line in m, whose root mean square is `between_rows` (items,).
     """
-    level, level_se = differences(tests, 1.0, np.zeros(len(tests.df)))
-    slope, slope_se = differences(tests, 0.0, tests.deviation)
-    clearness = (level / (level_se + 1e-12)) ** 2 + (slope / (slope_se + 1e-12)) ** 2
-    focal = np.nan_to_num(clearness, nan=-1).argmax(axis=1)
-    effect, error, slope, slope_se = (each[np.arange(len(focal)), focal] for each in (level, level_se, slope, slope_se))
-    margin = -ndtri(ALPHA / 2 / np.maximum(np.count_nonzero(tests.shares, axis=1) - 1, 1)) * error
-    size = np.sqrt(effect**2 + (slope**2 - slope_se**2).clip(0)).clip(max=1)  # chance alone gives b² its variance
+    items, scale = np.arange(len(tests.df)), np.stack([np.ones_like(tests.deviation), tests.deviation], axis=1)[:, None]
+    squares, variances = (tests.estimates * scale) ** 2, np.einsum("jgss->jgs", tests.covariance) * scale**2
+    clearness = np.nan_to_num(squares / (variances + 1e-12)).sum(axis=2)
+    odd = items, clearness.argmax(axis=1)
+    # Chance alone gives b² its variance.
+    size = np.sqrt(squares[odd][:, 0] + (squares - variances)[odd][:, 1].clip(0)) / (1 - tests.shares[odd])
+    size = np.where(tests.df > 0, np.maximum(size, between_rows).clip(max=1), np.nan)
     grade = is_flagged * (np.searchsorted(list(DIF_CLASSES.values()), np.nan_to_num(size), side="right") - 1)
+
+    level, level_se = differences(tests, 1.0, np.zeros(len(items)))
+    focal = np.where(np.isnan(level), -1, clearness).argmax(axis=1)
+    effect = level[items, focal]
+    margin = -ndtri(ALPHA / 2 / np.maximum(np.count_nonzero(tests.shares, axis=1) - 1, 1)) * level_se[items, focal]
     columns = {
         "dif_class": np.where(tests.df > 0, np.array(list(DIF_CLASSES), object)[grade], np.array(None)),
         "effect": effect.clip(-1, 1),

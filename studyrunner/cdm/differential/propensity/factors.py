@@ -7,7 +7,7 @@ whose sufficient statistics these scores therefore are, at a small share of that
 Persons are held as (sets, persons in each, ...), where a set shares its V. Complete data are one set.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ SPLIT_SD = 0.3  # of the prior that an item's attributes share its loading equal
 CROSS_SD = 0.07  # of the prior that it needs no other attribute, on the same scale
 LEAST_EIGENVALUE = 0.1  # of Φ, so that attributes which seem to be one trait keep a score of their own
 LEAST_UNIQUE = 0.15  # ψⱼ as a share of the item's variance
+STRAY = 0.5  # an item strays if it loads on another attribute by this share of its loading on its own
 MOST_OWN = 0.9  # of a trait's estimated variance that one item is taken to supply
 FLATTENING = 1.1  # a logistic curve is this much steeper than the line that fits it, at a usual discrimination
 
@@ -35,6 +36,17 @@ class FactorModel:
     def weights(self) -> np.ndarray:
         """(items, attributes): Ψ⁻¹Λ"""
         return self.loadings / self.unique[:, None]
+
+    def strays(self, q: np.ndarray) -> int:
+        """The number of items that load heavily on an attribute outside their row of `q`."""
+        return np.count_nonzero(
+            np.abs(self.loadings * ~q).max(axis=1) > STRAY * np.abs((self.loadings * q).sum(axis=1))
+        )
+
+    def applied_to(self, responses: np.ndarray) -> "FactorModel":
+        """The same model for other persons' `responses` (persons, items)."""
+        centred, answered, easiness, _ = _centred(responses)
+        return replace(self, centred=centred, answered=answered, easiness=easiness)
 
     def scores(self, anchors: np.ndarray) -> "Traits":
         """From the answers to the `anchors` (items,) alone."""
@@ -76,13 +88,8 @@ class Traits:
 
 def fit_factors(responses: np.ndarray, q: np.ndarray) -> FactorModel:
     """Fit responses (persons, items) by normal-theory Fisher scoring, one block for each item and one for Φ."""
-    responses, attributes = responses.T.copy(), q.shape[1]
-    is_answered = responses >= 0
-    answered = (is_answered[:, :1] if is_answered.all() else is_answered).T.astype(float)
-    answers = np.maximum(np.count_nonzero(is_answered, axis=1), 1)
-    easiness = (np.count_nonzero(responses == 1, axis=1) / answers).clip(0.001, 0.999)
-    centred, variance = (responses - easiness[:, None]) * is_answered, easiness * (1 - easiness)
-
+    centred, answered, easiness, answers = _centred(responses)
+    variance, attributes = easiness * (1 - easiness), q.shape[1]
     identity, equal = np.eye(attributes), q / q.sum(axis=1, keepdims=True)
     prior = (q[:, :, None] & q[:, None, :]) * (identity - equal[:, None, :]) / SPLIT_SD**2
     prior += ~q[:, :, None] * identity / CROSS_SD**2
@@ -99,6 +106,16 @@ def fit_factors(responses: np.ndarray, q: np.ndarray) -> FactorModel:
         loadings, unique = loadings * np.sqrt(allowed / (common + 1e-300))[:, None], variance - allowed
     weight_covariance = covariance / unique[:, None, None] ** 2
     return FactorModel(centred, answered, easiness, loadings, unique, correlation, weight_covariance)
+
+
+def _centred(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """A `FactorModel`'s `centred`, `answered` and `easiness`, and each item's number of answers."""
+    responses = responses.T.copy()
+    is_answered = responses >= 0
+    answered = (is_answered[:, :1] if is_answered.all() else is_answered).T.astype(float)
+    answers = np.maximum(np.count_nonzero(is_answered, axis=1), 1)
+    easiness = (np.count_nonzero(responses == 1, axis=1) / answers).clip(0.001, 0.999)
+    return (responses - easiness[:, None]) * is_answered, answered, easiness, answers
 
 
 class _Fit:

@@ -18,6 +18,11 @@ CLASSES_LEAD = 0.5  # the class model's weight in the blend, from which it is th
 DOUBT = (0.65, 0.9), (1.0, 0.04)
 FEW = 0.1  # of the anchors: so few more would not change the match, and are not worth testing all items again
 MOST_READMISSIONS = 3
+MANY_ASIDE = 1 / 3  # as a share of the anchors kept
+OUTLYING = 2.0  # robust standard deviations
+SHORT = 6  # items in a match, under which polynomials in their score would leave nothing of an item to test
+EXCEPTION = 0.001  # an anchor with this p-value counts as one exception, like an item that is set aside
+GAP_COST = 2.0  # and a gap in an attribute as so many
 
 
 def class_weight(responses: np.ndarray, by_classes: np.ndarray, by_traits: np.ndarray) -> float:
@@ -35,6 +40,7 @@ class Matcher:
         self.responses, self.groups, self.classes, self.factors = responses.T.copy(), groups, classes, factors
         self.compared, self.candidates = groups.compared(self.responses), candidates & ~classes.by_group
         items = np.flatnonzero(self.candidates)
+        self._gaps = 0  # the attributes in which the groups differ, by the last anchors tested
         self._first = self._predictions(self.candidates, items)
         self.weight = class_weight(self.responses[items], *self._first[2:]) if len(items) else 1.0
 
@@ -50,7 +56,10 @@ class Matcher:
         responses, chance = self.responses[items], by_classes - by_traits
         chance *= self.weight
         chance += by_traits
-        propensity = regress(self.groups, mastery, traits, is_discrete=self.weight > CLASSES_LEAD)
+        leading = "line" if anchors.sum() < SHORT else "count" if self.weight > CLASSES_LEAD else "level"
+        propensity = regress(self.groups, mastery, traits, leading)
+        if len(items) > 1:
+            self._gaps = propensity.gaps
         errors, persons = matching_errors(self.factors, anchors, propensity.slopes)[:, items], self.compared[items]
         errors *= np.interp(self.weight, *DOUBT)
         width = max(BLOCK_CELLS // responses.shape[1], 1)
@@ -66,35 +75,66 @@ class Matcher:
     def purify(self, tested: np.ndarray) -> tuple[ShiftTests, np.ndarray]:
         """The tests of the `tested` items, and the anchors kept among the candidates; both masks are (all items,).
 
-        The worst anchors leave, and the rest are tested again, until none would be flagged or half have left. Items
-        that pass once the others are gone then return.
+        Starting from all candidates can go astray. DIF in some of an attribute's items looks like a gap in that
+        attribute and DIF in its others, and much DIF looks like a gap in proficiency. Where either may have happened,
+        purification starts again without the items whose pass rates stand out, and the simpler account stands.
+        """
+        tests, anchors = self._purified(self.candidates, tested)
+        aside = np.count_nonzero(self.candidates & ~anchors)
+        is_unclear = (aside and self._gaps) or aside > MANY_ASIDE * anchors.sum() or not tests.df[tested].all()
+        start = self.candidates & ~(tested & self._outliers()) if is_unclear else anchors
+        if (start != anchors).any() and (start != self.candidates).any():
+            cost, other = self._cost(tests, anchors, tested), self._purified(start, tested)
+            if self._cost(*other, tested) < cost:
+                tests, anchors = other
+        return tests.take(np.flatnonzero(tested)), anchors
+
+    def _outliers(self) -> np.ndarray:
+        """(items,): whose log odds of success differ between some group and the rest unlike most items' do."""
+        is_member = (self.groups.centred > 0).T.astype(float)
+        counts = np.array([(self.responses == answer) @ is_member for answer in (1, 0)])
+        own, rest = counts + 0.5, counts.sum(axis=2, keepdims=True) - counts + 0.5
+        gap = np.log(own[0] * rest[1] / (own[1] * rest[0]))
+        gap -= np.median(gap[self.candidates], axis=0)
+        spread = 1.48 * np.median(np.abs(gap[self.candidates]), axis=0)
+        return (np.abs(gap) > np.maximum(OUTLYING * spread, 3 * np.sqrt((1 / own + 1 / rest).sum(axis=0)))).any(axis=1)
+
+    def _cost(self, tests: ShiftTests, anchors: np.ndarray, tested: np.ndarray) -> float:
+        """The exceptions that an account makes: its gaps, and its items, of which an anchor counts by its log p."""
+        share = np.minimum(np.log(np.where(anchors, tests.p_value, 0) + 1e-300) / np.log(EXCEPTION), 1)
+        return float(np.nan_to_num(share, nan=1)[tested].sum() + GAP_COST * self._gaps)
+
+    def _purified(self, anchors: np.ndarray, tested: np.ndarray) -> tuple[ShiftTests, np.ndarray]:
+        """The worst anchors leave, and the rest are tested again, until none would be flagged or half have left.
+
+        Items that pass once the others are gone then return.
         """
         candidates = self.candidates
-        anchors, tests = candidates.copy(), ShiftTests.empty(len(tested), len(self.groups.shares))
+        anchors, tests = anchors.copy(), ShiftTests.empty(len(tested), len(self.groups.shares))
         level, fewest = ASIDE_ALPHA / tested.sum(), (candidates.sum() + 1) // 2
         clear = -np.log(ALPHA / tested.sum())
         for readmissions_left in range(MOST_READMISSIONS, -1, -1):
             while len(places := np.flatnonzero(anchors & tested)):
                 tests.put(places, self.test(anchors, places))
                 against, room = _evidence(tests, level) * anchors, anchors.sum() - fewest
-                if against.max() <= (0 if (anchors == candidates).all() else clear) or not room:
+                if against.max() <= (0 if (anchors == candidates).all() else clear) or room <= 0:
                     break
                 leaving = min(room, np.count_nonzero(against >= TOGETHER * against.max()))
                 anchors[np.argsort(-against)[:leaving]] = False
             # The least suspect go first: once some return, the others' tests would have to be made again.
             returning = []
-            outside = np.flatnonzero(tested & ~anchors)
-            for item in outside[np.argsort(_evidence(tests, level)[outside], kind="stable")]:
+            aside = np.flatnonzero(tested & ~anchors)
+            for item in aside[np.argsort(_evidence(tests, level)[aside], kind="stable")]:
                 found = self.test_outside(anchors, item)
                 tests.put(item[None], found)
-                if readmissions_left and candidates[item] and not _evidence(found, level):
+                if readmissions_left and candidates[item] and found.df[0] and not _evidence(found, level):
                     returning.append(item)
                 elif len(returning) > FEW * anchors.sum():
                     break
             if len(returning) <= FEW * anchors.sum():
                 break
             anchors[returning] = True
-        return tests.take(np.flatnonzero(tested)), anchors
+        return tests, anchors
 
 
 def _evidence(tests: ShiftTests, level: float) -> np.ndarray:

@@ -96,7 +96,7 @@ def score_test(
     z_level = _normalised(totals[..., 0] / spread, sums[..., 6] / spread**3)
     regression = covariance[..., 0, 1] / covariance[..., 0, 0]
     rest = covariance[..., 1, 1] - regression * covariance[..., 0, 1]
-    z_slope = (totals[..., 1] - regression * totals[..., 0]) / np.sqrt(rest)
+    z_slope = (totals[..., 1] - regression * totals[..., 0]) / np.sqrt(np.maximum(rest, 1e-12))
 
     inverse = np.linalg.inv(information)
     estimates, covariance = (inverse @ totals[..., None])[..., 0], inverse @ covariance @ inverse
@@ -126,7 +126,7 @@ def matching_errors(factors: FactorModel, anchors: np.ndarray, slopes: np.ndarra
     pairs = (axes[:, :, None] * axes[:, None]).reshape(len(axes), -1)
     leverage = (axes**2).sum(axis=1, keepdims=True)
     inherited = (pairs @ (pairs.T @ own) - leverage**2 * own) / (1 - np.minimum(leverage, MOST_LEVERAGE)) ** 2
-    return (own + inherited) / factors.unique[:, None]
+    return (own + inherited.clip(0)) / factors.unique[:, None]
 
 
 def _normalised(z: np.ndarray, skewness: np.ndarray) -> np.ndarray:
