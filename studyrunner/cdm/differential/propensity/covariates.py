@@ -115,9 +115,9 @@ class Propensity:
     slopes: np.ndarray  # (attributes, groups): of π, by each attribute's weighted sum of answers
 
     @property
-    def gaps(self) -> int:
-        """The number of attributes in which the groups differ beyond their overall proficiency."""
-        return len(set(self.further.attribute.tolist()) - {OVERALL})
+    def gaps(self) -> list[int]:
+        """The attributes in which the groups differ beyond their overall proficiency."""
+        return sorted(set(self.further.attribute.tolist()) - {OVERALL})
 
     def partial_out(self, columns: np.ndarray) -> None:
         """Replace each item's `columns` (items, n, persons) by what its own choice of covariates leaves of them."""

@@ -1,5 +1,7 @@
 """Testing items among persons who are matched on anchor items by both kinds of model, and choosing the anchors."""
 
+from functools import cached_property
+
 import numpy as np
 
 from studyrunner.cdm.differential.propensity.classes import ClassModel
@@ -14,15 +16,13 @@ BLOCK_CELLS = 2**20  # persons × items that are tested at once
 ASIDE_ALPHA, ASIDE_SIZE = 0.5, 0.03
 TOGETHER = 0.5  # items leave in one round if their log p-value is at least this share of the lowest
 CLASSES_LEAD = 0.5  # the class model's weight in the blend, from which it is the better of the two
-# The errors of matching are those of the factor model, and shrink to this share as the class model takes over.
-DOUBT = (0.65, 0.9), (1.0, 0.04)
 FEW = 0.1  # of the anchors: so few more would not change the match, and are not worth testing all items again
 MOST_READMISSIONS = 3
 MANY_ASIDE = 1 / 3  # as a share of the anchors kept
 OUTLYING = 2.0  # robust standard deviations
 SHORT = 6  # items in a match, under which polynomials in their score would leave nothing of an item to test
 EXCEPTION = 0.001  # an anchor with this p-value counts as one exception, like an item that is set aside
-GAP_COST = 2.0  # and a gap in an attribute as so many
+GAP_COST = 4.0  # and a gap in an attribute as so many, times the share of its loadings that were set aside
 
 
 def class_weight(responses: np.ndarray, by_classes: np.ndarray, by_traits: np.ndarray) -> float:
@@ -40,7 +40,7 @@ class Matcher:
         self.responses, self.groups, self.classes, self.factors = responses.T.copy(), groups, classes, factors
         self.compared, self.candidates = groups.compared(self.responses), candidates & ~classes.by_group
         items = np.flatnonzero(self.candidates)
-        self._gaps = 0  # the attributes in which the groups differ, by the last anchors tested
+        self._gaps: list[int] = []  # the attributes in which the groups differ, by the last anchors tested
         self._first = self._predictions(self.candidates, items)
         self.weight = class_weight(self.responses[items], *self._first[2:]) if len(items) else 1.0
 
@@ -60,8 +60,8 @@ class Matcher:
         propensity = regress(self.groups, mastery, traits, leading)
         if len(items) > 1:
             self._gaps = propensity.gaps
-        errors, persons = matching_errors(self.factors, anchors, propensity.slopes)[:, items], self.compared[items]
-        errors *= np.interp(self.weight, *DOUBT)
+        errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)[:, items]
+        persons = self.compared[items]
         width = max(BLOCK_CELLS // responses.shape[1], 1)
         blocks = (slice(first, first + width) for first in range(0, len(items), width))
         return ShiftTests.joined(
@@ -82,13 +82,14 @@ class Matcher:
         tests, anchors = self._purified(self.candidates, tested)
         aside = np.count_nonzero(self.candidates & ~anchors)
         is_unclear = (aside and self._gaps) or aside > MANY_ASIDE * anchors.sum() or not tests.df[tested].all()
-        start = self.candidates & ~(tested & self._outliers()) if is_unclear else anchors
+        start = self.candidates & ~(tested & self._outliers) if is_unclear else anchors
         if (start != anchors).any() and (start != self.candidates).any():
             cost, other = self._cost(tests, anchors, tested), self._purified(start, tested)
             if self._cost(*other, tested) < cost:
                 tests, anchors = other
         return tests.take(np.flatnonzero(tested)), anchors
 
+    @cached_property
     def _outliers(self) -> np.ndarray:
         """(items,): whose log odds of success differ between some group and the rest unlike most items' do."""
         is_member = (self.groups.centred > 0).T.astype(float)
@@ -100,9 +101,15 @@ class Matcher:
         return (np.abs(gap) > np.maximum(OUTLYING * spread, 3 * np.sqrt((1 / own + 1 / rest).sum(axis=0)))).any(axis=1)
 
     def _cost(self, tests: ShiftTests, anchors: np.ndarray, tested: np.ndarray) -> float:
-        """The exceptions that an account makes: its gaps, and its items, of which an anchor counts by its log p."""
+        """The exceptions that an account makes: its gaps, and its items, of which an anchor counts by its log p.
+
+        An item whose pass rate is ordinary only because its DIF cancels a gap is a coincidence, and counts twice.
+        """
         share = np.minimum(np.log(np.where(anchors, tests.p_value, 0) + 1e-300) / np.log(EXCEPTION), 1)
-        return float(np.nan_to_num(share, nan=1)[tested].sum() + GAP_COST * self._gaps)
+        loadings = np.abs(self.factors.loadings[:, self._gaps])
+        unsupported = ~anchors @ loadings / loadings.sum(axis=0)
+        cancels = ~anchors & ~self._outliers & np.isin(self.factors.loadings.argmax(axis=1), self._gaps)
+        return float((np.nan_to_num(share, nan=1) + cancels)[tested].sum() + GAP_COST * unsupported.sum())
 
     def _purified(self, anchors: np.ndarray, tested: np.ndarray) -> tuple[ShiftTests, np.ndarray]:
         """The worst anchors leave, and the rest are tested again, until none would be flagged or half have left.

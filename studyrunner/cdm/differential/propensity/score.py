@@ -23,6 +23,9 @@ SLOPE_WEIGHT = 0.5  # of b's χ² beside a's. Most DIF runs one way, and this ke
 # is taken to be wrong by these shares of itself, in a and in b. They are about the errors in the world `product`.
 LEVEL_ERROR, SLOPE_ERROR = 0.15, 0.2
 CROSS_ERROR = 0.04  # of an item's whole weight: the error in its weight on any one attribute, however many persons
+# Between these weights of the class model, the errors above all but vanish. The sampling error of the factor model
+# stands in for the class model's own, which is a little smaller.
+DISCRETE_FROM = 0.65, 0.9
 UNINFORMED = 0.5  # a standard error of a beyond which a group has no counterparts, or the match leaves nothing to test
 MOST_LEVERAGE = 0.6  # past it an attribute has too few other anchors for the hat matrix to mean much
 
@@ -112,16 +115,19 @@ def score_test(
     return ShiftTests(statistic, 2 * df, p_value, z_level, shares, estimates, covariance, centre, deviation)
 
 
-def matching_errors(factors: FactorModel, anchors: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+def matching_errors(factors: FactorModel, anchors: np.ndarray, slopes: np.ndarray, class_weight: float) -> np.ndarray:
     """(2, items, groups): the variance of the error in A, and in its change with a standard deviation of m.
 
     An item is judged against the anchors that share its attributes, so it inherits their errors too, in proportion to
     hⱼₖ / (1 − hⱼⱼ), where h is the hat matrix of the standardised loadings.
     """
-    shift = factors.weights @ slopes
-    sampling = (factors.weight_covariance @ slopes * slopes).sum(axis=1)
-    sampling += (CROSS_ERROR * factors.weights.sum(axis=1, keepdims=True)) ** 2 * (slopes**2).sum(axis=0)
-    own = np.array([sampling + (LEVEL_ERROR * shift) ** 2, (SLOPE_ERROR * shift) ** 2]) * factors.unique[:, None]
+    shift, cross = factors.weights @ slopes, factors.weights.sum(axis=1, keepdims=True) ** 2 * (slopes**2).sum(axis=0)
+    own = np.array([(LEVEL_ERROR * shift) ** 2 + CROSS_ERROR**2 * cross, (SLOPE_ERROR * shift) ** 2])
+    own *= np.interp(class_weight, DISCRETE_FROM, (1, 0.04))
+    own[0] += np.interp(class_weight, DISCRETE_FROM, (1, 0.6)) * (factors.weight_covariance @ slopes * slopes).sum(
+        axis=1
+    )
+    own *= factors.unique[:, None]
     axes = np.linalg.svd(factors.loadings * (anchors / np.sqrt(factors.unique))[:, None], full_matrices=False)[0]
     pairs = (axes[:, :, None] * axes[:, None]).reshape(len(axes), -1)
     leverage = (axes**2).sum(axis=1, keepdims=True)
