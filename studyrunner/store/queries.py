@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from studyrunner.store.layout import SQL_TYPES, Layout, Selection, among, commas, quoted
-from studyrunner.store.measures import Measure, measures
+from studyrunner.store.absent import absent_steps
+from studyrunner.store.estimators import POOLED, SQUARES, TOTAL, WEIGHTS
+from studyrunner.store.layout import SQL_TYPES, Layout, Selection, commas, quoted
+from studyrunner.store.measures import measures
+from studyrunner.store.sums import SUMS, Sums
 from studyrunner.store.tables import stored_name
 from studyrunner.study.columns import STANDARD
 
 Query = tuple[str, dict[str, Any]]  # SQL, and the values to bind
-
-PRODUCTS = ("n", "y", "nn", "ny", "yy", "q", "qn", "qy", "qq")
 
 
 def results_query(layout: Layout) -> str:
@@ -38,111 +39,97 @@ WHERE r.condition_id = c.id AND s.id = r.stratum_id"""
 
 
 def summary_query(layout: Layout, by: Sequence[str], selection: Selection, alpha: float) -> Query:
-    """The measures by the `by` columns and method.
-
-    Only the first step reads every result, and it groups them in their stored order, so it needs no sort.
-    """
+    """The measures by the `by` columns and method: `sums` for each condition, which `estimators` then pools."""
     chosen = [m for m in measures(layout, alpha) if selection.measures is None or m.name in selection.measures]
     bound: dict[str, Any] = {}
-    inner = [layout.alias(name) for name in by if name not in layout.factors]  # vary within a replication
+    tags = [layout.alias(name) for name in by if name not in (*layout.factors, "target")]
+    cell = ["condition_id", "method_id", *(["part"] if tags else []), *(["target"] if "target" in by else [])]
     tests = layout.row_tests(selection, bound)
     if selection.methods is not None or selection.values.keys() - {"target"}:
         # This spares the first step the other strata's rows. The "+ 0" keeps the planner to one pass.
         tests.append("r.stratum_id + 0 IN (SELECT id FROM s)")
-    cell = commas("condition_id", "method_id", *inner)
-    shown = [f"{'c' if name in layout.factors else 't'}.{layout.alias(name)}" for name in by]
-    counts = [f"CAST(SUM({name}) AS DOUBLE PRECISION) AS {name}" for name in (*PRODUCTS, "used")]
-    limit = " AND f.replication BETWEEN {:d} AND {:d}".format(*selection.replications) if selection.replications else ""
+    strata = layout.strata_sql(selection, bound)
+    if tags:  # A method's strata with the same values of these are a part, which goes by its first stratum.
+        strata = f"SELECT *, min(id) OVER (PARTITION BY {commas('method_id', *tags)}) AS part FROM ({strata}) s"
+    steps = [
+        f"c AS MATERIALIZED ({layout.conditions_sql(selection)})",
+        f"m AS ({layout.methods_sql(selection)})",
+        f"s AS MATERIALIZED ({strata})",
+        *absent_steps(layout, selection),
+        *Sums(layout, chosen, cell, tests).steps(),
+        *_counted(cell, selection, pools=not layout.factors.keys() <= set(by)),
+        *_pooled(layout, by, tags),
+    ]
 
     def formula(part: str, least: int) -> str:
-        cases = " ".join(dict.fromkeys(f"WHEN measure = '{m.name}' THEN {getattr(m, part)}" for m in chosen))
-        return f"CAST(CASE WHEN used < {least} THEN NULL {cases} END AS DOUBLE PRECISION)"
+        cases = dict.fromkeys(f"WHEN measure = '{m.name}' THEN {getattr(m.estimator, part)}" for m in chosen)
+        return f"CAST(CASE WHEN used < {least} THEN NULL {' '.join(cases)} END AS DOUBLE PRECISION)"
 
+    expressions = ",\n".join(steps)
     sql = f"""
-WITH c AS MATERIALIZED ({layout.conditions_sql(selection)}),
-m AS ({layout.methods_sql(selection)}),
-s AS MATERIALIZED ({layout.strata_sql(selection, bound)}),
-{_sums(layout, chosen, inner, tests)},
-lost AS MATERIALIZED (
-  SELECT f.condition_id, m.id AS method_id, count(*) AS units FROM failures f JOIN m ON m.analysis_id = f.analysis_id
-  WHERE f.condition_id IN (SELECT id FROM c){limit} GROUP BY f.condition_id, m.id
-),
-counted AS (
-  SELECT {cell}, measure, {commas(*PRODUCTS)}, used, incomplete + COALESCE(lost.units, 0) AS failed
-  FROM sums LEFT JOIN lost USING (condition_id, method_id)
-  UNION ALL
-  SELECT {cell}, COALESCE(measure, 'failed'), {commas(*("0" for _ in PRODUCTS))}, 0, units
-  FROM (SELECT condition_id, method_id FROM lost EXCEPT SELECT condition_id, method_id FROM sums) wholly_lost
-  JOIN lost USING (condition_id, method_id)
-  LEFT JOIN (SELECT DISTINCT {commas("method_id", *inner)}, measure FROM sums) elsewhere USING (method_id)
-),
-pooled AS (
-  SELECT {commas(*shown, "m.name AS method", "measure", *counts)}, SUM(failed) AS failed
-  FROM counted t JOIN c ON c.id = t.condition_id JOIN m ON m.id = t.method_id
-  GROUP BY {commas(*shown, "m.name", "measure")}
-)
+WITH {expressions}
 SELECT {commas(*(f"{layout.alias(name)} AS {quoted(name)}" for name in by), "method", "measure")},
   {formula("value", 1)} AS value,
   {formula("mcse", 2)} AS mcse,
   CAST(used AS BIGINT) AS n_used, CAST(failed AS BIGINT) AS n_failed
-FROM pooled"""
+FROM pooled WHERE preference = 1"""
     return sql, bound
 
 
-def _sums(layout: Layout, chosen: list[Measure], inner: list[str], tests: list[str]) -> str:
-    """The steps from results to `sums`, which has a row for each condition, method, `inner` group and measure.
+def _counted(cell: list[str], selection: Selection, pools: bool) -> list[str]:
+    """`sums` with the replications that `failed` and were `tried`, and with rows for the cells in which all failed."""
+    limit = " AND u.replication BETWEEN {:d} AND {:d}".format(*selection.replications) if selection.replications else ""
 
-    `measures` explains n, y, q and their products. d counts the targets for which a quantity is due. A column's name
-    ends in the place of its quantity in the first step, and of its measure in the later ones.
-    """
-    quantities = list(dict.fromkeys(measure.quantity for measure in chosen))
-    of_stratum, of_replication, of_condition, rows = [], [], [], []
-    for place, quantity in enumerate(quantities):
-        usable = " AND ".join(filter(None, [quantity.due, quantity.usable]))
-        of_stratum += [
-            f"count(*){f' FILTER (WHERE {quantity.due})' if quantity.due else ''} AS d{place}",
-            f"count(*) FILTER (WHERE {usable}) AS n{place}",
-            f"SUM({quantity.number}) FILTER (WHERE {usable}) AS y{place}",
-        ]
-        if quantity.squared:
-            of_stratum.append(f"SUM({quantity.number} * {quantity.number}) FILTER (WHERE {usable}) AS q{place}")
-    cell = commas("condition_id", "method_id", *inner)
-    for place, measure in enumerate(chosen):
-        terms, source = "dnyq" if measure.quantity.squared else "dny", quantities.index(measure.quantity)
-        applies = " AND ".join(filter(None, [measure.stratum, among("s.analysis_id", measure.analyses)]))
-        of_replication += [
-            f"CAST(SUM({term}{source}) FILTER (WHERE {applies}) AS DOUBLE PRECISION) AS {term}{place}" for term in terms
-        ]
-        products = [product for product in PRODUCTS if product[0] in terms]
-        of_condition += [f"SUM({' * '.join(f'{term}{place}' for term in p)}) AS {p}{place}" for p in products]
-        of_condition += [
-            f"count(*) FILTER (WHERE n{place} > 0) AS used{place}",
-            f"count(*) FILTER (WHERE n{place} < d{place}) AS incomplete{place}",
-        ]
-        sums = commas(*(f"{p}{place} AS {p}" if p in products else f"0 AS {p}" for p in PRODUCTS))
-        rows.append(
-            f"SELECT {cell}, '{measure.name}' AS measure, {sums}, used{place} AS used, incomplete{place} AS incomplete "
-            f"FROM by_condition WHERE used{place} + incomplete{place} > 0"
-        )
-    if not chosen:
-        zeros = commas(*(f"0 AS {name}" for name in (*PRODUCTS, "used", "incomplete")))
-        rows.append(f"SELECT {cell}, '' AS measure, {zeros} FROM by_condition WHERE 1 = 0")
-    stored = "r.condition_id, r.replication, r.stratum_id" + (", r.target_id" if "target" in inner else "")
-    sources = {
-        name: "(SELECT label FROM labels WHERE id = b.target_id)" if name == "target" else f"s.{name}" for name in inner
-    }
-    groups = ["b.condition_id", "b.replication", "s.method_id", *(f"{sql} AS {name}" for name, sql in sources.items())]
-    union = "\n  UNION ALL ".join(rows)
-    return f"""by_stratum AS (
-  SELECT {commas(stored, *of_stratum)}
-  FROM results r WHERE {" AND ".join(["r.condition_id IN (SELECT id FROM c)", *tests])} GROUP BY {stored}
-),
-by_replication AS (
-  SELECT {commas(*groups, *of_replication)}
-  FROM by_stratum b CROSS JOIN s WHERE s.id = b.stratum_id
-  GROUP BY {commas(*(str(place + 1) for place in range(len(groups))))}
-),
-by_condition AS MATERIALIZED (SELECT {commas(cell, *of_condition)} FROM by_replication GROUP BY {cell}),
-sums AS MATERIALIZED (
-  {union}
-)"""
+    def count(table: str) -> str:
+        return f"""
+  SELECT condition_id, m.id AS method_id, units FROM (
+    SELECT u.condition_id, u.analysis_id, count(*) AS units FROM {table} u
+    WHERE u.condition_id IN (SELECT id FROM c){limit} GROUP BY u.condition_id, u.analysis_id
+  ) u JOIN m USING (analysis_id)
+"""
+
+    # Only the weights of pooled conditions depend on how many were tried.
+    tried, marks = ("marks.units", "JOIN marks USING (condition_id, method_id)") if pools else ("used", "")
+    return [
+        f"lost AS MATERIALIZED ({count('failures')})",
+        f"marks AS ({count('units')})",
+        f"""counted AS (
+  SELECT {commas(*cell, "measure, of_squares, is_fallback", *SUMS)},
+    incomplete + COALESCE(lost.units, 0) AS failed, {tried} AS tried
+  FROM sums {marks} LEFT JOIN lost USING (condition_id, method_id)
+  UNION ALL
+  SELECT {commas(*cell)}, COALESCE(measure, 'failed'), 0, COALESCE(is_fallback, 0), {commas(*"0" * len(SUMS))}, units, 0
+  FROM (SELECT condition_id, method_id FROM lost EXCEPT SELECT condition_id, method_id FROM sums) wholly_lost
+  JOIN lost USING (condition_id, method_id)
+  LEFT JOIN (SELECT DISTINCT {commas(*cell[1:])}, measure, is_fallback FROM sums) elsewhere USING (method_id)
+)""",
+    ]
+
+
+def _pooled(layout: Layout, by: Sequence[str], tags: list[str]) -> list[str]:
+    """From `counted` to a row for each level of `by`, method and measure."""
+    shown = [layout.alias(name) for name in by]
+    sources = [
+        f"{'c' if name in layout.factors else 't' if name == 'target' else 's'}.{layout.alias(name)}" for name in by
+    ]
+    row = commas(*shown, "method", "measure")
+    pool = f"OVER (PARTITION BY {row}, is_fallback)"
+    carried = commas(*sources, "m.name AS method, measure, of_squares, is_fallback, failed, tried", *SUMS)
+    parts = "LEFT JOIN s ON s.id = t.part" if tags else ""
+    return [
+        f"""named AS (
+  SELECT {carried} FROM counted t JOIN c ON c.id = t.condition_id JOIN m ON m.id = t.method_id {parts}
+)""",
+        f"with_gap AS (SELECT *, centre - SUM({TOTAL}) {pool} / NULLIF(SUM(n) {pool}, 0) AS gap FROM named)",
+        f"with_variance AS (SELECT *, SUM({SQUARES}) {pool} / NULLIF(SUM(n) {pool}, 0) AS pool_variance FROM with_gap)",
+        f"weighted AS (SELECT *, {_columns(WEIGHTS)} FROM with_variance)",
+        f"""pooled AS (
+  SELECT {row}, {_columns(POOLED)}, SUM(failed) AS failed,
+    rank() OVER (PARTITION BY {row} ORDER BY SUM(used + incomplete) = 0, is_fallback) AS preference
+  FROM weighted GROUP BY {row}, is_fallback
+)""",
+    ]
+
+
+def _columns(formulas: dict[str, str]) -> str:
+    return commas(*(f"{sql} AS {name}" for name, sql in formulas.items()))

@@ -42,10 +42,12 @@ def morris(rows, alpha):
 
 
 def clustered(values, rows):
-    """A mean and its error, as a regression on a constant with replications as clusters."""
-    clusters = (rows.condition_id * 1000 + rows.replication).to_numpy()
-    fit = sm.OLS(np.asarray(values, float), np.ones(len(rows))).fit(cov_type="cluster", cov_kwds={"groups": clusters})
-    return fit.params[0], fit.bse[0]
+    """A mean and its error, from each condition's regression on a constant with replications as clusters."""
+    variance = 0
+    for _, own in rows.assign(x=values.astype(float)).groupby("condition_id"):
+        fit = sm.OLS(own.x, np.ones(len(own))).fit(cov_type="cluster", cov_kwds={"groups": own.replication})
+        variance += (fit.bse.iloc[0] * len(own) / len(rows)) ** 2
+    return values.mean(), np.sqrt(variance)
 
 
 def test_measures_match_independent_calculations(db):
