@@ -4,9 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
+from studyrunner.errors import UserError
 from studyrunner.store.layout import Selection
+from studyrunner.store.measures import measures
 from studyrunner.store.reading import StoredStudy
 from studyrunner.store.summary import summarise
+from studyrunner.store.views import ALPHA
 from studyrunner.study.columns import SHARES, shown
 
 DEFAULT_CAP = 10_000
@@ -19,23 +22,40 @@ def raised(study: StoredStudy, wanted: Mapping[int, int], target: float, cap: in
     A condition is judged on its first `wanted` replications alone, whatever else is stored, so that an interrupted run
     takes the same steps again.
     """
-    definition = study.definition
+    definition = study.as_shown
     by_count = defaultdict(list)
     for place, count in wanted.items():
         by_count[count].append(place)
-    more, capped = {}, 0
+    more, capped, unjudged = {}, 0, 0
     for count, places in by_count.items():
         ids = [study.condition_ids[place] for place in places]
         selection = Selection(ids, measures=list(SHARES), replications=(1, count))
         worst: dict[tuple[object, ...], float] = defaultdict(float)
-        for *levels, _, _, _, mcse, used, _ in summarise(study, list(definition.columns), selection, 0.05).rows:
+        for *levels, _, _, _, mcse, used, _ in summarise(study, list(definition.columns), selection, ALPHA).rows:
             # A rate of 0 or 1 has an error of zero, however few the replications. One more could move it by 1 / used.
             error = max(mcse or 0, 1 / (used + 1)) if used else 0
             worst[tuple(levels)] = max(worst[tuple(levels)], error)
         for place in places:
             error = worst[tuple(shown(definition.conditions[place][c], kind) for c, kind in definition.columns.items())]
-            if error > target and count >= cap:
+            if not error:
+                unjudged += 1
+            elif error > target and count >= cap:
                 capped += 1
             elif error > target:
                 more[place] = min(cap, math.ceil(count * min(max((error / target) ** 2, LEAST_GROWTH), MOST_GROWTH)))
+    if unjudged:
+        _explain_unjudged(study, unjudged)
     return more, capped
+
+
+def _explain_unjudged(study: StoredStudy, conditions: int) -> None:
+    """Some conditions have no rate to judge: because none of the study's analyses gives one, or because they failed."""
+    given = {measure.name for measure in measures(study.layout, ALPHA)}
+    if any(study.layout.reports.values()) and given.isdisjoint(SHARES):
+        raise UserError(
+            f"--target-mcse applies to rejection rates and coverage, and {study.name} gives neither. Its results so "
+            "far are stored. Run it with --replications instead: four times as many halve each Monte Carlo error."
+        )
+    study.database.tell(
+        f"--target-mcse added nothing to {conditions:,} of the conditions, which have no rejection rate or coverage."
+    )

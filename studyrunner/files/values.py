@@ -7,7 +7,14 @@ from decimal import Decimal
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
-_SCALARS = {str, int, float, bool, type(None)}
+_TYPED_DIGITS = 10  # a number with no more significant digits than this may have been typed
+
+
+class Level(float):
+    """A number that names a row, as a factor's level does, and so is never rounded."""
+
+
+_SCALARS = {str, int, float, Level, bool, type(None)}
 
 
 def plain(value: Any) -> Any:
@@ -36,7 +43,7 @@ def plain_column(values: Sequence[Any]) -> Sequence[Any]:
 
 
 def holds_numbers(column: Sequence[Any]) -> bool:
-    return set(map(type, column)) <= {int, float, type(None)}
+    return set(map(type, column)) <= {int, float, Level, type(None)}
 
 
 def one_line(text: str) -> str:
@@ -46,11 +53,11 @@ def one_line(text: str) -> str:
 def readable(values: Iterable[Any]) -> tuple[list[str], bool]:
     """A column as people read it, rounded so that its decimal points line up, and whether it holds only numbers."""
     column = plain_column(list(values))
-    fixed = f"z.{_decimals(column)}f"
+    spelt = _spell({value for value in column if isinstance(value, float)})
 
     def text(value: Any) -> str:
         if isinstance(value, float):
-            return format(value, fixed if 1e-4 <= abs(value) < 1e15 or not value else ".1e")
+            return spelt[value]
         if isinstance(value, bool):
             return "yes" if value else "no"
         return "" if value is None else one_line(str(value))
@@ -58,9 +65,25 @@ def readable(values: Iterable[Any]) -> tuple[list[str], bool]:
     return list(map(text, column)), holds_numbers(column)
 
 
-def _decimals(column: Sequence[Any]) -> int:
+def _spell(numbers: set[float]) -> dict[float, str]:
+    """Rounded, unless they are levels, or are numbers as people type them of which two would then look alike."""
+    if not any(isinstance(number, Level) for number in numbers):
+        fixed = f"z.{_decimals(numbers)}f"
+        rounded = {number: format(number, fixed if _is_moderate(number) else ".1e") for number in numbers}
+        if len(set(rounded.values())) == len(numbers) or any(float(f"{x:.{_TYPED_DIGITS}g}") != x for x in numbers):
+            return rounded
+    shortest = {number: Decimal(repr(number)).normalize() for number in numbers if _is_moderate(number)}
+    decimals = max((len(f"{digits:f}".partition(".")[2]) for digits in shortest.values()), default=0)
+    return {x: f"{shortest[x]:z.{decimals}f}" if x in shortest else repr(x) for x in numbers}
+
+
+def _is_moderate(number: float) -> bool:
+    return 1e-4 <= abs(number) < 1e15 or not number
+
+
+def _decimals(numbers: Iterable[float]) -> int:
     """Four, or two where the numbers are large, or as few as show every one exactly."""
-    sizes = [abs(value) for value in column if isinstance(value, float) and math.isfinite(value)]
+    sizes = [abs(number) for number in numbers if math.isfinite(number)]
     most = 2 if sizes and max(sizes) >= 100 and min(sizes) >= 0.1 else 4
     return next((count for count in range(most) if all(round(size, count) == size for size in sizes)), most)
 

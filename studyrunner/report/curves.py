@@ -17,8 +17,8 @@ from matplotlib.lines import Line2D
 from studyrunner.errors import UserError
 from studyrunner.files.write import replacing
 from studyrunner.report import canvas
-from studyrunner.report.measures import Summaries, level_text, name_of, setting
-from studyrunner.report.page import Panels, Z, joined
+from studyrunner.report.measures import Summaries, interval, level_text, name_of, setting
+from studyrunner.report.page import Panels, joined
 from studyrunner.store.selecting import selection
 from studyrunner.study.columns import SHARES
 from studyrunner.study.definition import Figure
@@ -93,8 +93,8 @@ class Curves:
             if self.baseline:
                 values = self._series(self.baseline, fixed | {"method": method}, x, list(places))[0]
                 axes.plot(at, values, markersize=4, linewidth=0.9, **style, **canvas.HOLLOW)
-            values, errors = self._series(self.points, fixed | {"method": method}, x, list(places))
-            axes.errorbar(at, values, Z * errors, elinewidth=0.9, **style)
+            values, lower, upper = self._series(self.points, fixed | {"method": method}, x, list(places))
+            axes.errorbar(at, values, [values - lower, upper - values], elinewidth=0.9, **style)
         if not any(fixed.items() <= point.items() for point in self.points):
             axes.text(0.5, 0.5, "no results", transform=axes.transAxes, ha="center", color=canvas.GREY)
         if self.aim is not None:
@@ -106,10 +106,10 @@ class Curves:
 
     @staticmethod
     def _series(points: list[Point], fixed: dict[str, Any], x: str, levels: list[Any]) -> np.ndarray:
-        """Values and their errors, (2, levels). A baseline that lacks a column holds for each of its levels."""
+        """Values and their intervals' ends, (3, levels). A baseline that lacks a column holds for each of its levels."""
         own = {point.get(x): point for point in points if all(point.get(n, v) == v for n, v in fixed.items())}
         found = [own.get(level, own.get(None, {})) for level in levels]
-        return np.array([[point.get(name) for point in found] for name in ("value", "mcse")], dtype=float)
+        return np.array([(point["value"], *interval(point)) if point else [np.nan] * 3 for point in found]).T
 
     def _x_axis(self, axes: Axes) -> dict[Any, float]:
         """Each level's place. Numbers keep their distances, on a log scale if they span a wide range."""
@@ -127,11 +127,11 @@ class Curves:
 
     def _y_limits(self) -> tuple[float, float]:
         """The same in all panels."""
-        ends = [p["value"] + side * Z * (p["mcse"] or 0) for p in self.points + self.baseline for side in (-1, 1)]
+        ends = [end for point in self.points + self.baseline for end in interval(point)]
         ends = [end for end in ends if math.isfinite(end)] + ([] if self.aim is None else [self.aim])
         low, high = min(ends, default=0), max(ends, default=1)
         if self.figure.measure in SHARES:
-            low, high = low if low > 0.3 else 0, min(high, 1)
+            low = low if low > 0.3 else 0
         margin = 0.04 * (high - low) or 0.04
         return low - margin, high + margin
 

@@ -9,7 +9,7 @@ from studyrunner.study.definition import Figure
 
 def default_figures(summaries: Summaries) -> list[Figure]:
     """For a study that declares none: each measure against a numeric factor, in panels by two small ones."""
-    definition = summaries.study.definition
+    definition = summaries.study.as_shown
     sizes = {
         name: len({str(level[name]) for level in levels}) for levels in definition.levels.values() for name in levels[0]
     }

@@ -46,7 +46,7 @@ class Summaries:
         return [level for level in dict.fromkeys([*order, *present]) if level in present]
 
     def conditions(self, chosen: Mapping[str, Any]) -> list[Record]:
-        definition = self.study.definition
+        definition = self.study.as_shown
         factors = {name: value for name, value in chosen.items() if name in definition.columns}
         return [definition.conditions[place] for place in where.select(definition.conditions, factors)]
 
@@ -67,11 +67,29 @@ def name_of(measure: str) -> str:
 def level_text(value: Any) -> str:
     if isinstance(value, list):
         return " or ".join(map(level_text, value))
-    return f"{value:.10g}" if isinstance(value, float) else columns.shown(value, "text") or ""
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else columns.shown(value, "text") or ""
 
 
 def setting(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {level_text(value)}" for name, value in values.items())
+
+
+def interval(record: Record) -> tuple[float, float]:
+    """The 95% Monte Carlo interval of a row of a summary. Without an error, it is the value alone.
+
+    A rate p has Wilson's interval, which stays within 0 and 1, for the effective sample size p (1 − p) / mcse². Where
+    the error is zero, as at a rate of 1, the size is the number of replications. Other measures have value ± 1.96 mcse.
+    """
+    value, mcse = record["value"], record["mcse"]
+    if mcse is None:
+        return value, value
+    if record["measure"] not in columns.SHARES:
+        return value - Z * mcse, value + Z * mcse
+    size = value * (1 - value) / mcse**2 if mcse and 0 < value < 1 else record["n_used"]
+    shrinkage = Z**2 / (size + Z**2)
+    middle = value + shrinkage * (0.5 - value)
+    reach = shrinkage * math.sqrt(size * value * (1 - value) / Z**2 + 0.25)
+    return min(max(middle - reach, 0), value), max(min(middle + reach, 1), value)
 
 
 def wide(found: list[Record], by: Sequence[str], methods: Sequence[str]) -> Grid:
@@ -96,9 +114,7 @@ def _estimate(record: Record, decimals: int) -> Estimate:
 
     value, details = record["value"], []
     if value is not None and record["mcse"] is not None:
-        ends = [value - Z * record["mcse"], value + Z * record["mcse"]]
-        ends = [min(max(end, 0), 1) for end in ends] if record["measure"] in columns.SHARES else ends
-        details.append(f"{text(ends[0])} to {text(ends[1])}")
+        details.append(" to ".join(map(text, interval(record))))
     if record["n_failed"]:
         details.append(f"{record['n_failed']:,} failed")
     if record.get("published") is not None:

@@ -9,8 +9,8 @@ from studyrunner.cdm.data.cells import counted
 from studyrunner.errors import UserError
 from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
-from studyrunner.report.measures import Record, Summaries, level_text, name_of, setting, wide
-from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, Z, grid, joined
+from studyrunner.report.measures import Record, Summaries, interval, level_text, name_of, setting, wide
+from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid, joined
 from studyrunner.store import history
 from studyrunner.store.compare import compare
 from studyrunner.store.progress import Progress
@@ -49,7 +49,7 @@ def _verdict(progress: Progress) -> str:
 
 
 def _design(study: StoredStudy) -> list[Block]:
-    definition = study.definition
+    definition = study.as_shown
     factors, tables = [], []
     for name, levels in definition.levels.items():
         keys = list(levels[0])
@@ -155,7 +155,7 @@ def _published(summaries: Summaries) -> list[Block]:
 
 def _agreement(own: list[Record]) -> tuple[Any, ...]:
     means = (round(fmean(record[name] for record in own), 3) for name in ("value", "published"))
-    inside = sum(abs(record["difference"]) <= Z * (record["mcse"] or 0) for record in own)
+    inside = sum(low <= record["published"] <= high for record in own for low, high in [interval(record)])
     return len(own), *means, round(fmean(abs(record["difference"]) for record in own), 3), inside
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from studyrunner.store import tables
+from studyrunner.store.lookalikes import lookalikes, told_apart
 from studyrunner.study.columns import STANDARD, Kind, merge_kinds, widest
 
 SQL_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "real": "DOUBLE PRECISION", "text": "TEXT"}
@@ -36,6 +37,7 @@ class Layout:
     tags: dict[str, Kind]
     further: dict[str, tuple[Kind | None, int]]  # the kind, and the slot in `results`
     reports: dict[int, set[str]]  # the columns that each analysis has returned, by its id
+    in_quotes: dict[str, list[int]]  # by factor column, the ids of the conditions whose level is a lookalike
 
     @classmethod
     def read(cls, connection: Connection, study_id: int) -> "Layout":
@@ -54,14 +56,16 @@ class Layout:
             for name, (kind, slot) in json.loads(row.reports).items():
                 if slot is not None:
                     further[name] = merge_kinds(name, further.get(name, (None,))[0], kind), slot
+        stored = json.loads(study.definition)
         return cls(
             connection.dialect.name == "sqlite",
             study_id,
             study.name,
-            json.loads(study.definition)["columns"],
+            stored["columns"],
             {name: widest(kinds) or "real" for name, kinds in tags.items()},
             further,
             {row.id: set(json.loads(row.reports)) for row in rows},
+            _in_quotes(connection, study_id, stored["table"]),
         )
 
     @property
@@ -78,7 +82,12 @@ class Layout:
 
     def conditions_sql(self, selection: Selection) -> str:
         """The chosen conditions: `id`, `position`, and the factor columns under the aliases of `alias`."""
-        columns = [f"{self.typed('levels', name, kind)} AS {self.alias(name)}" for name, kind in self.factors.items()]
+        columns = []
+        for name, kind in self.factors.items():
+            level = self.typed("levels", name, kind)
+            if ids := self.in_quotes.get(name):
+                level = f"""CASE WHEN {among("id", ids)} THEN '"' || {level} || '"' ELSE {level} END"""
+            columns.append(f"{level} AS {self.alias(name)}")
         tests = [f"study_id = {self.study_id}", "position IS NOT NULL"]
         if selection.conditions is not None:
             tests.append(among("id", selection.conditions))
@@ -118,6 +127,18 @@ class Layout:
         if column in self.factors:
             return f"factor_{list(self.factors).index(column)}"
         return f"tag_{list(self.tags).index(column)}" if column in self.tags else column
+
+
+def _in_quotes(connection: Connection, study_id: int, table: dict[str, Any]) -> dict[str, list[int]]:
+    if not (columns := lookalikes(table["factors"])):
+        return {}
+    from studyrunner.study.definition import Definition  # slow to import, and rarely needed here
+
+    definition, conditions = Definition.model_validate(table), tables.conditions.c
+    own = conditions.study_id == study_id, conditions.position.is_not(None)
+    ids = connection.scalars(select(conditions.id).where(*own).order_by(conditions.position))
+    rows = list(zip(ids, definition.conditions, told_apart(definition).conditions, strict=True))
+    return {column: [id for id, given, shown in rows if given[column] != shown[column]] for column in columns}
 
 
 def _tests(columns: Mapping[str, str], selection: Selection, bound: dict[str, Any]) -> list[str]:

@@ -14,6 +14,7 @@ from studyrunner.store import tables
 from studyrunner.store.address import Address
 from studyrunner.store.database import Database, connect
 from studyrunner.store.layout import Layout, Selection
+from studyrunner.store.lookalikes import told_apart
 from studyrunner.store.progress import Progress, progress
 from studyrunner.store.request import Request
 from studyrunner.study.columns import MEASURES, Kind, shown, suggest
@@ -39,6 +40,7 @@ class StoredStudy:
             raise UserError(f"There is no study {name!r} in {database.name}. {suggest(name, study_names(database))}")
         self.id: int = row.id
         self.definition = Definition.model_validate(json.loads(row.definition)["table"])
+        self.as_shown = told_apart(self.definition)  # whose levels are those of the views
         self.source: str = row.source
         self.path: str = row.path
         self.published: list[dict[str, Any]] = json.loads(row.published)
@@ -81,7 +83,7 @@ class StoredStudy:
     def levels(self, column: str) -> list[Any]:
         """The values that a factor column, a tag, `target` or `is_null` has."""
         if column in self.definition.columns:
-            return self.definition.values_of(column)
+            return self.as_shown.values_of(column)
         if column == "is_null":
             return [True, False]
         if column == "target":
@@ -98,7 +100,7 @@ class StoredStudy:
         """
         order: list[Any] = {"method": self.definition.methods, "measure": list(MEASURES)}.get(column, [])
         if column in self.definition.columns:
-            order = self.definition.values_of(column)
+            order = self.as_shown.values_of(column)
         places = {value: place for place, value in enumerate(order)}
 
         @cache

@@ -37,7 +37,7 @@ def results(study: StoredStudy, chosen: Selection) -> Iterator[Chunk]:
     layout = study.layout
     stored = {name: name for name in ("truth", *STANDARD) if any(name in found for found in layout.reports.values())}
     stored |= {name: tables.stored_name(name, slot) for name, (_, slot) in layout.further.items()}
-    conditions = dict(zip(study.condition_ids, study.definition.conditions, strict=True))
+    conditions = dict(zip(study.condition_ids, study.as_shown.conditions, strict=True))
     rows = _fetch(study, chosen, [*tables.RESULT_KEY, *stored.values()])
     while len(cells := np.fromiter(chain.from_iterable(islice(rows, CHUNK)), float)):
         table = cells.reshape(-1, len(tables.RESULT_KEY) + len(stored)).T

@@ -25,7 +25,7 @@ def grouping(study: StoredStudy, by: By) -> list[str]:
 
 
 def selection(study: StoredStudy, where: Where | None) -> Selection:
-    definition = study.definition
+    definition = study.as_shown
     asked = {name: listed(value) for name, value in (where or {}).items()}
     methods, measures = asked.pop("method", None), asked.pop("measure", None)
     for method in methods or ():

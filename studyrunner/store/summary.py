@@ -1,6 +1,7 @@
 """A stored study's performance measures, with their Monte Carlo errors."""
 
 from studyrunner.errors import UserError
+from studyrunner.files.values import Level
 from studyrunner.store.layout import Selection
 from studyrunner.store.progress import Table
 from studyrunner.store.queries import summary_query
@@ -24,6 +25,9 @@ def summarise(study: StoredStudy, by: list[str], chosen: Selection, alpha: float
         if study.groups[name] == "boolean":  # SQLite gives 0 and 1
             for row in rows:
                 row[place] = shown(row[place], "boolean")
+        elif name in study.layout.factors and study.groups[name] == "real":
+            for row in rows:
+                row[place] = Level(row[place])
     ranks = [study.rank(column) for column in (*by, "method", "measure")]
     rows.sort(key=lambda row: [rank(value) for rank, value in zip(ranks, row, strict=False)])
     return Table([*by, *SUMMARY], list(map(tuple, rows)))

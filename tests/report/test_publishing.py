@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from statsmodels.stats.proportion import proportion_confint
 
 import studyrunner
 from studyrunner.errors import UserError
 from studyrunner.report.curves import Curves
-from studyrunner.report.measures import Summaries, wide
+from studyrunner.report.measures import Summaries, interval, wide
 from studyrunner.store.reading import open_study
 from studyrunner.study import definition
 from tests.files.commands import command
@@ -18,10 +19,19 @@ from tests.runner.support import CODE, write
 slow = pytest.mark.slow
 
 
-def test_an_interval_is_normal_and_a_rate_stays_in_range():
-    record = {"method": "a", "measure": "power", "value": 0.99, "mcse": 0.01, "n_failed": 0}
-    assert wide([record], [], ["a"]).rows[0][0].details == ["0.970 to 1.000"]
-    assert wide([record | {"measure": "bias"}], [], ["a"]).rows[0][0].details == ["0.970 to 1.010"]
+@pytest.mark.parametrize("count", [0, 1, 37, 99, 100])
+def test_a_rate_has_wilsons_interval(count):
+    rate = count / 100
+    record = {"measure": "power", "value": rate, "mcse": np.sqrt(rate * (1 - rate) / 100), "n_used": 100}
+    assert interval(record) == pytest.approx(proportion_confint(count, 100, 0.0499957903, "wilson"), abs=1e-9)
+
+
+def test_a_table_has_each_kind_of_interval_and_a_row_for_each_of_two_close_levels():
+    record = {"method": "a", "measure": "power", "value": 1.0, "mcse": 0.0, "n_used": 100, "n_failed": 0, "x": 0.1}
+    assert wide([record], [], ["a"]).rows[0][0].details == ["0.963 to 1.000"]
+    assert wide([record | {"measure": "bias", "mcse": 0.01}], [], ["a"]).rows[0][0].details == ["0.980 to 1.020"]
+    rows = wide([record, record | {"x": 0.100000000001}], ["x"], ["a"]).rows
+    assert [row[0] for row in rows] == ["0.1", "0.100000000001"]
 
 
 @slow
@@ -35,12 +45,15 @@ def test_a_panel_draws_the_known_power_and_its_baseline_dashed(db):
     drawn = np.array([line.get_ydata() for line in lines], dtype=float)
     np.testing.assert_array_equal(drawn, [[0, 0, 0], [0.25, 0.5, 1], [0, 0, np.nan], [0.25, 0.5, np.nan]])
     assert lines[1].get_marker() != lines[3].get_marker()
+    bars = np.array(axes.containers[0].lines[2][0].get_segments())[:, :, 1]
+    assert 0 < bars[0, 0] < 0.25 < bars[0, 1]
+    assert bars[2, 0] < 0.99 < bars[2, 1] == 1
 
 
 @slow
-@pytest.mark.parametrize(("interval", "aim"), [("", 0.8), (', "lower": -1, "upper": 1', 0.95)])
-def test_the_aim_of_coverage_is_the_level_of_the_intervals(tmp_path, interval, aim):
-    path = write(tmp_path, code=CODE.replace('"se": se', f'"se": se{interval}'))
+@pytest.mark.parametrize(("ends", "aim"), [("", 0.8), (', "lower": -1, "upper": 1', 0.95)])
+def test_the_aim_of_coverage_is_the_level_of_the_intervals(tmp_path, ends, aim):
+    path = write(tmp_path, code=CODE.replace('"se": se', f'"se": se{ends}'))
     studyrunner.run(path, db=tmp_path / "toy.db", workers=1)
     with open_study("toy", tmp_path / "toy.db") as study:
         curves = Curves.of(Summaries(study, alpha=0.2), definition.Figure(title="", measure="coverage", x="n"))

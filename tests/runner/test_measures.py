@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import studyrunner
 from studyrunner.errors import UserError
-from tests.runner.support import DEFINITION, write, write_simple
+from tests.runner.support import DEFINITION, command, edit, rows, write, write_simple
 
 MANY = DEFINITION.replace("replications = 6", "replications = 60")
 
@@ -128,3 +128,52 @@ def test_compare_sets_published_values_beside_the_same_cells_from_the_database_a
     assert studyrunner.compare("toy", where={"n": 20}, db=db).empty
     with pytest.raises(UserError, match=r"No result has kind = od\. Did you mean 'odd'"):
         studyrunner.compare("toy", where={"kind": "od"}, db=db)
+
+
+def test_a_target_without_a_truth_or_a_standard_error_spoils_no_measure_of_the_others(db):
+    code = """\
+def generate(rng, *, n):
+    return rng.normal([0, 5], 0.1), {"target": ["slope", "variance"], "truth": [0, None]}
+
+def only(x, *, n):
+    return {"target": ["slope", "variance"], "estimate": x, "se": [0.1 if n == 1 else None, None]}
+"""
+    path = write_simple(".", "pass", replications=30)
+    Path("toy.py").write_text(code)
+    summary = indexed(studyrunner.run(path, db=db, workers=1))
+    estimates = studyrunner.results("toy", where={"n": 1}, db=db).groupby("target").estimate
+    assert summary.loc[1, "only", "empirical_se"].value == pytest.approx(estimates.std().slope)
+    assert summary.loc[1, "only", "model_se"].tolist() == pytest.approx([0.1, 0, 30, 0])
+    # The slope has a standard error elsewhere, so here it has failed, whichever conditions are read.
+    alone = indexed(studyrunner.summary("toy", where={"n": 2}, db=db))
+    assert summary.loc[2, "only", "model_se"].n_failed == alone.loc[2, "only", "model_se"].n_failed == 30
+    variance = indexed(studyrunner.summary("toy", by="target", where={"n": 1}, db=db)).loc["variance", "only"]
+    assert variance.value.to_dict() == pytest.approx(
+        {"empirical_se": estimates.std().variance, "mean_estimate": estimates.mean().variance}
+    )
+
+
+def test_levels_that_look_alike_stay_apart(db):
+    path = write_simple(".", "return fine(0.0 if n == 1 else 1.0)")
+    edit(path, "n = [1, 2]", """n = [1, "1", '"1"', "one"]\nx = [0.1, 0.10001, 0.3333333333333333]""")
+    studyrunner.run(path, db=db, workers=1)
+    rates = {"1": 1, '"1"': 0, '""1""': 0, "one": 0}
+    assert dict(studyrunner.summary("toy", by="n", db=db)[["n", "value"]].to_numpy()) == rates
+    assert dict(rows("SELECT n, value FROM toy_summary", db)) == rates
+    assert list(studyrunner.results("toy", db=db).n.unique()) == list(rates)
+    for asked, level in ((1, "1"), ("1", "1"), ('"1"', '"1"')):
+        assert studyrunner.summary("toy", by="n", where={"n": asked}, db=db).n.tolist() == [level]
+    assert studyrunner.summary("toy", db=db).x.dtype == float
+    printed = command("summary", "toy", "--by", "x", "--db", db).stdout.splitlines()[2:]
+    assert [float(line.split()[0]) for line in printed] == [0.1, 0.10001, 1 / 3]
+    printed = command("sql", "SELECT DISTINCT x FROM toy_summary WHERE x < 0.2 ORDER BY x", "--db", db).stdout
+    assert printed.split()[2:] == ["0.10000", "0.10001"]
+
+
+def test_a_target_for_the_error_says_when_there_is_no_rate_to_judge(capsys):
+    with pytest.raises(UserError, match="applies to rejection rates and coverage, and toy gives neither"):
+        studyrunner.run(write_simple(".", 'return {"target": "t", "estimate": u}'), workers=1, target_mcse=0.01)
+    assert studyrunner.run("toy", workers=1).n_used.tolist() == [6] * 4
+    partly = write_simple("partly", "return fine(u if n == 1 else np.nan)")
+    assert studyrunner.run(partly, db="partly.db", workers=1, target_mcse=0.05).n_used[0] >= 19
+    assert "added nothing to 1 of the conditions" in capsys.readouterr().err
