@@ -106,7 +106,7 @@ class Curves:
 
     @staticmethod
     def _series(points: list[Point], fixed: dict[str, Any], x: str, levels: list[Any]) -> np.ndarray:
-        """Values and their intervals' ends, (3, levels). A baseline that lacks a column holds for each of its levels."""
+        """Values and interval ends, (3, levels). A baseline that lacks a column holds for each of its levels."""
         own = {point.get(x): point for point in points if all(point.get(n, v) == v for n, v in fixed.items())}
         found = [own.get(level, own.get(None, {})) for level in levels]
         return np.array([(point["value"], *interval(point)) if point else [np.nan] * 3 for point in found]).T

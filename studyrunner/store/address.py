@@ -2,9 +2,10 @@
 
 import os
 import sqlite3
-from contextlib import suppress
-from pathlib import Path
+from contextlib import closing, suppress
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
@@ -55,12 +56,34 @@ def postgres_engine(url: URL) -> Engine:
         raise UserError("Postgres needs psycopg. Install it with: pip install 'psycopg[binary]'") from None
 
 
+def file_uri(path: PurePath) -> str:
+    """SQLite refuses a host in a URI, so a Windows network path keeps its server in the path: file:////server/share."""
+    posix = path.as_posix()
+    return f"file://{'' if posix.startswith('/') else '/'}{quote(os.fsencode(posix), safe='/:')}"
+
+
+def _check_sqlite() -> None:
+    """An older SQLite would call a database with our views malformed. A newer one may be built without functions."""
+    try:
+        with closing(sqlite3.connect(":memory:")) as probe:
+            probe.execute("WITH one AS MATERIALIZED (SELECT 1) SELECT sqrt(json_extract('1', '$')) FROM one")
+    except sqlite3.OperationalError:
+        raise UserError(
+            "studyrunner needs SQLite 3.35 or later, with its JSON and mathematical functions, and this Python's "
+            f"SQLite {sqlite3.sqlite_version} lacks some of that. Install studyrunner in a Python that brings its own, "
+            "which needs no administrator: `conda create -n studies -c conda-forge python pip`. Or give --db a "
+            "Postgres URL."
+        ) from None
+
+
 def sqlite_engine(path: Path, write: bool) -> Engine:
+    _check_sqlite()
+
     def connect() -> sqlite3.Connection:
         # A writer waits briefly and tries again, since Ctrl-C cannot break into SQLite's own wait.
-        uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
+        uri = f"{file_uri(path)}?mode={'rwc' if write else 'rw'}"
         if not write and not os.access(path.parent, os.W_OK) and _is_closed_wal(path):
-            uri = f"{path.as_uri()}?immutable=1"  # a reader must otherwise create the log's files beside it
+            uri = f"{file_uri(path)}?immutable=1"  # a reader must otherwise create the log's files beside it
         connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=0.5 if write else 60)
         connection.execute("PRAGMA foreign_keys = ON" if write else "PRAGMA query_only = ON")
         # Python runs its signal handlers only between bytecodes, so a long query must return to some.

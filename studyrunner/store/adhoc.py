@@ -57,9 +57,8 @@ def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tu
         except database.errors as error:
             if sqlite_code(error) == sqlite3.SQLITE_INTERRUPT:
                 raise
-            cause = getattr(getattr(error, "diag", None), "message_primary", None) or database.cause(error)
             raise UserError(
-                f"The query failed: {cause}. `sql` is read-only, and runs one SELECT.{_views(database)}"
+                f"The query failed: {database.cause(error)}. `sql` is read-only, and runs one SELECT.{_views(database)}"
             ) from None
 
 

@@ -18,6 +18,8 @@ from studyrunner.store.address import Address, display, is_on_local_disk, locate
 T = TypeVar("T")
 
 RECONNECT_SECONDS = 300
+# Postgres's codes for a missing privilege, a read-only session, and a search path with no schema that may be used.
+NOT_PERMITTED = ("42501", "25006", "3F000")
 
 
 class Database:
@@ -39,7 +41,9 @@ class Database:
         return self.connection.connection.driver_connection
 
     def cause(self, error: Exception) -> str:
-        text = " ".join(str(getattr(error, "orig", error)).split()).rstrip(".")
+        error = getattr(error, "orig", error)
+        primary = getattr(getattr(error, "diag", None), "message_primary", None)  # without a quotation of our SQL
+        text = " ".join(str(primary or error).split()).rstrip(".")
         return text.replace(f":{self.url.password}@", ":***@") if self.url.password else text
 
     def read(self, work: Callable[[Connection], T]) -> T:
@@ -129,6 +133,19 @@ def sqlite_code(error: Exception) -> int:
     return getattr(getattr(error, "orig", error), "sqlite_errorcode", 0) & 0xFF
 
 
+def _missing_permission(error: Exception) -> str | None:
+    """The cure for an error that trying again cannot mend."""
+    if sqlite_code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
+        return "Get permission to write the file and its folder, or work on a copy of it."
+    if getattr(getattr(error, "orig", error), "sqlstate", None) in NOT_PERMITTED:
+        return (
+            "Ask its owner for the privilege. Reading takes USAGE on the schema and SELECT on its tables, and running "
+            "takes all privileges on the schema, its tables and its sequences. Only the owner's role, or a member of "
+            "it, can delete a study or upgrade the database for a new version of studyrunner."
+        )
+    return None
+
+
 @contextmanager
 def connect(address: Address = None, *, write: bool = False, tell: Tell = lambda _: None) -> Iterator[Database]:
     """Open a database at the newest schema. Only a writer creates one, and a reader sees one unchanging state of it."""
@@ -156,6 +173,8 @@ def connect(address: Address = None, *, write: bool = False, tell: Tell = lambda
             raise KeyboardInterrupt from None
         if sqlite_code(error) == sqlite3.SQLITE_NOTADB:
             raise migrate.not_ours(database.name) from None
+        if cure := _missing_permission(error):
+            raise UserError(f"The database {database.name} refused: {database.cause(error)}. {cure}") from None
         raise OutageError(f"The database {database.name} failed: {database.cause(error)}.") from None
     finally:
         database.close()

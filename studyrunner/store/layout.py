@@ -76,9 +76,20 @@ class Layout:
         return columns | {name: kind or "real" for name, (kind, _) in self.further.items()}
 
     def typed(self, json_column: str, name: str, kind: Kind) -> str:
-        if self.is_sqlite:
-            return f"""CAST(json_extract({json_column}, '$."{name}"') AS {SQL_TYPES[kind]})"""
-        return f"CAST(CAST({json_column} AS json) ->> '{name}' AS {SQL_TYPES[kind]})"
+        """One key's value in a column of JSON. DuckDB runs a SQLite view's text itself, so this must suit it too."""
+        if not self.is_sqlite:
+            return f"CAST(CAST({json_column} AS json) ->> '{name}' AS {SQL_TYPES[kind]})"
+        path = f"""{json_column}, '$."{name}"'"""
+        value = f"CAST(json_extract({path}) AS {SQL_TYPES[kind]})"
+        if kind != "text":
+            return value
+        # DuckDB's json_extract leaves text in its quotes, and ->> is a syntax error before SQLite 3.38. Both give an
+        # object's key as plain text.
+        form = f"lower(json_type({path}))"
+        as_key = f"'{{' || json_quote(json_extract({path})) || ': 0}}'"
+        text = f"SELECT key FROM json_each(CASE WHEN {form} IN ('text', 'varchar') THEN {as_key} ELSE '{{}}' END)"
+        other = f"CASE WHEN {form} IN ('true', 'false') THEN {form} WHEN {form} <> 'null' THEN {value} END"
+        return f"COALESCE(({text}), {other})"
 
     def conditions_sql(self, selection: Selection) -> str:
         """The chosen conditions: `id`, `position`, and the factor columns under the aliases of `alias`."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from sqlalchemy import text
 
 from studyrunner.errors import UserError
+from studyrunner.store.address import file_uri
 from studyrunner.store.database import Database, sqlite_code
 
 PATIENCE = 2.0  # seconds for the lock of a process that has just died to be dropped
@@ -80,7 +81,7 @@ def is_held(database: Database, study: str) -> bool:
               AND classid = {TABLE_OID} AND objid = {_number(study)}"""
         return bool(database.connection.scalar(text(query)))
     try:
-        lock = sqlite3.connect(f"{_lock_file(database.path, study).as_uri()}?mode=ro", uri=True, timeout=0)
+        lock = sqlite3.connect(f"{file_uri(_lock_file(database.path, study))}?mode=ro", uri=True, timeout=0)
     except sqlite3.OperationalError:
         return False
     with closing(lock):

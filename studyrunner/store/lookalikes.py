@@ -1,4 +1,4 @@
-"""Telling the level "1" from the level 1. A factor that has both is a column of text, so the former is put in quotes."""
+"""Telling the level "1" from the level 1. A factor with both is a column of text, so the former is put in quotes."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import studyrunner
 from studyrunner.errors import UserError
-from tests.runner.support import DEFINITION, command, edit, rows, write, write_simple
+from tests.runner.support import DEFINITION, command, edit, write, write_simple
 
 MANY = DEFINITION.replace("replications = 6", "replications = 60")
 
@@ -159,7 +159,7 @@ def test_levels_that_look_alike_stay_apart(db):
     studyrunner.run(path, db=db, workers=1)
     rates = {"1": 1, '"1"': 0, '""1""': 0, "one": 0}
     assert dict(studyrunner.summary("toy", by="n", db=db)[["n", "value"]].to_numpy()) == rates
-    assert dict(rows("SELECT n, value FROM toy_summary", db)) == rates
+    assert dict(studyrunner.sql("SELECT n, value FROM toy_summary", db=db).to_numpy()) == rates
     assert list(studyrunner.results("toy", db=db).n.unique()) == list(rates)
     for asked, level in ((1, "1"), ("1", "1"), ('"1"', '"1"')):
         assert studyrunner.summary("toy", by="n", where={"n": asked}, db=db).n.tolist() == [level]
