@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, inspect, select, text
+from sqlalchemy import Connection, inspect, text
 
 from studyrunner.errors import UserError
 from studyrunner.folders import bundled_folder
@@ -55,13 +55,10 @@ def upgrade(database: "Database") -> None:
         current = revision(connection, database.name)
         if current == revisions()[-1]:
             return
-        for name in connection.scalars(select(tables.studies.c.name)).all() if current else ():
-            views.drop(connection, name)
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
-        command.upgrade(config, "head")
-        for study_id in connection.scalars(select(tables.studies.c.id)).all():
-            views.create(connection, study_id)
+        with views.rebuilt(connection, has_tables=current is not None):
+            command.upgrade(config, "head")
 
     # SQLite alters a table by copying and dropping it, and with foreign keys on, the drop would empty its children.
     if database.path:

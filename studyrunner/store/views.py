@@ -115,8 +115,3 @@ def _names(study: str) -> list[str]:
 def _queries(layout: Layout) -> list[str]:
     summary, _ = summary_query(layout, list(layout.factors), Selection(), ALPHA)
     return [results_query(layout), summary]
-
-
-def create(connection: Connection, study_id: int) -> None:
-    connection.execute(update(tables.studies).where(tables.studies.c.id == study_id).values(views=""))
-    refresh(connection, study_id)

@@ -157,10 +157,7 @@ class Writer:
                 update(tables.runs).where(tables.runs.c.id == self.run_id).values(state=state, updated=now())
             )
             if not views.refresh(connection, self.study_id):
-                self.database.tell(
-                    "The study's views are out of date, since a client is reading them or has a view that rests on "
-                    "them. Once that has ended, `studyrunner resume` rebuilds them."
-                )
+                self.database.tell(views.why_stale(connection, self.study_id))
             if state == "finished" and not self.database.path:
                 connection.execute(text("ANALYZE (SKIP_LOCKED) conditions, methods, strata, labels, failures, results"))
 
