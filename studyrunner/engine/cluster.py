@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from studyrunner import __version__
+from studyrunner.engine import descriptors
 from studyrunner.engine.task import other_version
 from studyrunner.errors import Tell, UserError
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 CONNECT_SECONDS = 10
-# The local workers only pass batches on, so what Dask does to watch them would cost more than they do.
+# The local Dask worker only passes batches on, so what Dask does to watch it would cost more than it does.
 LOCAL_CONFIG = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "2s",
@@ -27,6 +28,10 @@ LOCAL_CONFIG = {
     "distributed.scheduler.worker-ttl": None,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # The user's TLS settings are for other machines. Nothing here leaves this process, so no certificate is needed.
+    "distributed.comm.require-encryption": False,
+    "distributed.comm.tls.ca-file": None,
+    "distributed.scheduler.dashboard.tls.cert": None,
 }
 
 
@@ -47,7 +52,16 @@ class Place:
     def local_workers(self) -> int:
         from dask.system import CPU_COUNT  # heeds a container's or a batch job's share
 
-        return 0 if self.scheduler or self.slurm else self.workers or CPU_COUNT
+        if self.scheduler or self.slurm:
+            return 0
+        wanted = self.workers or CPU_COUNT
+        possible = descriptors.make_room(wanted)
+        if possible < (self.workers or 1):
+            raise UserError(
+                f"This process may open enough files for {possible} workers, not {wanted}. Ask for fewer with "
+                "--workers, or have the hard limit raised that `ulimit -Hn` shows."
+            )
+        return possible
 
 
 @contextmanager
@@ -67,15 +81,15 @@ def connect(place: Place, tell: Tell) -> Iterator["Client"]:
 
             cluster = stack.enter_context(slurm_cluster(Path(place.slurm), tell))
         else:
-            # The scheduler and the Dask workers talk within this process, so no other user of the machine can send them
-            # code. The study runs in the workers' own processes (see `task`).
+            # The scheduler and the Dask worker talk within this process, so no other user of the machine can send them
+            # code. Each of the worker's threads runs the study in a process of its own (see `task`).
             stack.enter_context(dask.config.set(LOCAL_CONFIG))
             # Only a label in their addresses, for which Dask would otherwise look up a route to the internet.
             inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
             with warnings.catch_warnings(action="ignore"):
                 cluster = LocalCluster(
-                    n_workers=place.local_workers(),
-                    threads_per_worker=1,
+                    n_workers=1,
+                    threads_per_worker=place.local_workers(),
                     processes=False,
                     memory_limit=None,
                     dashboard_address="127.0.0.1:0",

@@ -1,11 +1,13 @@
 """Sending batches to the workers and getting packets back, whatever happens to the workers meanwhile."""
 
+import asyncio
 import math
 import pickle
 import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from contextlib import ExitStack
 from functools import cached_property
 from queue import Empty, SimpleQueue
@@ -107,15 +109,26 @@ class Pool(ExitStack):
         if "client" in vars(self) and self.client.status != "running":
             raise OutageError(LOST) from None
 
+    def _fetch(self, future: Any) -> Any:
+        """A task's result, however long the link takes, or another worker if its own has left with it.
+
+        A time-out given to Dask would cover the download too, and each new try would start that again.
+        """
+        gathering = self.client.gather(future, asynchronous=True)
+        download = asyncio.run_coroutine_threadsafe(gathering, self.client.loop.asyncio_loop)
+        try:
+            while not wait([download], timeout=1).done:
+                self._check_scheduler()
+                self._count_slots()
+            return download.result()
+        finally:
+            download.cancel()
+
     def _outcome(self, future: Any) -> Any:
         from distributed import CancelledError, KilledWorker
 
         try:
-            while True:
-                try:
-                    return future.result(timeout=1)
-                except TimeoutError:  # its worker left with it, and it is being computed again
-                    self._check_scheduler()
+            return self._fetch(future)
         except KilledWorker as error:
             return error
         except CancelledError:

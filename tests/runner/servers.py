@@ -1,4 +1,4 @@
-"""Real servers on loopback, for the tests, the fault script and the benchmarks: Postgres and Dask."""
+"""Real servers on loopback, for the tests, the fault script and the benchmarks: Postgres, Dask, a slow link."""
 
 import getpass
 import itertools
@@ -6,9 +6,11 @@ import json
 import os
 import shutil
 import socket
+import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -106,6 +108,37 @@ class Postgres:
     def __exit__(self, *_):
         self.stop()
         shutil.rmtree(self.folder)
+
+
+class SlowLink(socketserver.ThreadingTCPServer):
+    """A proxy for a port on loopback. What comes back shares one link of so many bytes a second, and is counted."""
+
+    daemon_threads = True
+
+    def __init__(self, port, rate):
+        super().__init__(("127.0.0.1", 0), None)
+        self.far_port, self.rate, self.carried, self.link = port, rate, 0, threading.Lock()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, near, _):
+        with socket.create_connection(("127.0.0.1", self.far_port)) as far:
+            threading.Thread(target=self._carry, args=(near, far, False), daemon=True).start()
+            self._carry(far, near, True)
+
+    def _carry(self, source, sink, is_slow):
+        with suppress(OSError):
+            while chunk := source.recv(16384):
+                if is_slow:
+                    with self.link:
+                        time.sleep(len(chunk) / self.rate)
+                        self.carried += len(chunk)
+                sink.sendall(chunk)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
 
 
 class Dask:

@@ -4,6 +4,8 @@ import os
 import random
 import shutil
 import sys
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -12,7 +14,7 @@ import pytest
 import studyrunner
 from studyrunner.errors import UserError
 from tests.runner import faults
-from tests.runner.servers import Dask, free_port, is_alive, wait_for
+from tests.runner.servers import Dask, SlowLink, free_port, is_alive, wait_for
 from tests.runner.support import DEFINITION, command, done, edit, everything, start, write, write_simple
 
 pytestmark = pytest.mark.slow
@@ -76,16 +78,22 @@ def test_an_interrupted_run_frees_a_shared_worker_from_code_that_hangs():
         wait_for(lambda: not is_alive(child))
 
 
+def tls_settings():
+    """Those of the manual, for cert.pem and key.pem."""
+    prefix, cert, key = "DASK_DISTRIBUTED__COMM__", os.path.abspath("cert.pem"), os.path.abspath("key.pem")
+    settings = {f"{prefix}REQUIRE_ENCRYPTION": "True", f"{prefix}TLS__CA_FILE": cert}
+    for role in ("SCHEDULER", "WORKER", "CLIENT"):
+        settings |= {f"{prefix}TLS__{role}__CERT": cert, f"{prefix}TLS__{role}__KEY": key}
+    return settings
+
+
 def test_tls_works_through_dasks_own_settings():
     from distributed.security import Security
 
     keys = Security.temporary()
     Path("cert.pem").write_text(keys.tls_ca_file)
     Path("key.pem").write_text(keys.tls_client_key)
-    prefix, cert, key = "DASK_DISTRIBUTED__COMM__", os.path.abspath("cert.pem"), os.path.abspath("key.pem")
-    settings = {f"{prefix}REQUIRE_ENCRYPTION": "True", f"{prefix}TLS__CA_FILE": cert}
-    for role in ("SCHEDULER", "WORKER", "CLIENT"):
-        settings |= {f"{prefix}TLS__{role}__CERT": cert, f"{prefix}TLS__{role}__KEY": key}
+    settings = tls_settings()
     with Dask("tls", settings) as dask:
         dask.worker()
         keyless = command("run", write("."), "--scheduler", dask.address)
@@ -93,6 +101,45 @@ def test_tls_works_through_dasks_own_settings():
         assert command("run", "toy", "--scheduler", dask.address, env=os.environ | settings).returncode == 0
     assert dask.address.startswith("tls://")
     assert done(None) == 48
+
+
+def test_an_expired_certificate_does_not_concern_a_run_on_this_machine():
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=dask")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2021, 1, 1))
+    pem = serialization.Encoding.PEM
+    Path("cert.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    Path("key.pem").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    finished = command("run", write("."), env=os.environ | tls_settings())
+    assert (finished.returncode, done(None)) == (0, 48), finished.stderr
+
+
+def test_a_result_that_takes_seconds_to_download_arrives():
+    path = write_simple(".", 'return {"target": range(60_000), "estimate": rng.random(60_000)}', replications=1)
+    edit("toy.py", '"target": "t", "is_null": True', '"target": range(60_000)')
+    with Dask() as dask, SlowLink(int(dask.address.rpartition(":")[2]), rate=10e6 / 8) as link:
+        dask.worker()
+        finished = command("run", path, "--where", "n=1", "--scheduler", f"tcp://127.0.0.1:{link.server_address[1]}")
+    assert (finished.returncode, done(None)) == (0, 1), finished.stderr
+    assert link.carried > 2 * link.rate
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on open files")
+def test_the_limit_on_open_files_is_raised_for_the_workers_or_named():
+    import resource
+
+    def run(soft, hard):
+        limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        return command("run", "toy.toml", "--workers", 8, preexec_fn=limit)
+
+    write(".")
+    refused = run(40, 80)
+    assert (refused.returncode, "enough files for 3 workers, not 8" in refused.stderr) == (2, True), refused.stderr
+    finished = run(40, 104)
+    assert (finished.returncode, done(None)) == (0, 48), finished.stderr
 
 
 def test_an_absent_scheduler_is_named(monkeypatch):
@@ -103,9 +150,10 @@ def test_an_absent_scheduler_is_named(monkeypatch):
 
 @pytest.fixture
 def slurm(tmp_path, monkeypatch):
-    """Stand-ins for SLURM's commands: `sbatch` runs the job script on this machine."""
+    """Stand-ins for SLURM's commands: `sbatch` runs the job script on this machine, or fails once if it is `busy`."""
     scripts = {
         "sbatch": 'grep -q "p nowhere" "$1" && { echo invalid partition >&2; exit 1; }\n'
+        "rm busy 2>/dev/null && { echo Socket timed out >&2; exit 1; }\n"
         'cp "$1" job.sh\nbash job.sh >job.log 2>&1 &\necho $! >job.id\necho "Submitted batch job $!"',
         "scancel": 'echo "$1" >>cancelled',
     }
@@ -123,21 +171,50 @@ def slurm(tmp_path, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT", "0.1s")
 
 
-def test_slurms_job_script_starts_a_worker_and_a_job_that_ends_is_replaced(slurm):
+def test_slurms_job_script_starts_a_worker_and_a_job_that_ends_is_replaced_though_sbatch_fails_once(slurm):
+    edit("slurm.toml", "cores = 2", "cores = 2\nprocesses = 2")
     run = start("run", write(".", DEFINITION.replace("pause = 0", "pause = 0.2")), "--slurm", "slurm.toml")
     wait_for(lambda: done(None))
     first = psutil.Process(int(Path("job.id").read_text()))
+    Path("busy").touch()
     for process in (first, *first.children(recursive=True)):
         process.kill()
     said = run.communicate(timeout=120)[1]
     assert (run.returncode, done(None)) == (0, 48), said
+    assert "Socket timed out" in said
     script = Path("job.sh").read_text()
-    for part in ("#SBATCH -p short", "#SBATCH --cpus-per-task=2", "#SBATCH -t 02:00:00", "--nthreads 2", "tls://"):
+    for part in ("#SBATCH -p short", "#SBATCH --cpus-per-task=2", "-t 02:00:00", "--mem=4G", "--nthreads 2", "tls://"):
         assert part in script
     assert sys.executable in script
     job = int(Path("job.id").read_text())
     assert Path("cancelled").read_text().split() == [str(first.pid), str(job)]
     wait_for(lambda: not psutil.pid_exists(job) or not is_alive(psutil.Process(job)))
+
+
+def test_slurm_runs_without_tls_if_asked_and_outlasts_a_first_refusal(slurm):
+    edit("slurm.toml", "cores = 2", "cores = 1\nsecurity = false")
+    Path("busy").touch()
+    finished = command("run", write("."), "--slurm", "slurm.toml")
+    assert (finished.returncode, done(None)) == (0, 48), finished.stderr
+    assert "tcp://127.0.0.1" in Path("job.sh").read_text()
+    assert not Path("busy").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"4GB"', "32000", "memory is 32000. Give a job's memory with its unit"),
+        ('"4GB"', '"32000"', "with its unit"),
+        ('"4GB"', '"plenty"', "with its unit"),
+        ("cores = 2", "cores = 0", "cores is 0"),
+        ("cores = 2", 'cores = 2\nsecurity = "false"', "true or false"),
+    ],
+)
+def test_a_mistake_in_the_slurm_file_is_named_and_submits_nothing(slurm, old, new, message):
+    edit("slurm.toml", old, new)
+    with pytest.raises(UserError, match=message):
+        studyrunner.run(write("."), slurm="slurm.toml")
+    assert not Path("job.sh").exists()
 
 
 def test_a_job_that_slurm_refuses_stops_the_run(slurm):
