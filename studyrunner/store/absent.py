@@ -8,7 +8,6 @@ from studyrunner.store.layout import Layout, Selection, commas
 from studyrunner.study.columns import STANDARD
 
 MAIN_RESULTS = ("estimate", "p_value")
-_PAIR = "((SELECT method_id FROM strata WHERE id = r.stratum_id), (SELECT label FROM labels WHERE id = r.target_id))"
 
 
 def absent_steps(layout: Layout, selection: Selection) -> list[str]:
@@ -21,13 +20,16 @@ def absent_steps(layout: Layout, selection: Selection) -> list[str]:
     conditions = layout.conditions_sql(selection if selection.replications else Selection())
     given = commas(*(f"CASE WHEN r.{name} IS NULL THEN 0 ELSE 1 END AS has_{name}" for name in STANDARD))
 
+    # A method has many strata, and a target may have several ids.
+    pooled = commas(*(f"max(has_{name}) OVER (PARTITION BY method_id, label) AS has_{name}" for name in STANDARD))
+
     def step(name: str, test: str) -> str:
         return f"""{name} AS MATERIALIZED (
-  SELECT method_id, label, {commas(*(f"max(has_{column}) AS has_{column}" for column in STANDARD))}
+  SELECT stratum_id, target_id, {pooled}
   FROM (
     SELECT DISTINCT r.stratum_id, r.target_id, {given} FROM results r
     WHERE r.condition_id IN (SELECT id FROM ({conditions}) c) AND {test}
-  ) r JOIN strata ON strata.id = r.stratum_id JOIN labels ON labels.id = r.target_id GROUP BY method_id, label
+  ) r JOIN strata ON strata.id = r.stratum_id JOIN labels ON labels.id = r.target_id
 )"""
 
     return [step("early", "r.replication = 1"), step("ever", "1 = 1")]
@@ -39,9 +41,8 @@ def is_absent(layout: Layout, column: str) -> str | None:
     if not any(column in found and not found.isdisjoint(others) for found in layout.reports.values()):
         return None
     has_other = " + ".join(f"has_{name}" for name in others)
+    is_among = "(r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM {})".format
     return (
-        f"CASE WHEN r.{column} IS NOT NULL THEN FALSE "
-        f"WHEN {_PAIR} IN (SELECT method_id, label FROM early WHERE has_{column} = 1) THEN FALSE "
-        f"WHEN {_PAIR} IN (SELECT method_id, label FROM ever WHERE has_{column} = 0 AND {has_other} > 0) THEN TRUE "
-        "ELSE FALSE END"
+        f"CASE WHEN r.{column} IS NOT NULL THEN FALSE WHEN {is_among(f'early WHERE has_{column} = 1')} THEN FALSE "
+        f"WHEN {is_among(f'ever WHERE has_{column} = 0 AND {has_other} > 0')} THEN TRUE ELSE FALSE END"
     )

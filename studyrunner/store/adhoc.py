@@ -44,6 +44,7 @@ def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tu
             else:
                 # A cursor on the server takes one statement, and only a query, so that none can end the transaction.
                 database.driver.read_only = True
+                database.driver.execute("SET LOCAL jit = off")  # compiling a summary takes longer than running it
                 cursor = database.driver.cursor(name="query")
                 cursor.itersize = 10_000
             try:
