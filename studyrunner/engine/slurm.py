@@ -110,7 +110,7 @@ def slurm_cluster(path: Path, tell: Tell) -> Iterator[Any]:
     descriptors.make_room(jobs)  # for the scheduler's connections
     try:
         with warnings.catch_warnings(action="ignore"):
-            cluster = SLURMCluster(**options | {"job_cls": job_class})
+            cluster: Any = SLURMCluster(**options | {"job_cls": job_class})
     except (TypeError, ValueError) as error:
         cause = str(error).partition(". Very likely")[0]
         raise UserError(
