@@ -112,12 +112,18 @@ class Curves:
         return np.array([(point["value"], *interval(point)) if point else [np.nan] * 3 for point in found]).T
 
     def _x_axis(self, axes: Axes) -> dict[Any, float]:
-        """Each level's place. Numbers keep their distances, on a log scale if they span a wide range."""
+        """Each level's place. Numbers keep their distances, on a log scale if they span a wide range.
+
+        They are spaced evenly where two would otherwise be drawn on top of each other.
+        """
         levels = self.levels[self.figure.x]
         places = list(map(float, range(len(levels))))
         if all(type(level) in (int, float) and math.isfinite(level) for level in levels):
             levels = sorted(levels)
-            places = [math.log(level) for level in levels] if 0 < 15 * levels[0] < levels[-1] else levels
+            scaled = [math.log(level) for level in levels] if 0 < 15 * levels[0] < levels[-1] else levels
+            gaps = np.diff(scaled)
+            if len(gaps) and gaps.min() > gaps.mean() / 20:
+                places = scaled
         names = [canvas.clipped(level_text(level)) for level in levels]
         step = math.ceil(len(names) / 12)
         crowded = (max(map(len, names)) + 1) * len(names[::step]) > 36

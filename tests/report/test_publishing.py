@@ -34,6 +34,15 @@ def test_a_table_has_each_kind_of_interval_and_a_row_for_each_of_two_close_level
     assert [row[0] for row in rows] == ["0.1", "0.100000000001"]
 
 
+@pytest.mark.parametrize(("levels", "ticks"), [([1, 2, 4], [1, 2, 4]), ([0.1, 0.10001, 0.25], [0, 1, 2])])
+def test_an_axis_keeps_distances_unless_two_levels_would_coincide(levels, ticks):
+    points = [{"x": x, "method": "a", "measure": "bias", "value": 0.0, "mcse": 0.1} for x in levels]
+    figure = definition.Figure(title="", measure="bias", x="x")
+    Curves(figure, points, [], {"x": levels, "method": ["a"]}, None, "").draw({}, axes := Figure().subplots())
+    assert list(axes.get_xticks()) == ticks
+    assert [label.get_text() for label in axes.get_xticklabels()] == list(map(str, levels))
+
+
 @slow
 def test_a_panel_draws_the_known_power_and_its_baseline_dashed(db):
     with open_study("odd", db) as study:
