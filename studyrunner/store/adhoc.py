@@ -44,6 +44,7 @@ def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tu
             else:
                 # A cursor on the server takes one statement, and only a query, so that none can end the transaction.
                 database.driver.read_only = True
+                database.driver.execute("SET LOCAL jit = off")  # compiling a summary takes longer than running it
                 cursor = database.driver.cursor(name="query")
                 cursor.itersize = 10_000
             try:
@@ -57,9 +58,8 @@ def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tu
         except database.errors as error:
             if sqlite_code(error) == sqlite3.SQLITE_INTERRUPT:
                 raise
-            cause = getattr(getattr(error, "diag", None), "message_primary", None) or database.cause(error)
             raise UserError(
-                f"The query failed: {cause}. `sql` is read-only, and runs one SELECT.{_views(database)}"
+                f"The query failed: {database.cause(error)}. `sql` is read-only, and runs one SELECT.{_views(database)}"
             ) from None
 
 
