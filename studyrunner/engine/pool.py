@@ -49,6 +49,16 @@ class Pool(ExitStack):
         self.sent_job = client.submit(bytes, job, key=f"job-{self.run}")
         return client
 
+    def renew(self, job: Job) -> None:
+        """Go on with another job, in new processes of the same workers."""
+        self.job = job
+        if "client" in vars(self):
+            PROCESSES.end(self.run)
+            self.run = uuid.uuid4().hex
+            self.callback(PROCESSES.end, self.run)
+            sent = pickle.dumps((job, self.timeout is not None))
+            self.sent_job = self.client.submit(bytes, sent, key=f"job-{self.run}")
+
     def compute(self, plan: Plan, waiting: Callable[[], None] = lambda: None) -> Iterator[Packet]:
         """Packets that hold each unit of the plan once, in any order. `waiting` is called while none comes."""
         flying: dict[Any, list[Piece]] = {}
