@@ -1,7 +1,8 @@
 """Running and reading studies from Python. Each function does what the command of its name does.
 
 `db` is a path or a URL, by default $STUDYRUNNER_DB or else studyrunner.db. `where` maps a column to a value, or to a
-list of values of which any will do.
+list of values of which any will do. Nothing here asks a question: `yes` lets `redo` delete results that the run will
+not compute again, which is otherwise refused.
 """
 
 import os
@@ -13,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from studyrunner.engine import actions, coordinator
+from studyrunner.engine.admission import Permissions
 from studyrunner.engine.cluster import Place
-from studyrunner.engine.coordinator import Permissions
+from studyrunner.engine.finding import find
 from studyrunner.engine.reporter import Reporter
 from studyrunner.store import adhoc, history
 from studyrunner.store.address import Address
@@ -53,7 +55,7 @@ def new(name: str | Path) -> Path:
 def register(study: str | os.PathLike[str], *, db: Address = None) -> Progress:
     """Check a study and store its definition, running nothing."""
     reporter = Reporter()
-    return coordinator.register(actions.find(study, db, reporter.tell), db, reporter)
+    return coordinator.register(find(study, db, reporter.tell), db, reporter)
 
 
 def run(
@@ -71,12 +73,13 @@ def run(
     retry_failed: bool = False,
     redo: bool = False,
     accept_code_change: bool = False,
+    yes: bool = False,
     quiet: bool = False,
 ) -> pd.DataFrame:
     """Run what is missing of a study file, or of a bundled or registered study, and return its summary."""
     asked, reporter = actions.request(replications, where, target_mcse, max_replications, timeout), Reporter(quiet)
-    place, may = Place(workers, scheduler, slurm), Permissions(retry_failed, redo, accept_code_change)
-    return _frame(actions.run(actions.find(study, db, reporter.tell), asked, db, place, may, reporter))
+    place, may = Place(workers, scheduler, slurm), Permissions(retry_failed, redo, accept_code_change, lambda _: yes)
+    return _frame(actions.run(find(study, db, reporter.tell), asked, db, place, may, reporter))
 
 
 def resume(
@@ -90,11 +93,12 @@ def resume(
     retry_failed: bool = False,
     redo: bool = False,
     accept_code_change: bool = False,
+    yes: bool = False,
     quiet: bool = False,
 ) -> pd.DataFrame:
     """Carry on with what was last asked for, and return the summary."""
     reporter = Reporter(quiet)
-    place, may = Place(workers, scheduler, slurm), Permissions(retry_failed, redo, accept_code_change)
+    place, may = Place(workers, scheduler, slurm), Permissions(retry_failed, redo, accept_code_change, lambda _: yes)
     return _frame(actions.run(*actions.last_asked(name, db, timeout, reporter.tell), db, place, may, reporter))
 
 

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +32,7 @@ RedoOption = Annotated[bool, typer.Option("--redo", help="Delete and recompute t
 AcceptOption = Annotated[
     bool, typer.Option("--accept-code-change", help="Go on with edited code, if it reproduces stored replications.")
 ]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before deleting results.")]
 
 
 @app.command()
@@ -49,17 +51,18 @@ def run(
     retry_failed: RetryOption = False,
     redo: RedoOption = False,
     accept_code_change: AcceptOption = False,
+    yes: YesOption = False,
     db: DbOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Run what is missing of a study, and print its summary."""
     with _resumable(db, workers=workers, scheduler=scheduler, slurm=slurm) as names:
-        from studyrunner.engine import actions
+        from studyrunner.engine import actions, finding
 
         asked = actions.request(replications, parse_where(where), target_mcse, max_replications, timeout)
         place = actions.Place(workers, scheduler, slurm)
-        may = actions.Permissions(retry_failed, redo, accept_code_change)
-        found = actions.find(study, db, note)
+        may = actions.Permissions(retry_failed, redo, accept_code_change, partial(_may_lose, yes=yes))
+        found = finding.find(study, db, note)
         names.append(found.definition.name)
         summary = actions.run(found, asked, db, place, may, actions.Reporter())
     show(*summary, format)
@@ -75,6 +78,7 @@ def resume(
     retry_failed: RetryOption = False,
     redo: RedoOption = False,
     accept_code_change: AcceptOption = False,
+    yes: YesOption = False,
     db: DbOption = None,
     format: FormatOption = Format.table,
 ) -> None:
@@ -83,11 +87,22 @@ def resume(
         from studyrunner.engine import actions
 
         place = actions.Place(workers, scheduler, slurm)
-        may = actions.Permissions(retry_failed, redo, accept_code_change)
+        may = actions.Permissions(retry_failed, redo, accept_code_change, partial(_may_lose, yes=yes))
         found, asked = actions.last_asked(name, db, timeout, note)
         names.append(found.definition.name)
         summary = actions.run(found, asked, db, place, may, actions.Reporter())
     show(*summary, format)
+
+
+def _agrees(question: str, yes: bool) -> bool:
+    try:
+        return yes or typer.confirm(question, err=True)
+    except typer.Abort:
+        raise UserError("There was no answer, so nothing was deleted. Add --yes to delete without asking.") from None
+
+
+def _may_lose(loss: str, yes: bool) -> bool:
+    return _agrees(f"{loss} Delete them?", yes)
 
 
 @contextmanager
@@ -135,9 +150,9 @@ def _resumable(db: str | None, **options: Any) -> Iterator[list[str]]:
 @app.command()
 def register(study: StudyArgument, db: DbOption = None) -> None:
     """Check a study and store its definition, running nothing."""
-    from studyrunner.engine import actions, coordinator
+    from studyrunner.engine import actions, coordinator, finding
 
-    found = coordinator.register(actions.find(study, db, note), db, actions.Reporter())
+    found = coordinator.register(finding.find(study, db, note), db, actions.Reporter())
     note(f"Registered {found.name}: {found.design}. Start it with: studyrunner run {found.name}")
 
 
@@ -172,7 +187,7 @@ def replay(
 @app.command()
 def delete(
     name: NameArgument,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: YesOption = False,
     db: DbOption = None,
 ) -> None:
     """Remove a study and all its results, after asking."""
@@ -180,11 +195,7 @@ def delete(
 
     with actions.open_study(name, db) as study:
         question = f"Delete {name} and its {study.progress().done:,} computed units from {study.database.name}?"
-    try:
-        agreed = yes or typer.confirm(question, err=True)
-    except typer.Abort:
-        raise UserError("There was no answer, so nothing was deleted. Add --yes to delete without asking.") from None
-    if not agreed:
+    if not _agrees(question, yes):
         note("Nothing was deleted.")
         raise typer.Exit(1)
     actions.delete(name, db, note)

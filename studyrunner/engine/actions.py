@@ -1,56 +1,27 @@
 """What can be done to a study, by name or by file. The commands and the Python functions both come here."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from studyrunner.engine import coordinator, replay
+from studyrunner.engine.admission import Permissions
 from studyrunner.engine.cluster import Place
-from studyrunner.engine.coordinator import Permissions
+from studyrunner.engine.finding import current
 from studyrunner.engine.reporter import Reporter
 from studyrunner.errors import Tell, UserError
-from studyrunner.folders import bundled_studies
 from studyrunner.store import catalogue, lease
 from studyrunner.store.address import Address
 from studyrunner.store.database import NoDatabaseError, connect
 from studyrunner.store.progress import Table, all_progress
-from studyrunner.store.reading import StoredStudy, open_study, study_names
+from studyrunner.store.reading import StoredStudy, open_study
 from studyrunner.store.request import Request
 from studyrunner.store.summary import summary
 from studyrunner.study.columns import suggest
 from studyrunner.study.definition import MAX_REPLICATIONS
-from studyrunner.study.load import Study, load
+from studyrunner.study.load import Study
 from studyrunner.study.where import Where, describe, listed
-
-
-def find(study: str | os.PathLike[str], db: Address, tell: Tell) -> Study:
-    """A study file, or else the registered or bundled study of that name, or else NAME.toml."""
-    name, path = str(study), Path(study)
-    if path.is_file() or path.suffix == ".toml":
-        return load(path)
-    try:
-        with connect(db) as database:
-            if name in (registered := study_names(database)):
-                return current(StoredStudy(database, name), tell)
-    except NoDatabaseError:
-        registered = []
-    if name in bundled_studies():
-        return load(bundled_studies()[name])
-    if Path(f"{name}.toml").is_file():
-        return load(Path(f"{name}.toml"))
-    cure = suggest(name, [*registered, *bundled_studies()])
-    raise UserError(f"{name} is neither a study file nor a registered or bundled study. {cure}")
-
-
-def current(stored: StoredStudy, tell: Tell) -> Study:
-    """A registered study as its file now has it, or, where that file is gone, from the database's copy."""
-    path = Path(stored.path)
-    if path.is_file() and (study := load(path)).definition.name == stored.name:
-        return study
-    tell(f"{path} no longer holds {stored.name}, so the copy in the database is used.")
-    return Study(stored.definition, path, stored.source, stored.files(), stored.published)
 
 
 def request(
@@ -112,7 +83,7 @@ def rerun(
             )
         condition = stored.definition.conditions[stored.condition_ids.index(condition_id)]
         study = current(stored, tell)
-        if (study.source, study.files) != (stored.source, stored.files()):
+        if study.source != stored.source or not study.files.items() <= stored.files().items():
             tell("The study's files have been edited since its last run. They are replayed as they are now.")
     if replication < 1:
         raise UserError(f"There is no replication {replication}. They count from 1.")

@@ -1,116 +1,156 @@
-"""Deciding whether a study, as it now is, may add to what is stored under its name."""
+"""How a study, as it now is, differs from what its stored results were made by. Nothing is computed here."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from studyrunner.engine.plan import Plan
-from studyrunner.engine.pool import Pool
+from studyrunner.engine.ledger import Ledger
 from studyrunner.errors import UserError
-from studyrunner.store.database import Database
-from studyrunner.store.samples import Rows, samples, stored_recipes
-from studyrunner.study.job import Piece
-from studyrunner.study.packet import Packet
-from studyrunner.study.recipe import Recipe, change
-from studyrunner.study.streams import condition_key
-from studyrunner.study.where import describe
+from studyrunner.store.provenance import Key
+from studyrunner.study.code import strings
+from studyrunner.study.fingerprint import ORDER, digest, split_label
+from studyrunner.study.recipe import Recipe, changed_values, changed_versions, choices_of, code_of, listed
+from studyrunner.study.sources import ABSENT, VARIABLE, differs
 
-RELATIVE, ABSOLUTE = 1e-6, 1e-9  # another build of a library may round differently, but no more than this
+Reasons = dict[str, list[str]]  # phrases for the user, by analysis
 
-Unit = tuple[int, int, str]  # the condition's place, the replication and the analysis
-Reasons = dict[str, list[str]]  # by analysis
+
+@dataclass(frozen=True)
+class Change:
+    """From one stored recipe to today's."""
+
+    values: list[str]  # each a phrase for the user, as are the next two
+    code: list[str]
+    hints: list[str]  # differences that need not alter a result; none if the two recipes are the same
+    sources: set[str]  # that have changed, whoever reads them
+    common: set[str]  # those of them that serve every condition
+    is_edit: bool  # more than comments and versions differ
 
 
 @dataclass
 class Review:
-    """How each analysis that has results differs from when they were computed."""
+    """The cells here are those that the study file has, and that have results."""
 
     values: Reasons = field(default_factory=dict)
     code: Reasons = field(default_factory=dict)
-    versions: Reasons = field(default_factory=dict)
-    fresh: set[str] = field(default_factory=set)  # changed, but with only failures to lose
-    recipes: dict[str, Recipe] = field(default_factory=dict)  # the new ones, with the old versions where those differ
+    readers: dict[Key, set[str]] = field(default_factory=dict)  # cells, with the changed sources that they use
+    suspects: dict[Key, set[str]] = field(default_factory=dict)  # cells that may have had those from a cache
+    changes: dict[Key, Change] = field(default_factory=dict)  # of every such cell
+    same: set[Key] = field(default_factory=set)  # any stored cells that follow today's recipe already
+    fresh: set[str] = field(default_factory=set)  # analyses that have changed, with only failures to lose
+    fresh_cells: set[Key] = field(default_factory=set)  # likewise
 
 
-def review(database: Database, study: str, recipes: Mapping[str, Recipe]) -> Review:
-    found = Review(recipes=dict(recipes))
-    for name, (old, has_results) in database.read(lambda connection: stored_recipes(connection, study)).items():
-        if name not in recipes:
+def review(ledger: Ledger) -> Review:
+    found, record, today = Review(), ledger.record, ledger.recipes()
+    by_analysis = defaultdict(list)
+    for key in record.cells:
+        by_analysis[key.analysis].append(key)
+    opened = {name for cell in record.cells.values() for name in cell.reads}
+    for name in today:
+        keys = by_analysis[name]
+        numbers = {record.cells[key].recipe_id for key in keys}
+        changes = {number: _change(ledger, name, record.recipes[number], today[name], opened) for number in numbers}
+        own = {key: changes[record.cells[key].recipe_id] for key in keys}
+        found.same |= {key for key, change in own.items() if not (change.values or change.code or change.hints)}
+        with_results = [key for key in keys if record.cells[key].has_results]
+        if not with_results and any(change.values or change.code or change.is_edit for change in changes.values()):
+            found.fresh.add(name)
             continue
-        differences = change(old, recipes[name])
-        if not has_results:
-            if differences.values or differences.code:
-                found.fresh.add(name)
-        elif differences.values:
-            found.values[name] = differences.values + differences.code
-        elif differences.code:
-            found.code[name] = differences.code
-        elif differences.versions:
-            found.versions[name] = differences.versions
-            found.recipes[name] = recipes[name] | {"versions": old["versions"]}
+        shown = [key for key in with_results if key.condition in ledger.places]
+        # Hidden cells keep their recipe and are judged when they return, unless they are all that there is to judge by.
+        code = _distinct(phrase for key in shown or with_results for phrase in own[key].code)
+        if values := _distinct(phrase for key in with_results for phrase in own[key].values):
+            found.values[name] = values + code
+        elif code:
+            found.code[name] = code
+        found.changes |= {key: own[key] for key in shown}
+        for key, change in own.items():
+            if key.condition not in ledger.places or not change.sources:
+                continue
+            used = change.common | (change.sources & {*record.cells[key].reads, *_named_by_levels(ledger, key)})
+            if not record.cells[key].has_results:
+                found.fresh_cells |= {key} if used else set()
+            elif used:
+                found.readers[key] = used
+            else:
+                found.suspects[key] = change.sources
     return found
 
 
-def refusal(study: str, reasons: Reasons, *, may_accept: bool = False) -> UserError:
-    phrases = list(dict.fromkeys(phrase for own in reasons.values() for phrase in own))
+def _distinct(phrases: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(phrases))
+
+
+def _named_by_levels(ledger: Ledger, key: Key) -> Iterable[str]:
+    job = ledger.job
+    condition = job.conditions[ledger.places[key.condition]]
+    return strings(
+        [condition[column] for call in (job.generate, job.analyses[key.analysis]) for column in call.factors]
+    )
+
+
+def _change(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str]) -> Change:
+    """`opened` are the sources that any unit has been seen to read."""
+    job, values = ledger.job, changed_values(old.values, new.values)
+    hints = changed_versions(old.versions, new.versions)
+    if not old.is_observed:
+        hints.append("The stored results come with no record of what they read")
+        return Change(values, _unobserved_code(ledger, name, old), hints, set(), set(), False)
+    found = ledger.fingerprint(name, old.ran, old.modules)
+    code = choices_of(job, name) | code_of(found, old.modules)
+    parts = [part for part in old.code | code if old.code.get(part) != code.get(part)]
+    parts = [part for part in parts if split_label(part)[0] != ORDER] or parts
+    other = [source for source, before in old.sources.items() if before != ledger.digests[source]]
+    only_imported = set(old.modules.values()) - opened - set(old.shared)
+    sources = {source for source in other if differs(old.sources[source], ledger.digests[source])} - only_imported
+    # Compiled code and other programs open files unseen, so a file that is named and never seen opened counts for all.
+    arguments = strings([job.generate.fixed, job.analyses[name].fixed])
+    named = {*found.texts, *arguments, *listed(dict.fromkeys(sources, b""), ledger.definition.files)}
+    common = sources & ((named - opened - set(old.scratch)) | set(old.shared))
+    hints += [phrase_for(ledger, source) for source in other]
+    if old.spelling != new.spelling:
+        hints.append("The study file's settings or levels have been edited")
+    is_edit = bool(parts or other or old.spelling != new.spelling)
+    if old.text != new.text:
+        hints.append("The study's code has been edited")
+    return Change(values, [f"{part} has changed" for part in parts], hints, sources, common, is_edit)
+
+
+def _unobserved_code(ledger: Ledger, name: str, old: Recipe) -> list[str]:
+    """The changes to a recipe of version 0.2.0, which holds the parts and the data files that its source named."""
+    modules = ledger.modules({})
+    today = choices_of(ledger.job, name) | ledger.fingerprint(name, [], {}).parts
+    for path, content in ledger.job.files.items():
+        # A file that the code named has the digest of its digest.
+        today[path] = digest(content) if old.code.get(path) == digest(content) else digest(digest(content))
+    # The parts of a module outside the study's folder are left to the check by recomputation.
+    known = [part for part in old.code if part in today or not part.endswith(".py") or split_label(part)[1] in modules]
+    return [f"{part} has changed" for part in known if old.code[part] != today.get(part)]
+
+
+def phrase_for(ledger: Ledger, source: str) -> str:
+    if ledger.digests[source] != ABSENT:
+        return f"{source} has changed"
+    return f"{source} is not set" if source.startswith(VARIABLE) else f"{source} is gone"
+
+
+def reasons_of(ledger: Ledger, cells: dict[Key, set[str]]) -> Reasons:
+    """The changed sources of these cells, as phrases."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for key, names in cells.items():
+        found[key.analysis] |= names
+    return {analysis: [phrase_for(ledger, name) for name in sorted(names)] for analysis, names in found.items()}
+
+
+def refusal(study: str, *reasons: Reasons, may_accept: bool = False) -> UserError:
+    phrases = _distinct(phrase for part in reasons for own in part.values() for phrase in own)
+    analyses = ", ".join(_distinct(name for part in reasons for name in part))
     ways = [
         "Undo the change, or give the study another name in its file.",
-        f"Or run with --redo, which deletes the results of {', '.join(reasons)} and computes them again.",
+        f"Or run with --redo, which deletes the affected results of {analyses} and computes them again.",
     ]
     if may_accept:
         ways.append("Or, if the edit should not alter results, run with --accept-code-change, which checks that first.")
-    listed = "".join(f"\n  {phrase}" for phrase in phrases[:10])
-    return UserError(f"New results of {study} would not match the stored ones:{listed}\n" + "\n".join(ways))
-
-
-def verify(database: Database, study: str, reasons: Reasons, pool: Pool) -> Reasons:
-    """Recompute one stored replication of each condition. Returns the analyses that disagree, and how."""
-    if not reasons:
-        return {}
-    pool.tell(f"{next(iter(reasons.values()))[0]}, so one stored replication of each condition is recomputed first.")
-    places = {condition_key(condition): place for place, condition in enumerate(pool.job.conditions)}
-    stored = database.read(lambda connection: {name: samples(connection, study, name) for name in reasons})
-    expected: dict[Unit, Rows] = {}
-    analyses: dict[tuple[int, int], list[str]] = defaultdict(list)
-    for name, found in stored.items():
-        for key in found.keys() & places.keys():
-            replication, rows = found[key]
-            expected[places[key], replication, name] = rows
-            analyses[places[key], replication].append(name)
-    work = defaultdict(list)
-    for (place, replication), names in sorted(analyses.items()):
-        work[place].append(Piece(place, replication, replication + 1, tuple(names)))
-    disagreeing: Reasons = {}
-    for packet in pool.compute(Plan(work)):
-        for (place, replication, name), text in _disagreements(packet, expected):
-            where = f"in replication {replication} of {describe(pool.job.conditions[place]) or 'the study'}"
-            disagreeing.setdefault(name, [*reasons[name], f"{name} disagrees {where}: {text}"])
-        if len(disagreeing) == len(reasons):
-            break
-    return disagreeing
-
-
-def _disagreements(packet: Packet, expected: Mapping[Unit, Rows]) -> Iterable[tuple[Unit, str]]:
-    for failure in packet.failures:
-        yield failure[:3], f"it now fails with {failure.category}: {failure.message}"
-    computed: dict[Unit, Rows] = {
-        (place, replication, block.analysis): {}
-        for block in packet.blocks
-        for place, replication in block.units.tolist()
-    }
-    for unit, record in packet.records():
-        computed[unit][record.pop("method"), record.pop("target")] = record
-    for unit, rows in computed.items():
-        for text in _differences(expected[unit], rows):
-            yield unit, text
-
-
-def _differences(old: Rows, new: Rows) -> Iterable[str]:
-    for method, target in old | new:
-        before, after = old.get((method, target), {}), new.get((method, target), {})
-        for name in before | after:
-            a, b = before.get(name), after.get(name)
-            are_numbers = isinstance(a, int | float) and isinstance(b, int | float)
-            if not (math.isclose(a, b, rel_tol=RELATIVE, abs_tol=ABSOLUTE) if are_numbers else a == b):  # type: ignore[arg-type]
-                yield f"{name} of {method} for {target} was {a!r} and is now {b!r}"
+    lines = "".join(f"\n  {phrase}" for phrase in phrases[:10])
+    return UserError(f"New results of {study} would not match the stored ones:{lines}\n" + "\n".join(ways))

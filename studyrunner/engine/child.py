@@ -19,9 +19,12 @@ from typing import IO, Any
 
 from threadpoolctl import threadpool_limits
 
-from studyrunner.study.code import importing, unpack
-from studyrunner.study.job import Job, versions
-from studyrunner.study.replicate import Replicator
+from studyrunner.study.events import listening, unheard
+from studyrunner.study.importer import importing
+from studyrunner.study.job import OUT_OF_MEMORY, Job, versions
+from studyrunner.study.repeat import Repeater
+from studyrunner.study.watch import Watcher
+from studyrunner.study.workspace import prepare
 
 PR_SET_PDEATHSIG = 1
 PREPARING = ("importlib._bootstrap", "numba.core.")  # the modules at work during an import or a compilation
@@ -64,9 +67,9 @@ def count_preparation(marker: MutableSequence[int]) -> None:
         before = time.monotonic_ns()
         time.sleep(0.02)
         modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._current_frames()[main]))
-        marker[2] = is_preparing = any(str(module).startswith(PREPARING) for module in modules)
+        marker[3] = is_preparing = any(str(module).startswith(PREPARING) for module in modules)
         if is_preparing:
-            marker[3] += time.monotonic_ns() - before
+            marker[4] += time.monotonic_ns() - before
 
 
 def other_versions(job: Job) -> list[str]:
@@ -93,17 +96,28 @@ def serve(folder: Path) -> None:
             threading.Thread(target=count_preparation, args=[marker], daemon=True).start()
         if differing := other_versions(job):
             return answer(f"it has {'; '.join(differing)}. Install the coordinator's versions there")
-        with importing(job.files, unpack(job.files, Path(job.folder), folder / "study")):
+        workspace = prepare(job.files, Path(job.folder), folder / "study", copy=job.needs_copy)
+        workspace.enter()
+        watcher = Watcher(job.files, workspace)
+        with importing(job.files, job.packages, watcher) as importer, listening(watcher):
             try:
-                replicator = Replicator(job, marker)
+                repeater = Repeater(job, importer, marker)
             except Exception as error:
                 cause = "".join(traceback.format_exception_only(error)).strip()
                 return answer(f"it cannot import the study's code: {cause}. Install there what the study needs")
-            threadpool_limits(1)
+            with unheard():
+                threadpool_limits(1)
             answer(None)
-            while True:
-                # Bytes within bytes: the worker passes a packet on without opening it.
-                answer(pickle.dumps(replicator.run(*pickle.load(requests)), protocol=5))
+            try:
+                while True:
+                    # Bytes within bytes: the worker passes a packet on without opening it.
+                    answer(pickle.dumps(repeater.run(*pickle.load(requests)), protocol=5))
+            except MemoryError:
+                try:
+                    crash.write(traceback.format_exc().encode(errors="replace"))
+                    crash.flush()
+                finally:
+                    os._exit(OUT_OF_MEMORY)
 
 
 if __name__ == "__main__":

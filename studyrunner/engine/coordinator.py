@@ -1,50 +1,47 @@
 """One run of a study: hold it, store its definition, compute what is missing, and write each packet as it comes."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import partial
 
-from studyrunner.engine import changes, precision
+from sqlalchemy import Connection
+
+from studyrunner.engine import admission, precision
+from studyrunner.engine.admission import Admission, Permissions, Verdict
 from studyrunner.engine.cluster import Place
+from studyrunner.engine.ledger import Ledger
 from studyrunner.engine.plan import Plan, analyses_in, count_units
-from studyrunner.engine.pool import Pool
 from studyrunner.engine.reporter import Reporter
 from studyrunner.engine.trial import try_first
+from studyrunner.engine.watched import WatchedPool
 from studyrunner.errors import RunError, UserError
-from studyrunner.store import catalogue, lease
+from studyrunner.store import catalogue, lease, provenance
 from studyrunner.store.address import Address
 from studyrunner.store.database import Database, connect
 from studyrunner.store.missing import missing
 from studyrunner.store.progress import Progress
-from studyrunner.store.reading import StoredStudy, study_names
+from studyrunner.store.reading import StoredStudy, open_study, study_names
 from studyrunner.store.request import Request
-from studyrunner.store.samples import stored_recipes
 from studyrunner.store.writer import Writer
 from studyrunner.study.bind import bind
 from studyrunner.study.job import Piece
 from studyrunner.study.load import Study
 from studyrunner.study.packet import Packet
-from studyrunner.study.recipe import Recipe, recipes
 from studyrunner.study.streams import condition_key
 from studyrunner.study.where import select
 
 
-@dataclass(frozen=True)
-class Permissions:
-    """What this run alone may do. Unlike a request, these are not remembered."""
-
-    retry_failed: bool = False
-    redo: bool = False
-    accept_code_change: bool = False
-
-
 def register(study: Study, db: Address, reporter: Reporter) -> Progress:
-    name, current = study.definition.name, recipes(study, bind(study, reporter.tell))
+    name = study.definition.name
+    if study.is_stored:  # there is nothing new to check, and checking would run the database's code
+        reporter.tell(f"{study.path} no longer holds {name}, so it stays as it is in the database.")
+        with open_study(name, db) as stored:
+            return stored.progress()
+    job = bind(study, reporter.tell)
     with connect(db, write=True, tell=reporter.tell) as database, lease.hold(database, name):
-        review = changes.review(database, name, current)
-        if reasons := review.values | review.code:
-            raise changes.refusal(name, reasons, may_accept=not review.values)
-        stored = _save(database, study, review.recipes, review.fresh, None)
+        ledger = Ledger(study.definition, job, _record(database, name), reporter.tell)
+        stored = _save(database, study, ledger, admission.without_computing(ledger), None)
         return database.read(lambda _: stored.progress())
 
 
@@ -56,45 +53,53 @@ def run(study: Study, request: Request, db: Address, place: Place, may: Permissi
     with (
         connect(db, write=True, tell=reporter.tell) as database,
         lease.hold(database, definition.name),
-        Pool(job, place, request.timeout or definition.timeout, reporter.tell) as pool,
+        WatchedPool(job, place, request.timeout or definition.timeout, reporter.tell) as pool,
     ):
-        _Run(study, request, database, pool, may, reporter).complete(wanted)
+        started = time.monotonic()
+        pool.follow(Ledger(definition, job, _record(database, definition.name), reporter.tell, pool.look))
+        verdict = Admission(database, pool, request, wanted, may).decide()
+        _Run(_save(database, study, pool.ledger, verdict, request), pool, may, reporter).complete(wanted, started)
 
 
-def _save(
-    database: Database, study: Study, recipes: Mapping[str, Recipe], cleared: Collection[str], request: Request | None
-) -> StoredStudy:
+def _record(database: Database, name: str) -> provenance.Record:
+    return database.read(lambda connection: provenance.read(connection, name))
+
+
+def _save(database: Database, study: Study, ledger: Ledger, verdict: Verdict, request: Request | None) -> StoredStudy:
+    """Store the definition, and delete what the verdict says, in one transaction."""
     definition = study.definition
     if definition.name in database.read(lambda _: study_names(database)):
         old = database.read(lambda _: StoredStudy(database, definition.name)).definition
-        gone = set(map(condition_key, old.conditions)) - set(map(condition_key, definition.conditions))
+        gone = set(map(condition_key, old.conditions)) - ledger.places.keys()
         left = [f"{len(gone)} of its conditions"] if gone else []
         left += [name for name in old.analyses if name not in definition.analyses]
         if left and old.columns.keys() == definition.columns.keys():
             database.tell(f"The study file no longer has {', '.join(left)}. Any results are hidden, but kept.")
-    database.write(lambda connection: catalogue.save(connection, study, recipes, cleared, request))
+    entries, cells = ledger.opening(verdict.carried), [ledger.record.cells[key] for key in verdict.cells]
+
+    def work(connection: Connection) -> None:
+        catalogue.remove_cells(connection, cells)
+        study_id = catalogue.save(connection, study, database.path, verdict.analyses, request)
+        provenance.start(connection, study_id, entries)
+
+    database.write(work)
     return database.read(lambda _: StoredStudy(database, definition.name))
 
 
 class _Run:
-    def __init__(
-        self, study: Study, request: Request, database: Database, pool: Pool, may: Permissions, reporter: Reporter
-    ) -> None:
-        self.study, self.request, self.database, self.pool = study, request, database, pool
-        self.may, self.reporter, self.name = may, reporter, study.definition.name
-        self.recipes = recipes(study, pool.job)
+    def __init__(self, stored: StoredStudy, pool: WatchedPool, may: Permissions, reporter: Reporter) -> None:
+        self.stored, self.pool, self.may, self.reporter = stored, pool, may, reporter
+        self.request, self.database, self.name = stored.request, stored.database, stored.name
         self.writer: Writer | None = None
         self.computed = 0
 
-    def complete(self, wanted: dict[int, int]) -> None:
-        started = time.monotonic()
-        self._admit(wanted)
+    def complete(self, wanted: dict[int, int], started: float) -> None:
         retry = self.may.retry_failed
         cap = self.request.max_replications or precision.DEFAULT_CAP
         capped = 0
         try:
             while wanted:
-                self._compute(wanted, retry)
+                self.pool.persist(partial(self._compute, wanted, retry))
                 wanted, stuck = self._raised(wanted, cap)
                 capped, retry = capped + stuck, False
         except (UserError, RunError):
@@ -108,40 +113,14 @@ class _Run:
         target = self.request.target_mcse
         return self.database.read(lambda _: precision.raised(self.stored, wanted, target, cap)) if target else ({}, 0)
 
-    def _admit(self, wanted: dict[int, int]) -> None:
-        """Store the definition, unless its results would be mixed with others'. Nothing is deleted until then."""
-        review = changes.review(self.database, self.name, self.recipes)
-        unchecked = {} if self.may.accept_code_change else review.code
-        if (review.values or unchecked) and not self.may.redo:
-            raise changes.refusal(self.name, review.values | unchecked, may_accept=not review.values)
-        disagreeing = self._verify(review.code if self.may.accept_code_change else {})
-        redone = [name for name in self.recipes if name in review.values | unchecked | disagreeing]
-        if redone:
-            work = {place: [Piece(place, 1, count + 1, tuple(redone))] for place, count in wanted.items()}
-            rehearsal = try_first(self.pool, work)
-            if rehearsal.is_hopeless:
-                raise RunError(f"{rehearsal.explain()} Nothing was deleted.")
-            self.reporter.tell(f"Deleting the results of {', '.join(redone)}, to compute them again.")
-        self.stored = _save(self.database, self.study, review.recipes, {*redone, *review.fresh}, self.request)
-        self.other_versions = review.versions
-
-    def _verify(self, reasons: changes.Reasons) -> changes.Reasons:
-        disagreeing = changes.verify(self.database, self.name, reasons, self.pool)
-        if disagreeing and not self.may.redo:
-            raise changes.refusal(self.name, disagreeing)
-        return disagreeing
-
     def _writer(self) -> Writer:
         if not self.writer:
-            self.writer = Writer(self.stored, self.recipes, self.pool.job.versions, self.may.retry_failed)
+            recipes = {name: asdict(recipe) for name, recipe in self.pool.ledger.recipes().items()}
+            self.writer = Writer(self.stored, recipes, self.pool.job.versions, self.may.retry_failed)
         return self.writer
 
     def _compute(self, wanted: dict[int, int], with_failed: bool) -> None:
         work = self.database.read(lambda _: missing(self.stored, wanted, with_failed))
-        if work and self.other_versions:
-            disagreeing, self.other_versions = self._verify(self.other_versions), {}
-            self.stored = _save(self.database, self.study, self.recipes, disagreeing, self.request)
-            return self._compute(wanted, with_failed)
         if not work:
             return
         self._writer()
@@ -152,10 +131,12 @@ class _Run:
         self.stored = self.database.read(lambda _: StoredStudy(self.database, self.name))  # with its new columns
 
     def _try_first(self, work: dict[int, list[Piece]]) -> None:
-        trial = try_first(self.pool, work)
-        stored = self.database.read(lambda connection: stored_recipes(connection, self.name))
+        recipes = self.pool.ledger.recipes()
+        trial = try_first(self.pool, work, twice=any(recipes[name].unrepeatable is None for name in analyses_in(work)))
+        cells = _record(self.database, self.name).cells if trial.failing else {}
+        have_worked = {key.analysis for key, cell in cells.items() if cell.has_results}
         # The last few units of an analysis that has worked before may all be unlucky.
-        is_serious = any(not stored[name][1] or name in analyses_in(work) for name in trial.failing)
+        is_serious = any(name not in have_worked or name in analyses_in(work) for name in trial.failing)
         if trial.is_hopeless and is_serious and not self.may.retry_failed:
             # Without the successes, nothing stands in the way of mending the code.
             self._store([trial.only_failures()])
@@ -166,7 +147,7 @@ class _Run:
 
     def _store(self, packets: Iterable[Packet]) -> None:
         for packet in packets:
-            self._writer().store(packet)
+            self._writer().store(packet, self.pool.ledger.entries(packet))
             self.computed += packet.units
             self.reporter.advance(packet)
 

@@ -13,7 +13,7 @@ from studyrunner.study.bind import bind, imported
 from studyrunner.study.collect import Codes, Results, Targets
 from studyrunner.study.load import Study
 from studyrunner.study.packet import Packet
-from studyrunner.study.replicate import Replicator
+from studyrunner.study.replicate import Step
 from studyrunner.study.returned import data_and_columns
 
 
@@ -29,9 +29,9 @@ def replay(
     job = bind(study, tell)
     targets, strata, blocks = Targets(list(condition)), Codes(), []
     with imported(study), threadpool_limits(1):
-        functions = Replicator(job)
-        functions.seed_globals()
-        data, columns = data_and_columns(functions.generate.bound(condition)(replication))
+        generate = Step(job.generate, job.seed, seeds_globals=True)
+        steps = {name: Step(call, job.seed, name, seeds_globals=True) for name, call in job.analyses.items()}
+        data, columns = data_and_columns(generate.bound(condition)(replication))
         if save:
             try:
                 with save.open("xb") as file:
@@ -41,7 +41,7 @@ def replay(
             tell(f"The data are in {save}. Read them with pickle.load.")
         rows = targets.add(columns)
         for name in analyses:
-            step, results = functions.analyses[name], Results(name, job.methods[name], targets)
+            step, results = steps[name], Results(name, job.methods[name], targets)
             results.add(step.bound(condition)(replication, copy.deepcopy(data)), rows, 0, replication)
             blocks.append(results.block(strata))
     return [record for _, record in Packet(1, 0, blocks, strata.entries, targets.labels.entries).records()]

@@ -16,6 +16,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -23,20 +24,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from studyrunner import __version__
-from studyrunner.study.job import IDLE
+from studyrunner.errors import RunError
+from studyrunner.study.job import IDLE, ONE_THREAD, OUT_OF_MEMORY
 
-ONE_THREAD = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
 IDLE_SECONDS = 20.0  # a process that gets no batch for this long ends, so a shared cluster is left clean
 MAX_PREPARATION = 600.0  # seconds of importing and compiling that a unit is excused, since an import too can hang
 UNCOUNTED = 10.0  # seconds that the count of those may lag, while the compiler lets no other thread run
-# The replication and the step under way; whether the process is importing or compiling; and its nanoseconds of that.
-MARKER = struct.Struct("4q")
+# The replication, the step and the batch under way; whether the process is importing or compiling; and its nanoseconds
+# of that.
+MARKER = struct.Struct("5q")
 
 
 class Ended(NamedTuple):
@@ -52,7 +48,7 @@ class Ended(NamedTuple):
 class Process:
     def __init__(self, job: bytes) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="studyrunner-"))
-        (self.folder / "marker").write_bytes(MARKER.pack(0, IDLE, False, 0))
+        (self.folder / "marker").write_bytes(MARKER.pack(0, IDLE, 0, False, 0))
         with (self.folder / "marker").open("r+b") as file:
             self.marker = mmap.mmap(file.fileno(), 0)
         self.crash = (self.folder / "crash").open("w+b")
@@ -87,9 +83,9 @@ class Process:
         answer = self.talker.submit(lambda: self.started.result() or self._exchange(batch))
         unit, since, prepared_before = None, 0.0, 0
         while not wait([answer], timeout=min(0.25, (timeout or 1) / 4)).done:
-            replication, step, is_preparing, prepared = MARKER.unpack(self.marker)
-            if (replication, step) != unit:
-                unit, since, prepared_before = (replication, step), time.monotonic(), prepared
+            replication, step, begun, is_preparing, prepared = MARKER.unpack(self.marker)
+            if (replication, step, begun) != unit:
+                unit, since, prepared_before = (replication, step, begun), time.monotonic(), prepared
             excused = min((prepared - prepared_before) / 1e9, MAX_PREPARATION) + (UNCOUNTED if is_preparing else 0)
             if timeout and step != IDLE and time.monotonic() - since - excused > timeout:
                 return Ended(replication, step, f"it ran for longer than the time-out of {timeout:g} s", timed_out=True)
@@ -100,8 +96,8 @@ class Process:
         with suppress(subprocess.TimeoutExpired):
             self.popen.wait(0 if is_cancelled() else 2)
         replication, step, *_ = MARKER.unpack(self.marker)
-        traceback = self.crash.read().decode(errors="replace")
-        return Ended(replication, step, _explain(self.popen.returncode), traceback=traceback)
+        crash = self.crash.read().decode(errors="replace")
+        return Ended(replication, step, _explain(self.popen.returncode), traceback=crash)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -116,6 +112,8 @@ class Process:
 
 
 def _explain(status: int | None) -> str:
+    if status == OUT_OF_MEMORY:
+        return "its memory ran out, with a MemoryError"
     if status is None or status >= 0:
         return f"its process ended with status {status}"
     name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
@@ -168,11 +166,21 @@ PROCESSES = Processes()
 
 def run_batch(version: str, run: str, job: bytes, batch: bytes, timeout: float | None) -> bytes | str | Ended:
     """A pickled packet, how the process ended, or this worker's reason for refusing the job."""
-    from distributed import get_worker
-
     refusal = f"The worker on {socket.gethostname()} is refused: {{}}."
     if version != __version__:
         return refusal.format(other_version(__version__, version))
+    try:
+        outcome = _compute(run, job, batch, timeout)
+    except (ImportError, AttributeError, TypeError) as error:
+        # To the coordinator these mean that the task could not be called at all, as on a worker of another version.
+        cause = "".join(traceback.format_exception(error))
+        raise RunError(f"{cause}The task failed on the worker on {socket.gethostname()}.") from None
+    return refusal.format(outcome) if isinstance(outcome, str) else outcome
+
+
+def _compute(run: str, job: bytes, batch: bytes, timeout: float | None) -> bytes | str | Ended:
+    from distributed import get_worker
+
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     process = PROCESSES.take(run, job)
@@ -181,7 +189,7 @@ def run_batch(version: str, run: str, job: bytes, batch: bytes, timeout: float |
         PROCESSES.give(run, process)
     else:
         process.close()
-    return refusal.format(outcome) if isinstance(outcome, str) else outcome
+    return outcome
 
 
 def other_version(found: str, wanted: str) -> str:

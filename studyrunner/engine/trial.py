@@ -32,8 +32,8 @@ class Trial:
         )
 
 
-def try_first(pool: Pool, work: dict[int, list[Piece]]) -> Trial:
-    """Compute one replication, taking it out of `work`.
+def try_first(pool: Pool, work: dict[int, list[Piece]], *, twice: bool) -> Trial:
+    """Compute one replication, taking it out of `work`; `twice`, to see which of its columns can be repeated.
 
     One failure may be bad luck in the data, so an analysis that fails is tried in other conditions too. The trial is
     hopeless if nothing succeeds, or if an analysis always fails with the kind of error that a slip in the code gives.
@@ -55,7 +55,7 @@ def try_first(pool: Pool, work: dict[int, list[Piece]]) -> Trial:
             break
         place = places[int(attempt * GOLDEN % 1 * len(places))]
         piece, work[place] = isolate(work[place], firsts[place] or 0, analyses)
-        for packet in pool.compute(Plan({place: [piece]}), waiting):
+        for packet in pool.compute(Plan({place: [piece._replace(mode="twice" if twice else "once")]}), waiting):
             packets.append(packet)
             for problem in packet.failures:
                 failing.setdefault(problem.analysis, []).append(problem)

@@ -1,13 +1,17 @@
 """Storing a study's definition, and removing a study or an analysis's results."""
 
 import json
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from studyrunner.store import tables, views
+from studyrunner.store.provenance import Cell
 from studyrunner.store.request import Request
 from studyrunner.study.columns import shown
 from studyrunner.study.definition import Definition
@@ -16,9 +20,12 @@ from studyrunner.study.streams import condition_key
 
 
 def save(
-    connection: Connection, study: Study, recipes: Mapping[str, Any], cleared: Collection[str], request: Request | None
+    connection: Connection, study: Study, database: Path | None, cleared: Collection[str], request: Request | None
 ) -> int:
-    """Store the study as it now is, dropping what the `cleared` analyses have stored. Returns its id."""
+    """Store the study's definition, dropping what the `cleared` analyses have stored. Returns its id.
+
+    `database` is the path of a SQLite file, from which the way to the study file is stored too.
+    """
     definition, studies = study.definition, tables.studies
     stored = {"table": definition.model_dump(exclude_none=True), "columns": definition.columns}
     values = {
@@ -27,6 +34,9 @@ def save(
         "path": str(study.path),
         "published": json.dumps(study.published),
     }
+    if database and not study.is_stored:
+        with suppress(ValueError):  # they are on different drives
+            values["relative_path"] = Path(os.path.relpath(study.path, database.resolve().parent)).as_posix()
     study_id = connection.scalar(select(studies.c.id).where(studies.c.name == definition.name))
     if request or study_id is None:
         values["request"] = json.dumps(asdict(request or Request()))
@@ -35,11 +45,8 @@ def save(
         study_id = connection.execute(created).scalar_one()
     else:
         connection.execute(update(studies).where(studies.c.id == study_id).values(**values))
-    connection.execute(delete(tables.files).where(tables.files.c.study_id == study_id))
-    for path, content in study.files.items():
-        connection.execute(insert(tables.files).values(study_id=study_id, path=path, content=content))
     _save_conditions(connection, study_id, definition)
-    _save_analyses(connection, study_id, definition, recipes, cleared)
+    _save_analyses(connection, study_id, definition, cleared)
     views.refresh(connection, study_id)
     return study_id
 
@@ -63,39 +70,44 @@ def _save_conditions(connection: Connection, study_id: int, definition: Definiti
         connection.execute(insert(table), new)
 
 
-def _save_analyses(
-    connection: Connection, study_id: int, definition: Definition, recipes: Mapping[str, Any], cleared: Collection[str]
-) -> None:
+def _save_analyses(connection: Connection, study_id: int, definition: Definition, cleared: Collection[str]) -> None:
     table = tables.analyses
     own = table.c.study_id == study_id
     ids = {row.name: row.id for row in connection.execute(select(table.c.name, table.c.id).where(own))}
     _remove_analyses(connection, study_id, [ids.pop(name) for name in cleared if name in ids])
     connection.execute(update(table).where(own).values(position=None))
     for position, (name, methods) in enumerate(definition.methods_of.items()):
-        values = {"position": position, "recipe": json.dumps(recipes[name])}
         if name in ids:
-            connection.execute(update(table).where(table.c.id == ids[name]).values(**values))
+            connection.execute(update(table).where(table.c.id == ids[name]).values(position=position))
             continue
-        created = insert(table).values(study_id=study_id, name=name, reports="{}", tags="{}", **values)
+        created = insert(table).values(study_id=study_id, name=name, reports="{}", tags="{}", position=position)
         analysis_id = connection.execute(created.returning(table.c.id)).scalar_one()
         connection.execute(insert(tables.methods), [{"analysis_id": analysis_id, "name": m} for m in methods])
 
 
-def _remove_analyses(connection: Connection, study_id: int, ids: list[int]) -> None:
+def _remove_units(connection: Connection, conditions: Any, analysis_ids: list[int]) -> None:
     """The four large tables have no foreign keys, which would be checked at every row, so they are emptied here."""
-    if not ids:
-        return
-    conditions = select(tables.conditions.c.id).where(tables.conditions.c.study_id == study_id)
-    methods = select(tables.methods.c.id).where(tables.methods.c.analysis_id.in_(ids))
+    methods = select(tables.methods.c.id).where(tables.methods.c.analysis_id.in_(analysis_ids))
     strata = select(tables.strata.c.id).where(tables.strata.c.method_id.in_(methods))
     results = tables.results.c
     # The "+ 0" keeps the planner to one pass over each condition's rows.
     connection.execute(
         delete(tables.results).where(results.condition_id.in_(conditions), (results.stratum_id + 0).in_(strata))
     )
-    for table in (tables.units, tables.failures, tables.warnings):
-        connection.execute(delete(table).where(table.c.condition_id.in_(conditions), table.c.analysis_id.in_(ids)))
-    connection.execute(delete(tables.analyses).where(tables.analyses.c.id.in_(ids)))
+    for table in (tables.units, tables.failures, tables.warnings, tables.cells):
+        own = table.c.condition_id.in_(conditions), table.c.analysis_id.in_(analysis_ids)
+        connection.execute(delete(table).where(*own))
+
+
+def _remove_analyses(connection: Connection, study_id: int, ids: list[int]) -> None:
+    if ids:
+        _remove_units(connection, select(tables.conditions.c.id).where(tables.conditions.c.study_id == study_id), ids)
+        connection.execute(delete(tables.analyses).where(tables.analyses.c.id.in_(ids)))
+
+
+def remove_cells(connection: Connection, cells: Iterable[Cell]) -> None:
+    for cell in cells:
+        _remove_units(connection, [cell.condition_id], [cell.analysis_id])
 
 
 def remove(connection: Connection, study_id: int, name: str) -> None:

@@ -16,11 +16,15 @@ def _table(name: str, *columns: str) -> TableClause:
     return table(name, *map(column, columns))
 
 
-studies = _table("studies", "id", "name", "definition", "source", "path", "published", "request", "views")
+studies = _table(
+    "studies", "id", "name", "definition", "source", "path", "published", "request", "views", "relative_path"
+)
 files = _table("files", "study_id", "path", "content")
 # A condition or an analysis that has left the study file has no position: its results are kept, but not shown.
 conditions = _table("conditions", "id", "study_id", "key", "position", "levels")
-analyses = _table("analyses", "id", "study_id", "name", "position", "recipe", "reports", "tags")
+analyses = _table("analyses", "id", "study_id", "name", "position", "reports", "tags")
+recipes = _table("recipes", "id", "analysis_id", "recipe")
+cells = _table("cells", "condition_id", "analysis_id", "recipe_id", "reads")
 methods = _table("methods", "id", "analysis_id", "name")
 strata = _table("strata", "id", "method_id", "is_null", "tags")
 labels = _table("labels", "id", "study_id", "label")

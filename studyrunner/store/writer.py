@@ -13,7 +13,7 @@ import numpy as np
 from sqlalchemy import Connection, TableClause, bindparam, delete, func, insert, select, text, update
 
 from studyrunner.errors import RunError
-from studyrunner.store import bulk, tables, views
+from studyrunner.store import bulk, provenance, tables, views
 from studyrunner.store.database import Database
 from studyrunner.store.reading import StoredStudy
 from studyrunner.store.vocabulary import Vocabulary
@@ -61,12 +61,16 @@ class Writer:
 
         self.run_id = self.database.write(start)
 
-    def store(self, packet: Packet) -> None:
+    def store(self, packet: Packet, entries: provenance.Entries | None = None) -> None:
+        """Commit a packet, with the `entries` that say what it rests on."""
+
         def work(connection: Connection) -> Vocabulary:
             vocabulary = self.vocabulary or Vocabulary(connection, self.study_id, self.factors, self.method_ids)
             self.vocabulary = None  # until the commit, since this transaction may fail
             if not self._count(connection, packet.units):
                 return vocabulary
+            if entries:
+                provenance.add(connection, self.study_id, entries)
             labels = vocabulary.label_ids(connection, packet.labels)
             strata = vocabulary.stratum_ids(connection, packet.strata)
             self._mark(connection, packet)

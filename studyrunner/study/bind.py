@@ -13,30 +13,40 @@ from pathlib import Path
 from typing import Any
 
 from studyrunner.errors import Tell, UserError, at
-from studyrunner.study.code import importing, imports, root_of, split_call, unpack
+from studyrunner.study.code import imports, root_of, split_call
 from studyrunner.study.columns import suggest
 from studyrunner.study.definition import Definition, Function
+from studyrunner.study.events import listening
+from studyrunner.study.importer import importing
 from studyrunner.study.job import Call, Job, versions
 from studyrunner.study.load import Study
+from studyrunner.study.sources import with_files
+from studyrunner.study.watch import Watcher
+from studyrunner.study.workspace import prepare
 
 NUMERICAL_LIBRARIES = ("numba", "numpy", "pandas", "scipy")
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 @contextmanager
-def imported(study: Study) -> Iterator[Path]:
-    """Let this process import the study's modules. Gives the folder that they take for their own."""
+def imported(study: Study) -> Iterator[Watcher]:
+    """Let this process import the study's modules. Gives the record of what they read."""
     with tempfile.TemporaryDirectory() as spare:
-        folder = unpack(study.files, study.path.parent, Path(spare))
-        with importing(study.files, folder), redirect_stdout(sys.stderr):
-            yield folder
+        watcher = Watcher(study.files, prepare(study.files, study.path.parent, Path(spare)))
+        with importing(study.files, set(), watcher), listening(watcher), redirect_stdout(sys.stderr):
+            yield watcher
 
 
 def bind(study: Study, tell: Tell) -> Job:
-    """Import the study's functions, without calling them, and settle the arguments of each."""
+    """Import the study's functions, without calling them, and settle the arguments of each.
+
+    The job's files are those that the study names, and those in its folder that the import has read.
+    """
     definition = study.definition
+    if study.is_stored:
+        tell(f"{study.path} no longer holds {definition.name}. The code stored in the database is about to run.")
     defaulted: set[str] = set()
-    with at(str(study.path)), imported(study):
+    with at(str(study.path)), imported(study) as watcher:
         with at("generate"):
             generate = _call(definition.generate, definition, defaulted)
         analyses = {}
@@ -44,16 +54,18 @@ def bind(study: Study, tell: Tell) -> Job:
             with at(f"analyses.{name}"):
                 analyses[name] = _call(analysis, definition, defaulted)
         _check_used(definition, [generate, *analyses.values()], defaulted, tell)
+        watcher.end_import()
+    files = with_files(study.files, watcher.seen.digests, study.path.parent)
     modules = {split_call(call.reference)[0] for call in (generate, *analyses.values())}
-    modules |= {name for path, source in study.files.items() if path.endswith(".py") for name in imports(source, path)}
-    libraries = {module.split(".")[0] for module in modules} - set(map(root_of, study.files))
+    modules |= {name for path, source in files.items() if path.endswith(".py") for name in imports(source, path)}
+    libraries = {module.split(".")[0] for module in modules} - set(map(root_of, (*files, *watcher.seen.modules)))
     return Job(
         definition.seed,
         definition.conditions,
         generate,
         analyses,
         definition.methods_of,
-        study.files,
+        files,
         str(study.path.parent),
         versions([*NUMERICAL_LIBRARIES, *libraries]),
     )

@@ -1,18 +1,9 @@
-"""A study's files: finding those that its functions need, and importing them from a copy held in memory.
-
-Workers run the copy, so they need no shared disk, and an edit made during a run cannot reach it.
-"""
+"""The files that a study names, which workers get before anything has run. What else it reads is seen as it runs."""
 
 import ast
-import importlib.abc
-import importlib.machinery
-import importlib.util
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from types import ModuleType
 from typing import Any
 
 from studyrunner.errors import UserError
@@ -83,16 +74,15 @@ def strings(value: Any) -> Iterator[str]:
             yield from strings(part)
 
 
-def collect(folder: Path, modules: Iterable[str], paths: Iterable[str] = (), package: str = "") -> Files:
+def collect(folder: Path, modules: Iterable[str], paths: Iterable[str] = ()) -> Files:
     """The files in `folder` that hold these modules and paths, and those that they import or name in turn."""
     files: Files = {}
 
     def add_module(module: str) -> None:
         parts = module.split(".")
-        if package in ("", parts[0]):
-            for length in range(1, len(parts) + 1):
-                for path in paths_of(".".join(parts[:length])):
-                    add(path)
+        for length in range(1, len(parts) + 1):
+            for path in paths_of(".".join(parts[:length])):
+                add(path)
 
     def add(path: str) -> None:
         if path in files or not _is_within(folder, path):
@@ -122,53 +112,3 @@ def _is_within(folder: Path, path: str) -> bool:
         return not Path(path).anchor and ".." not in Path(path).parts and (folder / path).is_file()
     except OSError:  # text that cannot be a file's name
         return False
-
-
-class _Importer(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
-    def __init__(self, files: Files, folder: Path) -> None:
-        self.files, self.folder = files, folder
-
-    def holds(self, module: str) -> bool:
-        prefix = module.replace(".", "/") + "/"
-        return bool(path_in(self.files, module)) or any(p.startswith(prefix) and p.endswith(".py") for p in self.files)
-
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        if path_in(self.files, fullname):
-            return importlib.util.spec_from_loader(fullname, self)
-        return importlib.machinery.ModuleSpec(fullname, None, is_package=True) if self.holds(fullname) else None
-
-    def get_filename(self, fullname: str) -> str:
-        return str(self.folder / str(path_in(self.files, fullname)))
-
-    def get_data(self, path: str) -> bytes:
-        return self.files[Path(path).relative_to(self.folder).as_posix()]
-
-
-@contextmanager
-def importing(files: Files, folder: Path) -> Iterator[None]:
-    """Make `import` find the study's modules as if they lay in `folder`, and forget them afterwards."""
-    importer = _Importer(files, folder)
-    roots = {root_of(path) for path in files if path.endswith(".py")}
-
-    def take_out() -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in roots}
-
-    hidden = take_out()
-    sys.meta_path.insert(0, importer)
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(importer)
-        take_out()
-        sys.modules.update(hidden)
-
-
-def unpack(files: Files, origin: Path, spare: Path) -> Path:
-    """A folder that holds the files: the study's own where this machine has it with the same data, or `spare`."""
-    data = [path for path in files if not path.endswith(".py")]
-    if all(_is_within(origin, path) for path in files) and all((origin / p).read_bytes() == files[p] for p in data):
-        return origin
-    for path, content in files.items():
-        (spare / path).parent.mkdir(parents=True, exist_ok=True)
-        (spare / path).write_bytes(content)
-    return spare

@@ -62,6 +62,7 @@ class Definition(Section):
     timeout: Annotated[float, Field(gt=0)] | None = None
     generate: Function
     files: list[str] = []
+    unrepeatable: list[str] = []
     settings: dict[str, Any] = {}
     factors: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     analyses: Annotated[dict[str, Analysis], Field(min_length=1)]

@@ -1,38 +1,70 @@
-"""A fingerprint of the code that one function can reach, blind to comments, docstrings, layout and other functions."""
+"""A fingerprint of the code behind a result, blind to comments, docstrings, layout and other functions.
+
+It starts from the functions that were seen to run, and takes in what they name, since no probe sees the use of a
+constant, a compiled function, or a branch not yet taken. A *part* is all the top-level statements that bind one name.
+"""
 
 import ast
 import hashlib
-import importlib.util
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from studyrunner.study.code import Files, collect, imported_from, parse, path_in, root_of, split_call, strings
+from studyrunner.study.code import Files, imported_from, parse, path_in, root_of, split_call, strings
 
 EVERYTHING = "*"
+SPECIAL = {"": "the top level", EVERYTHING: "something"}
+ORDER = "the order of statements"
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 UNSEEN_FIELDS = {"returns", "type_comment", "kind", "ctx"}
 
 
-def fingerprint(call: str, files: Files) -> dict[str, str]:
-    """A digest for each definition and data file that the function reaches, under a name to show the user."""
-    module, function = split_call(call)
-    walk = _Walk(files if path_in(files, module) else _installed(module))
-    walk.follow(f"{module}.{function}")
-    return {"the choice of function": call} | {name: digest("".join(parts)) for name, parts in walk.found.items()}
+class Fingerprint(NamedTuple):
+    parts: dict[str, str]  # a digest for each, under its label
+    modules: set[str]  # the paths of those that were reached
+    texts: set[str]  # the strings in those parts, which may name files
+
+
+def fingerprint(calls: Iterable[str], ran: Iterable[str], modules: Files) -> Fingerprint:
+    """The code that the functions of `calls` and the parts that `ran` reach, among the sources of `modules`."""
+    walk = _Walk(modules)
+    for call in calls:
+        walk.follow(".".join(split_call(call)))
+    names = {text: name for name, text in SPECIAL.items()}
+    for name, path in map(split_label, ran):
+        if path in modules:
+            walk.reach(path, "")
+            walk.reach(path, names.get(name, name))
+    reached = {path for path, _ in walk.seen}
+    orders = {label(ORDER, path): order for path in reached if len(order := walk.order(path)) > 1}
+    return Fingerprint(
+        {part: digest("".join(dumps)) for part, dumps in (walk.found | orders).items()}, reached, walk.texts
+    )
 
 
 def digest(content: str | bytes) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:16]
 
 
-def _installed(module: str) -> Files:
-    """The source of an importable module, with what it imports from its own package."""
-    spec = importlib.util.find_spec(module)
-    if not spec or not spec.origin or not spec.origin.endswith(".py"):
-        return {}
-    depth = module.count(".") + spec.origin.endswith("__init__.py")
-    return collect(Path(spec.origin).parents[depth], [module], package=module.split(".")[0])
+def of_module(source: bytes, path: str) -> str:
+    """The digest of a whole file, with what it does as a script."""
+    return digest(_dump([node for node in parse(source, path).body if not _is_text(node)]))
+
+
+def label(name: str, path: str) -> str:
+    """What messages and the database call a part."""
+    return f"{SPECIAL.get(name, name)} in {path}"
+
+
+def split_label(part: str) -> tuple[str, str]:
+    name, _, path = part.partition(" in ")
+    return name, path
+
+
+def labels_at(path: str, source: bytes, line: int) -> list[str]:
+    """The parts that the top-level statement at a line belongs to."""
+    node = next(node for node in parse(source, path).body if line <= (node.end_lineno or line))
+    return [label(name, path) for name in (*_binds(node, set()), EVERYTHING)]
 
 
 class _Walk:
@@ -40,6 +72,8 @@ class _Walk:
         self.files = files
         self.found: dict[str, list[str]] = {}
         self.seen: set[tuple[str, str]] = set()
+        self.statements: set[ast.stmt] = set()
+        self.texts: set[str] = set()
 
     def follow(self, dotted: str) -> None:
         """Take in what a full name, such as `helpers.fit`, stands for, if it is in the study's files."""
@@ -68,8 +102,19 @@ class _Walk:
                 parts.append(_dump(node))
                 self.read(node, path)
         if parts:
-            label = {"": "the top level", EVERYTHING: "something"}.get(name, name)
-            self.found[f"{label} in {path}"] = parts
+            self.found[label(name, path)] = parts
+
+    def order(self, path: str) -> list[str]:
+        """The statements reached whose place matters: all but definitions, and constants that are set once."""
+        body = [node for node in parse(self.files[path], path).body if node in self.statements]
+        bound = Counter(name for node in body for name in _binds(node, set()))
+
+        def is_placed(node: ast.stmt) -> bool:
+            names = _binds(node, set())
+            uses_others = not isinstance(node, DEFINITIONS) and bool(set(_names(node)) - names)
+            return uses_others or any(bound[name] > 1 for name in names)
+
+        return [" ".join(sorted(_binds(node, set()))) + ";" for node in body if is_placed(node)]
 
     def own_names(self, path: str) -> set[str]:
         """The names in a file that stand for something of the study's, not of a library's."""
@@ -96,9 +141,8 @@ class _Walk:
             for node in inner:
                 for target in _import_targets(node, path, EVERYTHING):
                     self.follow(target)
-        for text in strings(statement):
-            if text in self.files and not text.endswith(".py"):
-                self.found[text] = [digest(self.files[text])]
+        self.statements.add(statement)
+        self.texts.update(strings(statement))
 
 
 def _import_targets(node: ast.Import | ast.ImportFrom, path: str, dotted: str) -> list[str]:
@@ -137,6 +181,10 @@ def _is_inert(node: Any) -> bool:
     """A docstring, or the block that runs only when the file is a script."""
     if isinstance(node, ast.If):
         return ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
+    return _is_text(node)
+
+
+def _is_text(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 

@@ -6,12 +6,21 @@ import platform
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from studyrunner import __version__
 from studyrunner.study.code import Files, split_call
 
 IDLE, GENERATING = -2, -1  # steps of a replication, beside the places of its analyses
+OUT_OF_MEMORY = 71  # the status with which a process ends after a MemoryError
+ONE_THREAD = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+Mode = Literal["once", "twice", "afresh"]  # the last is once, in newly imported modules
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,11 @@ class Job:
     files: Files
     folder: str
     versions: dict[str, str]
+    needs_copy: bool = False  # the folder is being edited, so it is not used even where it holds the same files
+
+    @property
+    def packages(self) -> set[str]:
+        return {split_call(call.reference)[0].split(".")[0] for call in (self.generate, *self.analyses.values())}
 
 
 class Piece(NamedTuple):
@@ -45,6 +59,7 @@ class Piece(NamedTuple):
     start: int
     stop: int
     analyses: tuple[str, ...]
+    mode: Mode = "once"
 
 
 def count_replications(pieces: Iterable[Piece]) -> int:

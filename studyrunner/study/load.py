@@ -24,6 +24,7 @@ class Study:
     source: str  # the study file's text
     files: Files
     published: list[dict[str, Any]]  # rows of the published table, under our names for the methods
+    is_stored: bool = False  # it comes from a database, as its file is gone
 
 
 def load(path: Path) -> Study:

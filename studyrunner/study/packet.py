@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from studyrunner.study.columns import Kind, shown
+from studyrunner.study.observed import Observed
+
+Unit = tuple[int, int, str]  # the condition's place, the replication and the analysis
+Rows = dict[tuple[str, str], dict[str, Any]]  # a unit's results by method and target, without the missing values
 
 
 class Problem(NamedTuple):
@@ -51,12 +55,26 @@ class Packet:
     tags: dict[str, Kind | None] = field(default_factory=dict)
     failures: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    observed: Observed = field(default_factory=Observed)
+    unrepeatable: dict[str, set[str]] = field(default_factory=dict)  # by analysis computed twice: what then differed
+    refusal: str = ""  # why the study's results cannot be trusted
 
     @property
     def units(self) -> int:
         return len(self.failures) + sum(len(block.units) for block in self.blocks)
 
-    def records(self) -> Iterator[tuple[tuple[int, int, str], dict[str, Any]]]:
+    def rows(self) -> dict[Unit, Rows]:
+        """The results of each unit that succeeded."""
+        found: dict[Unit, Rows] = {
+            (condition, replication, block.analysis): {}
+            for block in self.blocks
+            for condition, replication in block.units.tolist()
+        }
+        for unit, record in self.records():
+            found[unit][record["method"], record["target"]] = record
+        return found
+
+    def records(self) -> Iterator[tuple[Unit, dict[str, Any]]]:
         """Each result's unit and its columns, without the missing values. For a few results: it is slow."""
         for block in self.blocks:
             for place, (condition, replication, stratum, target) in enumerate(block.keys.tolist()):

@@ -1,54 +1,74 @@
 """Everything that an analysis's results rest on. Results made by different recipes are never mixed."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 from typing import Any
 
-from studyrunner.study.bind import imported
-from studyrunner.study.code import strings
+from studyrunner.study.code import Files
 from studyrunner.study.columns import canonical
-from studyrunner.study.fingerprint import digest, fingerprint
+from studyrunner.study.definition import Definition, Function
+from studyrunner.study.fingerprint import Fingerprint, split_label
 from studyrunner.study.job import Call, Job
-from studyrunner.study.load import Study
-
-Recipe = dict[str, dict[str, Any]]  # "values", "code" and "versions", each under the names that messages show
+from studyrunner.study.sources import Digests, concealed, is_storable
 
 
-@dataclass(frozen=True)
-class Change:
-    values: list[str]  # each a phrase for the user
-    code: list[str]
-    versions: list[str]
+@dataclass
+class Recipe:
+    """Keys are the names that messages show. Version 0.2.0 observed nothing, and left only the first three fields."""
+
+    values: dict[str, Any]  # the seed, the factor columns, the settings and the options
+    code: dict[str, str]  # a digest for each part that is used
+    versions: dict[str, str]
+    text: str = ""  # a digest of every byte of the study's modules
+    spelling: str = ""  # a digest of the arguments as written, in which 1 is not 1.0 and the order of keys counts
+    folder: str = ""
+    sources: Digests = field(default_factory=dict)  # all that the study had read, since a cache may serve any unit
+    modules: dict[str, str] = field(default_factory=dict)  # the source that each module is, by its path
+    ran: list[str] = field(default_factory=list)  # the parts from which `code` was followed
+    shared: list[str] = field(default_factory=list)  # the sources that those parts read at import
+    scratch: list[str] = field(default_factory=list)  # files that the study names, but writes itself
+    processors: list[str] = field(default_factory=list)
+    unrepeatable: list[str] | None = None  # columns; None until a unit has been computed twice
+
+    @property
+    def is_observed(self) -> bool:
+        return bool(self.text)
 
 
-def recipes(study: Study, job: Job) -> dict[str, Recipe]:
-    definition = study.definition
-    listed = [path for path in job.files if any(_matches(path, pattern) for pattern in definition.files)]
-
-    def code(call: Call) -> dict[str, str]:
-        levels = [level for levels in definition.levels.values() for level in levels]
-        given = [call.fixed, [level[column] for level in levels for column in call.factors if column in level]]
-        data = {path: digest(job.files[path]) for path in (*listed, *strings(given)) if path in job.files}
-        return fingerprint(call.reference, job.files) | data
-
-    def values(call: Call, function: Any, owner: str) -> dict[str, Any]:
+def values_of(definition: Definition, job: Job, analysis: str) -> dict[str, Any]:
+    def given(call: Call, function: Function, owner: str) -> dict[str, Any]:
         options = function.model_dump(exclude_none=True)
         return {f"{key} of {owner}" if key in options else f"setting {key}": call.fixed[key] for key in call.fixed}
 
-    with imported(study):
-        shared = {"seed": job.seed, "the list of factor columns": sorted(definition.columns)}
-        shared |= values(job.generate, definition.generate, "generate")
-        shared_code = code(job.generate)
-        shared_code["the choice of generator"] = shared_code.pop("the choice of function")
-        return {
-            name: {
-                "values": shared | values(call, definition.analyses[name], name),
-                "code": shared_code | code(call),
-                "versions": job.versions,
-            }
-            for name, call in job.analyses.items()
-        }
+    shared = {"seed": job.seed, "the list of factor columns": sorted(definition.columns)}
+    shared |= given(job.generate, definition.generate, "generate")
+    return shared | given(job.analyses[analysis], definition.analyses[analysis], analysis)
+
+
+def choices_of(job: Job, analysis: str) -> dict[str, str]:
+    return {
+        "the choice of generator": job.generate.reference,
+        "the choice of function": job.analyses[analysis].reference,
+    }
+
+
+def code_of(found: Fingerprint, modules: dict[str, str]) -> dict[str, str]:
+    """The parts' digests. A module that is not stored has one for all of its parts, which gives no constant away."""
+    code, outside = {}, dict[str, str]()
+    for part, digest in sorted(found.parts.items()):
+        path = split_label(part)[1]
+        if is_storable(modules.get(path, path)):
+            code[part] = digest
+        else:
+            outside[path] = outside.get(path, "") + part + digest
+    return code | {path: concealed(path, digests) for path, digests in outside.items()}
+
+
+def listed(files: Files, patterns: Iterable[str]) -> set[str]:
+    """The files that the study file's `files` matches."""
+    return {path for pattern in patterns for path in files if _matches(path, pattern)}
 
 
 def _matches(path: str, pattern: str) -> bool:
@@ -57,18 +77,11 @@ def _matches(path: str, pattern: str) -> bool:
     return at_any_depth or PurePosixPath(path).match(pattern)
 
 
-def change(old: Recipe, new: Recipe) -> Change:
-    def differing(part: str) -> list[str]:
-        keys = old[part] | new[part]
-        return [key for key in keys if canonical(old[part].get(key)) != canonical(new[part].get(key))]
+def changed_values(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """A phrase for each."""
+    texts = {key: [canonical(side[key]) if key in side else "not set" for side in (old, new)] for key in old | new}
+    return [f"{key} was {before} and is now {after}" for key, (before, after) in texts.items() if before != after]
 
-    def phrase(part: str, key: str) -> str:
-        before, after = (canonical(recipe[part][key]) if key in recipe[part] else "not set" for recipe in (old, new))
-        return f"{key} was {before} and is now {after}"
 
-    in_both = old["versions"].keys() & new["versions"].keys()
-    return Change(
-        [phrase("values", key) for key in differing("values")],
-        [f"{key} has changed" for key in differing("code")],
-        [phrase("versions", key).replace('"', "") for key in differing("versions") if key in in_both],
-    )
+def changed_versions(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [f"{name} was {old[name]} and is now {new[name]}" for name in old if new.get(name, old[name]) != old[name]]

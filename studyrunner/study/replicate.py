@@ -2,35 +2,44 @@
 
 import copy
 import math
+import os
 import random
+import sys
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from studyrunner.study.collect import Codes, Results, Targets
 from studyrunner.study.columns import OutputError
+from studyrunner.study.copying import own_copy
+from studyrunner.study.generators import global_states
 from studyrunner.study.job import GENERATING, IDLE, Call, Job, Piece
 from studyrunner.study.packet import Packet, Problem
 from studyrunner.study.returned import data_and_columns
 from studyrunner.study.streams import Stream, condition_key
+from studyrunner.study.watch import Watcher
 
 MAX_ROWS = 100_000  # a packet ends with the replication that passes this
 SLIPS = (NameError, AttributeError, TypeError, ImportError, LookupError, FileNotFoundError, OutputError)
 NOISE = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 
+_forked: list[bool] = []  # not empty in a process that the study's code has forked
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=lambda: _forked.append(True))
+
 
 class Step:
     """One of a study's functions, with its stream."""
 
-    def __init__(self, call: Call, seed: int, name: str = "") -> None:
+    def __init__(self, call: Call, seed: int, name: str = "", *, seeds_globals: bool = False) -> None:
         self.call, self.function, self.stream = call, call.function(), Stream(seed, name)
-        self.seeds_globals = False
+        self.seeds_globals = seeds_globals
 
     def bound(self, condition: dict[str, Any]) -> Callable[..., Any]:
         """The function in one condition, to be called with the replication's number, and the data if it takes any."""
@@ -55,32 +64,28 @@ class Step:
 class Replicator:
     """Runs a job's functions in this process, which must be able to import them.
 
-    `marker` always holds the place in the batch of the replication under way, and of the analysis within it. In shared
-    memory, it tells another process which unit hung or crashed.
+    `marker` always holds the place in the batch of the replication under way, of the analysis within it, and a count of
+    the batches begun. In shared memory, it tells another process which unit hung or crashed.
+
+    A MemoryError is not a unit's failure but is raised, since the memory may be held by what ran before.
     """
 
-    def __init__(self, job: Job, marker: MutableSequence[int] | None = None) -> None:
-        self.job = job
-        self.marker = [0, IDLE] if marker is None else marker
+    def __init__(self, job: Job, watcher: Watcher, marker: MutableSequence[int]) -> None:
+        self.job, self.watcher, self.marker = job, watcher, marker
         self.generate = Step(job.generate, job.seed)
         self.analyses = {name: Step(call, job.seed, name) for name, call in job.analyses.items()}
+        watcher.end_import()
 
     def run(self, pieces: Sequence[Piece], seconds: float = math.inf) -> Packet:
         """Compute the pieces in order: at least one replication, and none that would start after `seconds`."""
-        before = _global_states()
+        before = global_states()
         packet = self._run(pieces, seconds)
-        if self.generate.seeds_globals or _global_states() == before:
+        if self.generate.seeds_globals or global_states() == before:
             return packet
-        self.seed_globals()
-        return self._run(pieces, seconds)
-
-    def seed_globals(self) -> None:
-        """From now on, key NumPy's and Python's global generators like the streams, for code that draws from those.
-
-        That would double the cost of a trivial study, so it waits until a batch is seen to have used them.
-        """
+        # Keying the global generators would double the cost of a trivial study, so it waits until they are used.
         for step in (self.generate, *self.analyses.values()):
             step.seeds_globals = True
+        return self._run(pieces, seconds)
 
     def _run(self, pieces: Sequence[Piece], seconds: float) -> Packet:
         started = time.perf_counter()
@@ -95,42 +100,69 @@ class Replicator:
         return batch.packet(done, time.perf_counter() - started)
 
     def _replications(self, pieces: Sequence[Piece], batch: "_Batch", caught: list[Any]) -> Iterator[None]:
-        marker = self.marker
+        marker, watcher, end_step = self.marker, self.watcher, self.watcher.end_step
         marker[0] = 0
-        for place, start, stop, names in pieces:
+        marker[2] += 1
+        watcher.begin_step()
+        ran_in_generator = watcher.ran.setdefault("", set())
+        for place, start, stop, names, _ in pieces:
             condition = self.job.conditions[place]
             generate = self.generate.bound(condition)
-            steps = [(n, self.analyses[n].bound(condition), batch.results[n]) for n in names]
-            last = len(steps) - 1
+            steps = [
+                (name, self.analyses[name].bound(condition), batch.results[name], watcher.ran.setdefault(name, set()))
+                for name in names
+            ]
             for replication in range(start, stop):
                 marker[1] = GENERATING
+                has_failed = False
                 try:
                     data, columns = data_and_columns(generate(replication))
                     rows = batch.targets.add(columns)
                 except (Exception, SystemExit) as error:
-                    batch.warn(place, replication, names, caught)
+                    self._examine(error)
                     batch.fail(place, replication, names, error, self.job.generate)
-                    yield
-                    continue
+                    has_failed = True
+                if _forked:
+                    _leave(None)
+                if end_step(ran_in_generator):
+                    watcher.settle(place, replication, names, has_failed=has_failed)
                 if caught:
                     batch.warn(place, replication, names, caught)
-                for index, (name, analyse, results) in enumerate(steps):
+                for index, (name, analyse, results, ran) in enumerate(() if has_failed else steps):
                     marker[1] = index
+                    has_failed = False
                     try:
-                        # Each gets its own copy, or one that sorted the data in place would alter the others' results.
-                        own = data if index == last else copy.deepcopy(data)
-                        results.add(analyse(replication, own), rows, place, replication)
+                        # The last too gets a copy: the data may hold an array that the generator gives out every time.
+                        results.add(analyse(replication, own_copy(data)), rows, place, replication)
                         batch.rows += results.units[-1][2]
                     except (Exception, SystemExit) as error:
+                        self._examine(error)
                         batch.fail(place, replication, [name], error, self.job.analyses[name])
+                        has_failed = True
+                    if _forked:
+                        _leave(None)
+                    if end_step(ran):
+                        watcher.settle(place, replication, [name], has_failed=has_failed)
                     if caught:
                         batch.warn(place, replication, [name], caught)
                 yield
 
+    def _examine(self, error: BaseException) -> None:
+        if _forked:
+            _leave(error)
+        if isinstance(error, MemoryError):
+            raise error
+        self.watcher.missed(error)
 
-def _global_states() -> tuple[Any, ...]:
-    _, words, *rest = np.random.get_state()
-    return np.asarray(words).tobytes(), rest, random.getstate()
+
+def _leave(error: BaseException | None) -> NoReturn:
+    """End a process that the study forked, as Python would end a script. It must not go on as the worker."""
+    status = error.code if isinstance(error, SystemExit) else error
+    if not isinstance(status, int | None):
+        print(_traceback(status) if isinstance(status, BaseException) else status, file=sys.stderr)
+        status = 1
+    sys.stderr.flush()
+    os._exit(status or 0)
 
 
 @contextmanager
@@ -156,6 +188,16 @@ def _storable(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
 
 
+def details_of(error: BaseException, call: Call | None = None) -> tuple[str, str, str, bool]:
+    """The fields of a `Problem` that follow its unit."""
+    if call and isinstance(error, OutputError):  # its traceback would show only our checks
+        message = f"{call.reference}: {error}"
+        text = f"OutputError: {message}\n"
+    else:
+        message, text = str(error), _traceback(error)
+    return type(error).__name__, _storable(message, 1000), _storable(text, 20_000), isinstance(error, SLIPS)
+
+
 class _Batch:
     def __init__(self, job: Job) -> None:
         self.targets = Targets(list(job.conditions[0]))
@@ -173,12 +215,7 @@ class _Batch:
         self.rows += len(analyses)
 
     def fail(self, condition: int, replication: int, analyses: Sequence[str], error: BaseException, call: Call) -> None:
-        if isinstance(error, OutputError):  # its traceback would show only our checks
-            message = f"{call.reference}: {error}"
-            text = f"OutputError: {message}\n"
-        else:
-            message, text = str(error), _traceback(error)
-        details = type(error).__name__, _storable(message, 1000), _storable(text, 20_000), isinstance(error, SLIPS)
+        details = details_of(error, call)
         self.failures += [Problem(condition, replication, name, *details) for name in analyses]
         self.rows += len(analyses)
 

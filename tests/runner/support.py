@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import studyrunner
+from studyrunner.engine.reporter import Reporter
 from studyrunner.errors import RunError, UserError
 from studyrunner.store import adhoc
 from studyrunner.store.reading import open_study
@@ -87,6 +89,16 @@ def edit(path, old, new):
     text = Path(path).read_text(encoding="utf-8")
     assert old in text
     Path(path).write_text(text.replace(old, new), encoding="utf-8")
+
+
+def run(db=None, **options):
+    return studyrunner.run("toy.toml", db=db, **{"workers": 1} | options)
+
+
+def after_first_results(monkeypatch, action):
+    """Have a run in this process do something once it has stored its first packet."""
+    actions, advance = [action], Reporter.advance
+    monkeypatch.setattr(Reporter, "advance", lambda *args: (advance(*args), actions and actions.pop()()))
 
 
 def command(*arguments, **options):

@@ -49,7 +49,7 @@ def changed(tmp_path, old, new):
             (tmp_path / path).write_bytes(text.replace(old, edit).encode())
         files = collect(tmp_path, ["main"])
         assert files.keys() == FILES.keys()
-        prints.append(fingerprint("main.py:generate", files))
+        prints.append(fingerprint(["main.py:generate"], [], files).parts)
     return {name for name in prints[0] | prints[1] if prints[0].get(name) != prints[1].get(name)}
 
 
@@ -64,6 +64,7 @@ def changed(tmp_path, old, new):
         ("return 7", "return 8"),
         ("return 12", "return 0"),
         ("UNUSED = 1", "UNUSED = 2"),
+        ("LIMIT = 3\nTABLE = {}", "TABLE = {}\nLIMIT = 3"),
         ("print(other())", "pass"),
     ],
 )
@@ -82,7 +83,6 @@ def test_what_cannot_alter_a_result_is_no_change(tmp_path, old, new):
         ("BASE = 13", "BASE = 0", "BASE in parts/base.py"),
         ("return 14", "return 0", "starred in star.py"),
         ("return 15", "return 0", "shift in late.py"),
-        ("16\n", "0\n", "q.csv"),
         ("UNUSED = 1", "ALIAS = TABLE\nUNUSED = TABLE.update(x=2)", "TABLE in main.py"),
         ("UNUSED = 1", "@helpers.centre\ndef registered():\n    pass", "the top level in main.py"),
     ],
@@ -91,10 +91,7 @@ def test_a_change_to_anything_reached_is_named(tmp_path, old, new, name):
     assert name in changed(tmp_path, old, new)
 
 
-def test_an_importable_modules_source_counts_too(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    prints = []
-    for number in (1, 2):
-        (tmp_path / "my_lab.py").write_text(f"def f():\n    return {number}\n", encoding="utf-8")
-        prints.append(fingerprint("my_lab:f", {}))
-    assert prints[0] != prints[1]
+def test_a_function_that_ran_counts_with_what_it_names_though_nothing_names_it():
+    files = {"main.py": b"A = 1\nB = 2\ndef entry(): pass\ndef hidden(): return A\ndef idle(): return B\n"}
+    found = fingerprint(["main.py:entry"], ["hidden in main.py"], files)
+    assert found.parts.keys() == {"entry in main.py", "hidden in main.py", "A in main.py"}

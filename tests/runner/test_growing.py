@@ -8,11 +8,7 @@ import pytest
 import studyrunner
 from studyrunner.errors import RunError, UserError
 from studyrunner.store.database import connect
-from tests.runner.support import DEFINITION, edit, everything, rows, write, write_simple
-
-
-def run(db, **options):
-    return studyrunner.run("toy.toml", db=db, **{"workers": 1} | options)
+from tests.runner.support import DEFINITION, edit, everything, rows, run, write, write_simple
 
 
 def computed(db):

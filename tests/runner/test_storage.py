@@ -162,7 +162,7 @@ revision, down_revision = "9998", "{head}"
 def upgrade():
     with op.batch_alter_table("analyses") as batch:
         batch.add_column(sa.Column("added", sa.Text))
-        batch.alter_column("recipe", nullable=True)
+        batch.alter_column("reports", nullable=True)
     1 / 0
 """
     (folder / "versions/9998_next.py").write_text(script)
@@ -277,7 +277,7 @@ def test_a_password_is_neither_printed_nor_stored(postgres):
     db, closed = postgres.new_database(), free_port()
     finished = command("run", write("."), "--db", db)
     assert finished.returncode == 0
-    stored = [rows(f"SELECT * FROM {table}", db) for table in ("studies", "runs", "analyses", "failures")]
+    stored = [rows(f"SELECT * FROM {table}", db) for table in ("studies", "runs", "recipes", "cells", "failures")]
     assert PASSWORD not in f"{finished.stdout}{finished.stderr}{stored}"
     for address in (
         db,
