@@ -37,3 +37,15 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("analyses") as analyses:
         analyses.drop_column("recipe")
+    if op.get_bind().dialect.name == "postgresql":
+        grant_like("TABLE recipes, cells", "analyses")
+        grant_like("SEQUENCE recipes_id_seq", "analyses_id_seq")
+
+
+def grant_like(objects: str, model: str) -> None:
+    """Colleagues who could use a study's tables can use the new ones."""
+    grants = """
+        SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END
+        FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass(:model)"""
+    for privilege, role in op.get_bind().execute(sa.text(grants), {"model": model}).all():
+        op.execute(f"GRANT {privilege} ON {objects} TO {role}".replace(":", "\\:"))

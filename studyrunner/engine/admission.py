@@ -99,7 +99,9 @@ class Admission:
         analyses = {*review.values, *(() if is_accepted else review.code)}
         cells = set() if is_accepted else self._stale_cells(recheck, analyses)
         accepted = (review.code | changes.reasons_of(ledger, review.readers)) if is_accepted else {}
-        checked = {*self.work, *accepted, *(key.analysis for key in (*review.suspects, *review.readers))} - analyses
+        # An edit is checked even with nothing to add, or the stored results would be shown as the new code's.
+        edited = {key.analysis for key, change in review.changes.items() if change.is_edit}
+        checked = {*self.work, *accepted, *edited} - analyses
         keys = [key for key in review.changes if key not in cells and key.analysis not in analyses]
         hints: Reasons = {}
         for key in keys:
@@ -114,13 +116,13 @@ class Admission:
                 others = {name: [f"{unknown[0]} was not read before"] for name in checked - hints.keys()}
                 recheck.compare([key for key in keys if key.analysis in others], self.work, others)
                 hints |= others
-        unseen = ["it was not the same when a stored unit was recomputed, though no file or variable shows why"]
+        unseen = ["no file or variable shows why: look for an input that another program or a library reads"]
         failed = {name: [*hints.get(name, []), how] for name, how in recheck.disagreeing.items()}
         failed = {name: own if name in hints else own + unseen for name, own in failed.items()}
         for name in accepted.keys() - recheck.compared - failed.keys() - analyses:
             cause = "are all of conditions that the study file no longer has"
             if any(key.analysis == name for key in keys):
-                cause = "differ each time they are computed"
+                cause = "differ each time they are computed, or run out of time or memory"
             failed[name] = [*accepted[name], f"that cannot be checked, since the stored results of {name} {cause}"]
         if failed and not self.may.redo:
             raise changes.refusal(self.name, failed)

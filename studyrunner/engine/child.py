@@ -27,7 +27,8 @@ from studyrunner.study.watch import Watcher
 from studyrunner.study.workspace import prepare
 
 PR_SET_PDEATHSIG = 1
-PREPARING = ("importlib._bootstrap", "numba.core.")  # the modules at work during an import or a compilation
+# The modules at work during an import, a compilation, or the digest of a file.
+PREPARING = ("importlib._bootstrap", "numba.core.", "studyrunner.study.sources")
 
 
 def die_with(parent: int) -> None:

@@ -33,10 +33,9 @@ def find(study: str | os.PathLike[str], db: Address, tell: Tell) -> Study:
                 return found
     except NoDatabaseError:
         registered = []
-    if name in bundled_studies():
-        return load(bundled_studies()[name])
-    if Path(f"{name}.toml").is_file():
-        return load(Path(f"{name}.toml"))
+    if (path := bundled_studies().get(name, Path(f"{name}.toml"))).is_file():
+        tell(f"Reading {path.resolve()}.")
+        return load(path)
     cure = suggest(name, [*registered, *bundled_studies()])
     raise UserError(f"{name} is neither a study file nor a registered or bundled study. {cure}")
 

@@ -210,7 +210,8 @@ class Ledger:
     def _announce(self, names: Collection[str]) -> None:
         """Nobody should share a database without knowing which files are in it."""
         if data := sorted(name for name in names if not name.endswith(".py")):
-            self.tell(f"Storing {', '.join(data)} in the database, with the study's code.")
+            others = f" and {len(data) - 10:,} more files" if len(data) > 10 else ""
+            self.tell(f"Storing {', '.join(data[:10])}{others} in the database, with the study's code.")
 
 
 def _moved(record: Record, folder: str) -> Record:

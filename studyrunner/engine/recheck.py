@@ -22,6 +22,7 @@ Sample = tuple[Key, int]  # a cell, and the replication from which to take its n
 # For an analysis with no sign of a change, and with one: the share of the units to come that is recomputed; the seconds
 # of computing within which more are; and the most of either.
 ROUTINE, THOROUGH = (0.02, 0.2, 100), (0.1, 2.0, 1000)
+MISHAPS = ("Timeout", "WorkerDied")  # failures that tell of the machine: such a unit is simply not compared
 GIVEN = {"method", "target", "is_null", "truth"}  # columns that agree whatever an analysis finds
 
 
@@ -136,7 +137,8 @@ class Recheck:
         """Take the packet's units out of `stored`, up to the first that differs. Returns it, with its differences."""
         for failure in packet.failures:
             del stored[failure[:3]]
-            self._disagree(failure[:3], f"it now fails with {failure.category}: {failure.message}")
+            if failure.category not in MISHAPS:
+                self._disagree(failure[:3], f"it now fails with {failure.category}: {failure.message}")
         for unit, rows in packet.rows().items():
             if found := self._differences(unit, stored.pop(unit), rows, packet.observed.processor):
                 return unit, rows, found

@@ -81,7 +81,8 @@ class Importer(MetaPathFinder):
             package = ModuleSpec(fullname, None, is_package=True)
             package.submodule_search_locations = [str(self.folder / prefix)]
             return package
-        others = (finder.find_spec(fullname, path, target) for finder in sys.meta_path if finder is not self)
+        finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec") and type(finder) is not Importer)
+        others = (finder.find_spec(fullname, path, target) for finder in finders)
         spec, root = next(filter(None, others), None), fullname.split(".")[0]
         if spec and spec.origin and spec.has_location and (root in self.packages or self.watcher.is_own(spec.origin)):
             if type(spec.loader) is SourceFileLoader:

@@ -74,7 +74,8 @@ def of_variable(name: str, value: str | None) -> str:
 
 def differs(old: str, new: str) -> bool:
     """Another location is no change in itself: the files that are read there have digests of their own."""
-    return old != new and not (old.startswith(LOCATION) and new.startswith(LOCATION))
+    are_locations = old.startswith(LOCATION) and new.startswith(LOCATION)
+    return not are_locations and old.removeprefix(LOCATION) != new.removeprefix(LOCATION)
 
 
 def locate(name: str, folder: str) -> Path | None:
@@ -134,16 +135,17 @@ class Namer:
         self.import_path = [Path(entry).absolute() for entry in sys.path]
         libraries = [sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "scripts")]
         roots = [*libraries, *site.getsitepackages(), *studyrunner.__path__, *map(os.path.expanduser, SYSTEM)]
-        self.foreign = [*map(Path, roots), *(entry for entry in self.import_path if any(entry.glob("*.dist-info")))]
+        roots += [str(entry) for entry in self.import_path if any(entry.glob("*.dist-info"))]
+        # As text, since every import asks, and comparing paths would take as long as the import.
+        self.inside = os.path.join(folder, "")
+        self.foreign = tuple(os.path.join(root, "") for root in roots)
+        self.foreign_inside = tuple(root for root in self.foreign if not self.inside.startswith(root))
 
     def is_foreign(self, path: Path) -> bool:
         """Whether a file is an installed library's or the system's. A bundled study lies among those, and is not."""
-        if path.is_relative_to(self.folder):
-            roots = [root for root in self.foreign if not self.folder.is_relative_to(root)]
-            parts = path.relative_to(self.folder).parts
-        else:
-            roots, parts = self.foreign, path.parts
-        return not INSTALLED.isdisjoint(parts) or any(map(path.is_relative_to, roots))
+        text = str(path)
+        roots = self.foreign_inside if text.startswith(self.inside) else self.foreign
+        return text.startswith(roots) or not INSTALLED.isdisjoint(text.removeprefix(self.inside).split(os.sep))
 
     def name(self, path: Path) -> str:
         is_inside = path.is_relative_to(self.folder)

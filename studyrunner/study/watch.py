@@ -46,7 +46,10 @@ class Watcher:
         self.parts: dict[int, str] = {}  # by probe
         self.ran: dict[str, set[int]] = {}  # by analysis; the generator's name is empty
         self.code: dict[str, tuple[str, bytes]] = {}  # each module's path and source, by its file's name
-        self.names: dict[Path, str | None] = {}  # None for a library's file
+        # None for a library's file. A stored one has its name whichever way leads to it.
+        self.names: dict[Path, str | None] = {
+            folder / name: name for folder in (workspace.origin, workspace.folder) for name in files
+        }
         self.scratch: set[Path] = set()
         self.signatures = {workspace.folder / name: _signature(workspace.folder / name) for name in files}
         self.used: set[Path] = set()
@@ -62,13 +65,9 @@ class Watcher:
         if path not in self.names:
             if len(self.names) > 100_000:  # as when each unit has a temporary file
                 self.names = {known: name for known, name in self.names.items() if known in self.signatures}
+            real = self.workspace.real(path)
             with events.unheard():
-                real = self.workspace.real(path)
-                stored = (
-                    path.is_relative_to(self.workspace.folder) and path.relative_to(self.workspace.folder).as_posix()
-                )
-                own = stored if stored and stored in self.files else None
-                self.names[path] = own or (None if self.namer.is_foreign(real) else self.namer.name(real))
+                self.names[path] = None if self.namer.is_foreign(real) else self.namer.name(real)
         return self.names[path]
 
     def load(self, module_path: str, filename: str, stored: bytes | None) -> bytes:

@@ -36,7 +36,8 @@ class Workspace:
 
     def write_through(self, path: Path) -> None:
         """Have a file that the study is about to write in the copy land in the real folder, to outlast the run."""
-        if self.is_in_copy(path) and self.origin.is_dir() and self.is_in_copy(path.resolve()):
+        has_place = self.origin.is_dir() or not path.is_relative_to(self.folder)
+        if self.is_in_copy(path) and has_place and self.is_in_copy(path.resolve()):
             with suppress(OSError):
                 self.real(path).parent.mkdir(parents=True, exist_ok=True)
                 if os.access(self.real(path).parent, os.W_OK):

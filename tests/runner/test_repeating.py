@@ -40,6 +40,25 @@ def test_a_few_units_are_recomputed_when_nothing_differs_and_each_condition_when
 
 
 @slow
+def test_an_edit_that_no_digest_shows_is_refused_even_with_nothing_to_add():
+    write_simple(".", "return fine(u) | {'kind': type(n).__name__}")
+    run()
+    edit("toy.toml", "[1, 2]", "[1, 2.0]")
+    with pytest.raises(UserError, match="was 'int' and is now 'float'"):
+        run()
+
+
+@slow
+def test_a_stored_unit_that_now_runs_out_of_time_is_no_disagreement():
+    write_simple(".", "time.sleep(99 * (n == 1 and os.path.exists('busy')))\nreturn fine(u)", replications=1)
+    run()
+    Path("busy").touch()
+    edit("toy.py", "def fine", "# A comment.\ndef fine")
+    run(replications=2, where={"n": 2}, timeout=1)
+    assert (done(None), studyrunner.status("toy").failed) == (3, 0)
+
+
+@slow
 def test_a_check_that_can_recompute_nothing_has_not_passed():
     write_simple(".", "return fine(u)")
     run()

@@ -80,3 +80,13 @@ def test_an_edit_made_before_the_upgrade_is_refused_in_the_project_beside_it(fil
     edit(f"code/{file}", old, new)
     with pytest.raises(UserError, match=message):
         studyrunner.resume(workers=1)
+
+
+@pytest.mark.slow
+def test_the_new_tables_are_granted_as_the_old_ones_were(postgres):
+    db = postgres.new_database()
+    restore(db)
+    schema = db.rpartition("%3D")[2]
+    postgres.execute(f'CREATE ROLE "a: colleague"; GRANT SELECT, INSERT ON {schema}.analyses TO "a: colleague"')
+    tests = [f"has_table_privilege('a: colleague', 'cells', '{kind}')" for kind in ("SELECT", "INSERT", "DELETE")]
+    assert rows(f"SELECT {', '.join(tests)}", db) == [(True, True, False)]
