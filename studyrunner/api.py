@@ -1,8 +1,7 @@
 """Running and reading studies from Python. Each function does what the command of its name does.
 
 `db` is a path or a URL, by default $STUDYRUNNER_DB or else studyrunner.db. `where` maps a column to a value, or to a
-list of values of which any will do. Nothing here asks a question: `yes` lets `redo` delete results that the run will
-not compute again, which is otherwise refused.
+list of values of which any will do.
 """
 
 import os
@@ -76,7 +75,47 @@ def run(
     yes: bool = False,
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """Run what is missing of a study file, or of a bundled or registered study, and return its summary."""
+    """Run what is missing of a study.
+
+    Parameters
+    ----------
+    study
+        A study file, or the name of a registered or bundled study.
+    db
+        A path or a URL.
+    replications
+        For each condition, instead of the study file's number.
+    where
+        Run only the conditions with these values.
+    target_mcse, max_replications
+        Add replications until each rate's Monte Carlo error is this small, up to this many.
+    workers, scheduler, slurm
+        Where to run: a number of local processes, a Dask scheduler's address, or a file of SLURM settings.
+    timeout
+        Seconds after which a unit fails.
+    retry_failed
+        Try the units that failed again.
+    redo
+        Delete and recompute the results that a change affects.
+    accept_code_change
+        Go on with edited code, files or variables, if stored units come out the same.
+    yes
+        Let `redo` delete results that this run does not compute again, which is otherwise refused.
+    quiet
+        Print no messages and no progress.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The summary of the conditions that were asked for.
+
+    Raises
+    ------
+    UserError
+        For a mistake, or if new results would not match the stored ones.
+    RunError
+        If the run stops. What is stored is sound.
+    """
     asked, reporter = actions.request(replications, where, target_mcse, max_replications, timeout), Reporter(quiet)
     place, may = Place(workers, scheduler, slurm), Permissions(retry_failed, redo, accept_code_change, lambda _: yes)
     return _frame(actions.run(find(study, db, reporter.tell), asked, db, place, may, reporter))
@@ -96,7 +135,7 @@ def resume(
     yes: bool = False,
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """Carry on with what was last asked for, and return the summary."""
+    """Carry on with what was last asked for, and return the summary. The options are those of `run`."""
     reporter = Reporter(quiet)
     place, may = Place(workers, scheduler, slurm), Permissions(retry_failed, redo, accept_code_change, lambda _: yes)
     return _frame(actions.run(*actions.last_asked(name, db, timeout, reporter.tell), db, place, may, reporter))

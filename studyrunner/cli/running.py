@@ -30,7 +30,7 @@ TimeoutOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="Fa
 RetryOption = Annotated[bool, typer.Option("--retry-failed", help="Also try the units that failed again.")]
 RedoOption = Annotated[bool, typer.Option("--redo", help="Delete and recompute the results that a change affects.")]
 AcceptOption = Annotated[
-    bool, typer.Option("--accept-code-change", help="Go on with edited code, if it reproduces stored replications.")
+    bool, typer.Option("--accept-code-change", help="Go on after an edit, if stored units come out the same.")
 ]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before deleting results.")]
 

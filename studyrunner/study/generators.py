@@ -4,12 +4,13 @@ import gc
 import pickle
 import random
 from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 MAX_OBJECTS = 20_000  # searched under each name, which may hold a long list of numbers
+UNSEARCHED = (ModuleType, FrameType, random.SystemRandom)  # the first two lead to libraries' own generators
 Kept = dict[str, Any]  # by a phrase that says where each is
 
 
@@ -28,14 +29,15 @@ def kept_in(modules: Iterable[ModuleType]) -> Kept:
         for name, value in list(vars(module).items()):
             queue = [] if name.startswith("__") else [value]
             for part in queue:
-                if id(part) in met or isinstance(part, ModuleType | random.SystemRandom):
+                kind = type(part)  # `isinstance` would ask the object, which may be a proxy
+                if id(part) in met or issubclass(kind, UNSEARCHED) or (kind is dict and "__builtins__" in part):
                     continue
                 met.add(id(part))
-                if isinstance(part, np.random.BitGenerator | random.Random):
+                if issubclass(kind, np.random.BitGenerator | random.Random):
                     found[f"{name} in {module.__name__}.py"] = part
-                elif isinstance(part, FunctionType | type) and part.__module__ not in own:
+                elif issubclass(kind, FunctionType | type) and part.__module__ not in own:
                     continue
-                elif isinstance(part, FunctionType):
+                elif kind is FunctionType:
                     queue += [part.__defaults__, part.__kwdefaults__, part.__closure__, part.__dict__]
                 elif len(queue) < MAX_OBJECTS:
                     queue += gc.get_referents(part)[:MAX_OBJECTS]

@@ -204,7 +204,7 @@ class Watcher:
             "multiprocessing.spawn" in sys.modules
         )  # such a process imports the files, not their copy in memory
         for path, signature in self.signatures.items():
-            is_exposed = path in self.used or path.suffix != ".py" or has_spawned
+            is_exposed = path in self.used or str(path) not in self.code or has_spawned
             if is_exposed and path not in self.scratch and _signature(path) != signature:
                 is_private = self.workspace.is_in_copy(path.resolve())  # and so changed by none but the study
                 (seen.written if is_private else seen.edited).add(str(self._name(path)))

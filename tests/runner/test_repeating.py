@@ -137,7 +137,7 @@ def test_state_that_is_kept_between_calls_is_refused_with_the_cause(top, value, 
 @slow
 def test_a_kept_generator_that_each_unit_seeds_anew_is_allowed():
     write_simple(".", "RNG.seed(rng.integers(2**32))\nreturn fine(RNG.rand())")
-    edit("toy.py", "def fine", "RNG = np.random.RandomState(1)\ndef fine")
+    edit("toy.py", "def fine", "import weakref\nDEAD = weakref.proxy(set())\nRNG = np.random.RandomState(1)\ndef fine")
     run()
     assert studyrunner.results("toy").p_value.nunique() == 12
 
