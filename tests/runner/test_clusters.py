@@ -28,6 +28,7 @@ def test_workers_join_and_leave_and_get_the_study_with_no_shared_disk():
         Path(folder, "names.csv").write_text("a b c")
     with Dask() as dask:
         run = start("run", "taken/toy.toml", "--scheduler", dask.address)
+        assert "Storing names.csv" in run.stderr.readline()
         assert "Waiting for a worker" in run.stderr.readline()
         shutil.rmtree("taken")
         first = dask.worker()
