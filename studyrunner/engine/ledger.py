@@ -96,7 +96,7 @@ class Ledger:
                 values=values_of(self.definition, job, name),
                 code=choices_of(job, name) | code_of(found, seen.modules),
                 versions=job.versions,
-                text=text,
+                text=sources.concealed("text", text),
                 spelling=digest(json.dumps([job.generate.fixed, job.analyses[name].fixed, self.definition.factors])),
                 folder=job.folder,
                 sources={source: self.digests[source] for source in sorted(known)},
@@ -104,8 +104,7 @@ class Ledger:
                 ran=sorted(ran[name] | unclaimed),
                 shared=sorted(shared.union(*(past.shared for past in pasts))),
                 scratch=sorted(seen.written.union(*(past.scratch for past in pasts))),
-                # Units of unknown origin may come from any processor.
-                processors=sorted(self.processors.union(*(past.processors or ["unknown"] for past in pasts))),
+                processors=sorted(self.processors.union(*(_processors(past, job) for past in pasts))),
                 unrepeatable=sorted(set().union(*tested)) if tested else None,
             )
         return recipes
@@ -212,6 +211,11 @@ class Ledger:
         if data := sorted(name for name in names if not name.endswith(".py")):
             others = f" and {len(data) - 10:,} more files" if len(data) > 10 else ""
             self.tell(f"Storing {', '.join(data[:10])}{others} in the database, with the study's code.")
+
+
+def _processors(past: Recipe, job: Job) -> list[str]:
+    """Units of other versions, or of no known processor, may be rounded unlike any that are computed today."""
+    return past.processors if past.processors and past.versions == job.versions else ["another"]
 
 
 def _moved(record: Record, folder: str) -> Record:

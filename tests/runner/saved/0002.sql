@@ -24,12 +24,12 @@ CREATE TABLE cells (
 );
 INSERT INTO "cells" VALUES(1,1,1,'{}');
 INSERT INTO "cells" VALUES(1,2,2,'{}');
-INSERT INTO "cells" VALUES(2,1,1,'{}');
-INSERT INTO "cells" VALUES(3,1,1,'{}');
-INSERT INTO "cells" VALUES(4,2,2,'{}');
-INSERT INTO "cells" VALUES(2,2,2,'{}');
 INSERT INTO "cells" VALUES(4,1,1,'{}');
+INSERT INTO "cells" VALUES(2,2,2,'{}');
 INSERT INTO "cells" VALUES(3,2,2,'{}');
+INSERT INTO "cells" VALUES(2,1,1,'{}');
+INSERT INTO "cells" VALUES(4,2,2,'{}');
+INSERT INTO "cells" VALUES(3,1,1,'{}');
 CREATE TABLE conditions (
 	id INTEGER NOT NULL, 
 	study_id INTEGER NOT NULL, 
@@ -95,8 +95,8 @@ CREATE TABLE recipes (
 	PRIMARY KEY (id), 
 	FOREIGN KEY(analysis_id) REFERENCES analyses (id) ON DELETE CASCADE
 );
-INSERT INTO "recipes" VALUES(1,1,'{"values":{"seed":5,"the list of factor columns":["n","shift","size"],"setting sd":1.0,"setting pause":0},"code":{"the choice of generator":"toy.py:generate","the choice of function":"toy.py:z_test","TARGETS in toy.py":"16a17d6a81ac5993","generate in toy.py":"8ebaa2c766428f4c","math in toy.py":"58a6d6801ae771e6","np in toy.py":"73dd0baf8e5438da","time in toy.py":"336074805fc85398","z_test in toy.py":"9308515bc3399b2c"},"versions":{"python":"3.11","studyrunner":"0.3.0","numba":"0.68.1","numpy":"2.4.6","pandas":"3.1.2","scipy":"1.17.1"},"text":"bb99bd86b795c84c","spelling":"d550c37c295c60d5","folder":"gone","sources":{"toy.py":"5903174e75d38f87"},"modules":{"toy.py":"toy.py"},"ran":["generate in toy.py","z_test in toy.py"],"shared":[],"scratch":[],"processors":["another"],"unrepeatable":[]}');
-INSERT INTO "recipes" VALUES(2,2,'{"values":{"seed":5,"the list of factor columns":["n","shift","size"],"setting sd":1.0,"setting pause":0,"methods of both":["half","noisy"]},"code":{"the choice of generator":"toy.py:generate","the choice of function":"toy.py:shrunk","TARGETS in toy.py":"16a17d6a81ac5993","generate in toy.py":"8ebaa2c766428f4c","np in toy.py":"73dd0baf8e5438da","shrunk in toy.py":"bdc2eb61f37bdb05","time in toy.py":"336074805fc85398","warnings in toy.py":"227690d7c3030c81"},"versions":{"python":"3.11","studyrunner":"0.3.0","numba":"0.68.1","numpy":"2.4.6","pandas":"3.1.2","scipy":"1.17.1"},"text":"bb99bd86b795c84c","spelling":"d93a767c84f18cc7","folder":"gone","sources":{"toy.py":"5903174e75d38f87"},"modules":{"toy.py":"toy.py"},"ran":["generate in toy.py","shrunk in toy.py"],"shared":[],"scratch":[],"processors":["another"],"unrepeatable":[]}');
+INSERT INTO "recipes" VALUES(1,1,'{"values":{"seed":5,"the list of factor columns":["n","shift","size"],"setting sd":1.0,"setting pause":0},"code":{"the choice of generator":"toy.py:generate","the choice of function":"toy.py:z_test","TARGETS in toy.py":"16a17d6a81ac5993","generate in toy.py":"8ebaa2c766428f4c","math in toy.py":"58a6d6801ae771e6","np in toy.py":"73dd0baf8e5438da","time in toy.py":"336074805fc85398","z_test in toy.py":"9308515bc3399b2c"},"versions":{"python":"3.11","studyrunner":"0.3.0","numba":"0.68.1","numpy":"2.4.6","pandas":"3.1.2","scipy":"1.17.1"},"text":"4e8669eb","spelling":"d550c37c295c60d5","folder":"gone","sources":{"toy.py":"5903174e75d38f87"},"modules":{"toy.py":"toy.py"},"ran":["generate in toy.py","z_test in toy.py"],"shared":[],"scratch":[],"processors":["another"],"unrepeatable":[]}');
+INSERT INTO "recipes" VALUES(2,2,'{"values":{"seed":5,"the list of factor columns":["n","shift","size"],"setting sd":1.0,"setting pause":0,"methods of both":["half","noisy"]},"code":{"the choice of generator":"toy.py:generate","the choice of function":"toy.py:shrunk","TARGETS in toy.py":"16a17d6a81ac5993","generate in toy.py":"8ebaa2c766428f4c","np in toy.py":"73dd0baf8e5438da","shrunk in toy.py":"bdc2eb61f37bdb05","time in toy.py":"336074805fc85398","warnings in toy.py":"227690d7c3030c81"},"versions":{"python":"3.11","studyrunner":"0.3.0","numba":"0.68.1","numpy":"2.4.6","pandas":"3.1.2","scipy":"1.17.1"},"text":"4e8669eb","spelling":"d93a767c84f18cc7","folder":"gone","sources":{"toy.py":"5903174e75d38f87"},"modules":{"toy.py":"toy.py"},"ran":["generate in toy.py","shrunk in toy.py"],"shared":[],"scratch":[],"processors":["another"],"unrepeatable":[]}');
 CREATE TABLE results (
 	condition_id INTEGER NOT NULL, 
 	replication INTEGER NOT NULL, 
@@ -234,7 +234,7 @@ effect = [{ size = "none", shift = 0.0 }, { size = "large", shift = 0.8 }]
 [analyses]
 plain = "toy.py:z_test"
 both = { call = "toy.py:shrunk", methods = ["half", "noisy"] }
-','{"replications": 2, "where": {}, "target_mcse": null, "max_replications": null, "timeout": null}','{"plain": {"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:z_test", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "math in toy.py": "58a6d6801ae771e6", "np in toy.py": "73dd0baf8e5438da", "time in toy.py": "336074805fc85398", "z_test in toy.py": "9308515bc3399b2c"}, "versions": {"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "bb99bd86b795c84c", "spelling": "d550c37c295c60d5", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {}, "ran": [], "shared": [], "scratch": [], "processors": [], "unrepeatable": null}, "both": {"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0, "methods of both": ["half", "noisy"]}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:shrunk", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "np in toy.py": "73dd0baf8e5438da", "shrunk in toy.py": "bdc2eb61f37bdb05", "time in toy.py": "336074805fc85398", "warnings in toy.py": "227690d7c3030c81"}, "versions": {"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "bb99bd86b795c84c", "spelling": "d93a767c84f18cc7", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {}, "ran": [], "shared": [], "scratch": [], "processors": [], "unrepeatable": null}}','{"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}','finished','2027-01-02T11:11:23+00:00','2027-01-02T11:11:24+00:00',4,16);
+','{"replications": 2, "where": {}, "target_mcse": null, "max_replications": null, "timeout": null}','{"plain": {"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:z_test", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "math in toy.py": "58a6d6801ae771e6", "np in toy.py": "73dd0baf8e5438da", "time in toy.py": "336074805fc85398", "z_test in toy.py": "9308515bc3399b2c"}, "versions": {"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d550c37c295c60d5", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {}, "ran": [], "shared": [], "scratch": [], "processors": [], "unrepeatable": null}, "both": {"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0, "methods of both": ["half", "noisy"]}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:shrunk", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "np in toy.py": "73dd0baf8e5438da", "shrunk in toy.py": "bdc2eb61f37bdb05", "time in toy.py": "336074805fc85398", "warnings in toy.py": "227690d7c3030c81"}, "versions": {"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d93a767c84f18cc7", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {}, "ran": [], "shared": [], "scratch": [], "processors": [], "unrepeatable": null}}','{"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}','finished','2027-01-02T11:31:15+00:00','2027-01-02T11:31:15+00:00',3,16);
 CREATE TABLE strata (
 	id INTEGER NOT NULL, 
 	method_id INTEGER NOT NULL, 
@@ -334,8 +334,8 @@ CREATE INDEX ix_strata_method_id ON strata (method_id);
 CREATE INDEX ix_labels_study_id ON labels (study_id);
 CREATE INDEX ix_runs_study_id ON runs (study_id);
 CREATE INDEX ix_recipes_analysis_id ON recipes (analysis_id);
-CREATE INDEX ix_cells_analysis_id ON cells (analysis_id);
 CREATE INDEX ix_cells_recipe_id ON cells (recipe_id);
+CREATE INDEX ix_cells_analysis_id ON cells (analysis_id);
 CREATE INDEX ix_analyses_study_id ON analyses (study_id);
 CREATE VIEW "toy_results" AS 
 WITH c AS MATERIALIZED (SELECT id, position, CAST(json_extract(levels, '$."n"') AS BIGINT) AS factor_0, CAST(json_extract(levels, '$."size"') AS TEXT) AS factor_1, CAST(json_extract(levels, '$."shift"') AS DOUBLE PRECISION) AS factor_2 FROM conditions WHERE study_id = 1 AND position IS NOT NULL),
