@@ -1,6 +1,5 @@
 """Finding the mistakes in a study file, and saying how to mend each."""
 
-import json
 import math
 import re
 from typing import Any
@@ -9,7 +8,7 @@ from pydantic import ValidationError
 
 from studyrunner.errors import UserError, at
 from studyrunner.study.code import Files, path_in, split_call
-from studyrunner.study.columns import COMPARISON, Kind, canonical, check_name, shown, suggest
+from studyrunner.study.columns import COMPARISON, canonical, check_name, suggest
 from studyrunner.study.definition import Definition, Figure, Published, Section, Summary, check_measure, check_method
 from studyrunner.study.where import select
 
@@ -93,25 +92,12 @@ def _check_factors(definition: Definition) -> None:
                 if column in definition.settings:
                     raise UserError(f"{column} is also a setting. Keep it in one place.")
                 columns.append(column)
-                _check_distinct(column, [level[column] for level in levels], definition.columns[column])
     count = math.prod(map(len, definition.factors.values()))
     if count > MAX_CONDITIONS:
         raise UserError(
             f"factors: they cross to {count:,} conditions, and the limit is {MAX_CONDITIONS:,}. "
             "Drop levels, or split the study."
         )
-
-
-def _check_distinct(column: str, values: list[Any], kind: Kind) -> None:
-    """A column holds one kind of value, so 1 beside "1" would be one level in every view and summary."""
-    seen: dict[Any, Any] = {}
-    for value in values:
-        other = seen.setdefault(shown(value, kind), value)
-        if canonical(other) != canonical(value):
-            raise UserError(
-                f"{column} has the values {json.dumps(other)} and {json.dumps(value)}, which its column could not "
-                "tell apart. Write them alike if they are one level, and otherwise rename one."
-            )
 
 
 def _check_methods(definition: Definition) -> None:

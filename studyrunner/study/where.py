@@ -49,7 +49,8 @@ def select(conditions: Sequence[Mapping[str, Any]], where: Where) -> list[int]:
             if not found:
                 cure = suggest(value, (shown(level, "text") for level in levels.values()))
                 raise UserError(f"No condition has {column} = {value}. {cure}")
-            wanted |= found
+            # Beside the level 1, the level "1" is asked for in quotes.
+            wanted |= {key for key in found if not isinstance(levels[key], str)} or found
         chosen = [place for place in chosen if canonical(conditions[place][column]) in wanted]
     if not chosen:
         raise UserError(f"No condition has {describe(where)} together. Leave one of them out.")

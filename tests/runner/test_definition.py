@@ -12,6 +12,7 @@ from studyrunner.folders import bundled_studies
 from studyrunner.study.bind import bind
 from studyrunner.study.load import load
 from studyrunner.study.streams import Stream, condition_key
+from studyrunner.study.where import select
 from tests.runner.support import CODE, DEFINITION, write
 
 FIGURE = '\n[[figures]]\ntitle = "t"\n'
@@ -27,9 +28,6 @@ MISTAKES = [
     ("n = [5, 20]", "n = 5", r"factors.n must be a list.*\[5\]"),
     ("n = [5, 20]", "n = []", "factors.n is empty"),
     ("n = [5, 20]", "n = [5, 5.0]", "factors.n: a level is listed twice"),
-    ("n = [5, 20]", 'n = [1, "1"]', 'factors.n: n has the values 1 and "1"'),
-    ("n = [5, 20]", 'n = ["true", true]', 'factors.n: n has the values "true" and true'),
-    ("shift = 0.0", 'shift = "0.8"', 'factors.effect: shift has the values "0.8" and 0.8'),
     ("n = [5, 20]", "n = [5, nan]", "factors.n: nan"),
     ("n = [5, 20]", "n = [2027-01-01]", "factors.n: .* cannot be stored"),
     ("n = [5, 20]", "n = [5]\nMethod = [1]", "factors.Method: .* views' own columns"),
@@ -94,6 +92,13 @@ def test_factors_are_crossed_and_table_levels_go_together():
     assert definition.columns == {"n": "integer", "size": "text", "shift": "real"}
     crossed = [(5, "none", 0), (5, "large", 0.8), (20, "none", 0), (20, "large", 0.8)]
     assert [tuple(condition.values()) for condition in definition.conditions] == crossed
+
+
+def test_a_number_and_its_text_are_two_levels_with_their_own_streams():
+    conditions = load(write(".", DEFINITION.replace("[5, 20]", '[1, "1", "2"]'))).definition.conditions
+    assert len(set(map(condition_key, conditions))) == 6
+    chosen = [{conditions[place]["n"] for place in select(conditions, {"n": asked})} for asked in (1, "1", '"1"', "2")]
+    assert chosen == [{1}, {1}, {"1"}, {"2"}]
 
 
 @pytest.mark.parametrize("name", bundled_studies())
