@@ -230,3 +230,21 @@ def test_a_function_with_a_probe_still_compiles_and_keeps_its_docstring():
     edit("toy.py", "u / 2", "u / 3")
     with pytest.raises(UserError, match=r"half in toy\.py has changed"):
         run()
+
+
+def test_an_installed_package_that_the_study_file_names_counts_as_its_code(tmp_path, monkeypatch):
+    package = tmp_path / "site-packages/my_lab"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text("")
+    (package / "shares.py").write_text("SHARE = 0.5\nSPARE = 1")
+    (package / "methods.py").write_text(
+        "from .shares import SHARE\ndef half(u):\n    return {'target': 't', 'p_value': SHARE * u}"
+    )
+    monkeypatch.syspath_prepend(package.parent)
+    write_simple(".", "return fine(u)", extra='half = "my_lab.methods:half"')
+    run()
+    edit(package / "shares.py", "SPARE = 1", "SPARE = 2")
+    studyrunner.register("toy.toml")
+    edit(package / "shares.py", "0.5", "0.25")
+    with pytest.raises(UserError, match=r"(?s)my_lab/shares.py has changed.*results of half and"):
+        run()
