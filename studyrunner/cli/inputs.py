@@ -168,4 +168,4 @@ def named(name: str, names: Sequence[str], kind: str) -> str:
 def explain_compiling() -> None:
     from studyrunner.cdm.kernel import on_first_compile
 
-    on_first_compile(lambda: note("Compiling for this processor. That is done once, and later runs start at once."))
+    on_first_compile(lambda: note("Compiling for this processor. Later runs start at once, if the result can be kept."))
