@@ -83,8 +83,8 @@ class Calibration:
         persons, parameters = self.sample
         return [
             f"The sample is too small for this model: the fit has {counted(persons, 'person')} for {parameters:,} "
-            f"parameters, and needs about {LEAST_PERSONS_A_PARAMETER * parameters:,}. To classify persons, use score "
-            "with a fit saved from a larger sample on the same test."
+            f"distinct parameters, and needs about {LEAST_PERSONS_A_PARAMETER * parameters:,}. To classify "
+            "persons, use score with a fit saved from a larger sample on the same test."
         ]
 
 

@@ -166,6 +166,8 @@ def reduce(
     format: FormatOption = Format.table,
 ) -> None:
     """Test, item by item, whether a simpler model than G-DINA will do."""
+    if fitting.monotone:
+        raise UserError("reduce tests against G-DINA with no constraint, so --monotone would do nothing. Leave it out.")
     data = files.read()
     fitted = cdm.fit(data, **fitting.arguments(data, "gdina"))
     models = {"models": [name.lower() for name in to]} if to else {}

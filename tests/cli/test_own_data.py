@@ -210,3 +210,14 @@ def test_output_is_utf8_whatever_the_code_page(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", newline=""))
     output.show(["name"], [["漢é"]], output.Format.csv)
     assert sys.stdout.buffer.getvalue() == "name\n漢é\n".encode()
+
+
+def test_itemfit_says_when_the_sample_is_too_small(tmp_path):
+    command("simulate", "-o", tmp_path, "--persons", 50, "--dif", 0)
+    done = command("itemfit", tmp_path / "responses.csv", "--q", tmp_path / "q.csv", "--resamples", 20)
+    assert done.stderr.strip().endswith("misfit can easily be missed.")
+
+
+def test_reduce_refuses_a_constraint_that_it_would_ignore(files):
+    with pytest.raises(UserError, match="--monotone would do nothing"):
+        command("reduce", *files, "--monotone")

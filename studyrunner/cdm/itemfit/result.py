@@ -9,6 +9,7 @@ from studyrunner.cdm.itemfit.purified import PurifiedTests
 from studyrunner.cdm.itemfit.size import MISFIT_CLASSES
 from studyrunner.cdm.results import ItemTests
 
+TOO_SMALL = "The sample is too small for this model, so misfit can easily be missed."
 MOST_NAMED = 8  # items in the summary
 
 # The error rate was measured with up to a fifth of the items misfitting. Well past that, there may be too few sound
@@ -54,7 +55,8 @@ class ItemFit(ItemTests):
             flagged = list(dict.fromkeys(table["item"][order][table["flagged"][order]].tolist()))
             text, p_values = _do_not_fit(len(flagged), total, _names(flagged)), table["p_value"].reshape(-1, total)
         untested = np.isnan(p_values).all(axis=0).sum()
-        return f"{text} {untested} could not be tested." if untested else text
+        text = f"{text} {untested} could not be tested." if untested else text
+        return f"{text} {TOO_SMALL}" if self.fit.calibration.sample_notes else text
 
 
 def _by_class(misfit: dict[str, str], total: int) -> str:
