@@ -144,7 +144,7 @@ class Sample:
         if (q != self.data.q).any() and groups_disagree(self.blind, self.by_group, q) and self._departures.any():
             shared = np.where(self._departures[self.group] > 0, np.int8(MISSING), self.responses)
             q = suggest(best_of(self.design, shared, None, 0)[0])[0]
-        is_nested = (q <= self.data.q).all(axis=1) & [not MODELS[model].gate for model in self.models]
+        is_nested = (q <= self.data.q).all(axis=1) & np.array([not MODELS[model].gate for model in self.models])
         return np.where(is_nested[:, None], self.data.q, q)
 
     def own_rows(self, items: np.ndarray) -> np.ndarray:

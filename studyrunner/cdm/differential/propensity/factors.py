@@ -39,9 +39,8 @@ class FactorModel:
 
     def strays(self, q: np.ndarray) -> int:
         """The number of items that load heavily on an attribute outside their row of `q`."""
-        return np.count_nonzero(
-            np.abs(self.loadings * ~q).max(axis=1) > STRAY * np.abs((self.loadings * q).sum(axis=1))
-        )
+        outside, within = np.abs(self.loadings * ~q).max(axis=1), np.abs((self.loadings * q).sum(axis=1))
+        return int(np.count_nonzero(outside > STRAY * within))
 
     def applied_to(self, responses: np.ndarray) -> "FactorModel":
         """The same model for other persons' `responses` (persons, items)."""
