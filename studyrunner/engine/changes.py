@@ -101,13 +101,15 @@ def _change(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str
     code = choices_of(job, name) | code_of(found, old.modules)
     parts = [part for part in old.code | code if old.code.get(part) != code.get(part)]
     parts = [part for part in parts if split_label(part)[0] != ORDER] or parts
-    other = [source for source, before in old.sources.items() if before != ledger.digests[source]]
+    other = [
+        source for source in sorted(ledger.scratch.others(old.sources)) if old.sources[source] != ledger.digests[source]
+    ]
     only_imported = set(old.modules.values()) - opened - set(old.shared)
     sources = {source for source in other if differs(old.sources[source], ledger.digests[source])} - only_imported
     # Compiled code and other programs open files unseen, so a file that is named and never seen opened counts for all.
     arguments = strings([job.generate.fixed, job.analyses[name].fixed])
     named = {*found.texts, *arguments, *listed(dict.fromkeys(sources, b""), ledger.definition.files)}
-    common = sources & ((named - opened - set(old.scratch)) | set(old.shared))
+    common = sources & ((named - opened) | set(old.shared))
     hints += [phrase_for(ledger, source) for source in other]
     if old.spelling != new.spelling:
         hints.append("The study file's settings or levels have been edited")
@@ -126,7 +128,7 @@ def _unobserved_code(ledger: Ledger, name: str, old: Recipe) -> list[str]:
         today[path] = digest(content) if old.code.get(path) == digest(content) else digest(digest(content))
     # The parts of a module outside the study's folder are left to the check by recomputation.
     known = [part for part in old.code if part in today or not part.endswith(".py") or split_label(part)[1] in modules]
-    return [f"{part} has changed" for part in known if old.code[part] != today.get(part)]
+    return [f"{part} has changed" for part in known if old.code[part] != today.get(part) and part not in ledger.scratch]
 
 
 def phrase_for(ledger: Ledger, source: str) -> str:

@@ -99,7 +99,7 @@ def serve(folder: Path) -> None:
             return answer(f"it has {'; '.join(differing)}. Install the coordinator's versions there")
         workspace = prepare(job.files, Path(job.folder), folder / "study", copy=job.needs_copy)
         workspace.enter()
-        watcher = Watcher(job.files, workspace)
+        watcher = Watcher(job.files, workspace, job.scratch)
         with importing(job.files, job.packages, watcher) as importer, listening(watcher):
             try:
                 repeater = Repeater(job, importer, marker)

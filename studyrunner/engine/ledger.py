@@ -18,10 +18,12 @@ from studyrunner.study.job import Job
 from studyrunner.study.observed import Observed
 from studyrunner.study.packet import Packet
 from studyrunner.study.recipe import Recipe, choices_of, code_of, values_of
+from studyrunner.study.scratch import Scratch
 from studyrunner.study.sources import ABSENT, Digests
 from studyrunner.study.streams import condition_key
 
 Look = Callable[[list[str], str], Digests]
+OWN_OUTPUT = "If it is a file that the study writes, move it away and run again, with --redo if that is asked for."
 
 
 class OutdatedError(Exception):
@@ -36,8 +38,10 @@ class Ledger:
         self.record = record = _moved(record, job.folder)
         self.keys = [condition_key(condition) for condition in job.conditions]
         self.places = {key: place for place, key in enumerate(self.keys)}
+        self.scratch = Scratch(record.scratch | job.scratch)
+        job = _without(self.scratch, job)
         self.named = job.files
-        known = {name for recipe in record.recipes.values() for name in recipe.sources}
+        known = self.scratch.others(name for recipe in record.recipes.values() for name in recipe.sources)
         self.job = replace(job, files=sources.with_files(job.files, known, job.folder))
         self.digests = {name: sources.of_content(name, content) for name, content in self.job.files.items()}
         self.seen = Observed()
@@ -89,7 +93,7 @@ class Ledger:
         for name in job.analyses:
             pasts, found = self.pasts[name], self.fingerprint(name, ran[name] | unclaimed, seen.modules)
             shared = {source for source, parts in seen.read_by_parts.items() if parts & found.parts.keys()}
-            known = {*self.named, *self.read_here}.union(*(past.sources for past in pasts)) - seen.written
+            known = self.scratch.others({*self.named, *self.read_here}.union(*(past.sources for past in pasts)))
             tested = [set(past.unrepeatable) for past in pasts if past.unrepeatable is not None]
             tested += [self.unrepeatable[name]] if name in self.unrepeatable else []
             recipes[name] = Recipe(
@@ -103,7 +107,7 @@ class Ledger:
                 modules=dict(seen.modules),
                 ran=sorted(ran[name] | unclaimed),
                 shared=sorted(shared.union(*(past.shared for past in pasts))),
-                scratch=sorted(seen.written.union(*(past.scratch for past in pasts))),
+                scratch=sorted(self.scratch.entries),
                 processors=sorted(self.processors.union(*(_processors(past, job) for past in pasts))),
                 unrepeatable=sorted(set().union(*tested)) if tested else None,
             )
@@ -115,7 +119,7 @@ class Ledger:
             raise UserError(packet.refusal)
         new, seen = packet.observed, self.seen
         before = self._extent()
-        seen.written |= new.written
+        self._set_aside(new)
         self._pin(new)
         self.read_here |= new.digests.keys()
         seen.modules |= new.modules
@@ -133,28 +137,48 @@ class Ledger:
 
     def _extent(self) -> list[int]:
         seen = self.seen
-        growing = self.read_here, self.processors, seen.written, seen.modules, seen.ran_at_import
+        growing = self.read_here, self.processors, seen.modules, seen.ran_at_import
         return [len(part) for part in (*growing, *seen.ran.values(), *seen.read_by_parts.values())]
+
+    def _set_aside(self, new: Observed) -> None:
+        """Take in what the study has written. A stored file among that is dropped, and the work begun again."""
+        if unclear := self.scratch.others(new.rewritten & self.read_here) - new.written:
+            raise RunError(
+                f"{min(unclear)} was read as an input, but now changes whenever a unit is computed. The run has "
+                f"stopped. If you are editing it, put it back as it was, and resume. {OWN_OUTPUT}"
+            )
+        # A file that was read in another version has not been made, but edited.
+        known = [name for name in new.made if self.digests.get(name, ABSENT) != ABSENT]
+        edited = {name for name, now in sources.look(known, self.job.folder).items() if now != self.digests[name]}
+        if not self.scratch.add(new.written | new.rewritten | (new.made - edited)):
+            return
+        before, self.job, self.is_dirty = self.job, _without(self.scratch, self.job), True
+        if dropped := before.files.keys() - self.job.files.keys():
+            self.tell(f"The study writes {_listing(dropped)} itself, so the database keeps no copy.")
+            self.job = replace(self.job, needs_copy=bool(self.scratch.others(self.replaced)))
+            raise OutdatedError
 
     def _pin(self, new: Observed) -> None:
         """Keep each new source as it is now, for the rest of the run."""
         job = self.job
-        first_seen = new.digests.keys() - self.digests.keys() - self.seen.written
-        if first_seen or new.lacking:
-            self.job = replace(job, files=sources.with_files(job.files, first_seen | new.lacking, job.folder))
+        if wanted := self.scratch.others((new.digests.keys() - self.digests.keys()) | new.lacking):
+            self.job = replace(job, files=sources.with_files(job.files, wanted, job.folder))
             for name in self.job.files.keys() - job.files.keys():
                 self.digests[name] = sources.of_content(name, self.job.files[name])
         self._read_modules(new.modules.values())
         self.digests = new.digests | self.digests
         differing = {name for name, found in new.digests.items() if sources.differs(self.digests[name], found)}
-        differing |= new.edited | (new.recent & self.digests.keys()) | (new.lacking & self.job.files.keys())
-        differing -= self.seen.written
+        differing |= (
+            new.edited | ((new.recent | new.made) & self.digests.keys()) | (new.lacking & self.job.files.keys())
+        )
+        differing = self.scratch.others(differing)
         if incurable := (differing - self.job.files.keys()) | (differing & self.replaced):
             name = min(incurable)
             cause = "is not on every worker" if new.digests.get(name) == ABSENT else "differs between workers"
             raise RunError(
                 f"{name} has changed during the run, or {cause}, and the study does not read it from a stored copy. "
-                "The run has stopped, with no result of the other version stored. Put it back as it was, and resume."
+                "The run has stopped, with no result of the other version stored. Put it back as it was, and resume. "
+                + OWN_OUTPUT
             )
         if differing:
             self.replaced |= differing
@@ -185,7 +209,7 @@ class Ledger:
             for past in (*recipes.values(), *(p for own in self.pasts.values() for p in own))
             for name in past.sources
         }
-        files = {name: content for name, content in self.job.files.items() if name in used - self.seen.written}
+        files = {name: content for name, content in self.job.files.items() if name in used}
         self.saved_cells = {key: self.reads.get(key, {}) | self.record.cells[key].reads for key in carried}
         self._announce(files.keys() - {name for past in self.record.recipes.values() for name in past.sources})
         self.saved_files, self.is_dirty = set(files), False
@@ -201,16 +225,25 @@ class Ledger:
         self.saved_cells |= cells
         if not self.is_dirty:
             return Entries(cells=cells)
-        added = (self.job.files.keys() & self.read_here) - self.saved_files - self.seen.written
+        added = (self.job.files.keys() & self.read_here) - self.saved_files
+        dropped = self.saved_files - self.job.files.keys()
         self._announce(added)
-        self.saved_files, self.is_dirty = self.saved_files | added, False
-        return Entries(self.recipes(), cells, {name: self.job.files[name] for name in added}, set(self.seen.written))
+        self.saved_files, self.is_dirty = (self.saved_files | added) - dropped, False
+        return Entries(self.recipes(), cells, {name: self.job.files[name] for name in added}, dropped)
 
     def _announce(self, names: Collection[str]) -> None:
         """Nobody should share a database without knowing which files are in it."""
-        if data := sorted(name for name in names if not name.endswith(".py")):
-            others = f" and {len(data) - 10:,} more files" if len(data) > 10 else ""
-            self.tell(f"Storing {', '.join(data[:10])}{others} in the database, with the study's code.")
+        if data := [name for name in names if not name.endswith(".py")]:
+            self.tell(f"Storing {_listing(data)} in the database, with the study's code.")
+
+
+def _listing(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:10]) + (f" and {len(names) - 10:,} more files" if len(names) > 10 else "")
+
+
+def _without(scratch: Scratch, job: Job) -> Job:
+    files = {name: content for name, content in job.files.items() if name not in scratch}
+    return replace(job, files=files, scratch=frozenset(scratch.entries))
 
 
 def _processors(past: Recipe, job: Job) -> list[str]:
@@ -237,4 +270,5 @@ def _moved(record: Record, folder: str) -> Record:
         key: replace(cell, reads={rename(recipes[cell.recipe_id], name): first for name, first in cell.reads.items()})
         for key, cell in record.cells.items()
     }
-    return Record(cells, recipes)
+    scratch = {rename(old, name) for old in record.recipes.values() for name in old.scratch}
+    return Record(cells, recipes, record.scratch | scratch)

@@ -51,6 +51,7 @@ class Record:
 
     cells: dict[Key, Cell] = field(default_factory=dict)
     recipes: dict[int, Recipe] = field(default_factory=dict)
+    scratch: frozenset[str] = frozenset()  # of all its recipes, whether or not a cell follows them
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,11 @@ def read(connection: Connection, study: str) -> Record:
             text(CELLS), {"study": study_id or 0}
         )
     }
-    query = select(tables.recipes).where(tables.recipes.c.id.in_({cell.recipe_id for cell in cells.values()}))
-    return Record(cells, {row.id: Recipe(**json.loads(row.recipe)) for row in connection.execute(query)})
+    own = select(tables.analyses.c.id).where(tables.analyses.c.study_id == (study_id or 0))
+    query = select(tables.recipes).where(tables.recipes.c.analysis_id.in_(own))
+    recipes = {row.id: Recipe(**json.loads(row.recipe)) for row in connection.execute(query)}
+    scratch = frozenset(name for recipe in recipes.values() for name in recipe.scratch)
+    return Record(cells, {cell.recipe_id: recipes[cell.recipe_id] for cell in cells.values()}, scratch)
 
 
 def start(connection: Connection, study_id: int, entries: Entries) -> None:

@@ -55,10 +55,12 @@ def bind(study: Study, tell: Tell) -> Job:
                 analyses[name] = _call(analysis, definition, defaulted)
         _check_used(definition, [generate, *analyses.values()], defaulted, tell)
         watcher.end_import()
-    files = with_files(study.files, watcher.seen.digests, study.path.parent)
+        watcher.account_for_changes(repeat=lambda: None)  # what is left in doubt is for the workers to settle
+        seen = watcher.report()
+    files = with_files(study.files, seen.digests, study.path.parent)
     modules = {split_call(call.reference)[0] for call in (generate, *analyses.values())}
     modules |= {name for path, source in files.items() if path.endswith(".py") for name in imports(source, path)}
-    libraries = {module.split(".")[0] for module in modules} - set(map(root_of, (*files, *watcher.seen.modules)))
+    libraries = {module.split(".")[0] for module in modules} - set(map(root_of, (*files, *seen.modules)))
     return Job(
         definition.seed,
         definition.conditions,
@@ -68,6 +70,7 @@ def bind(study: Study, tell: Tell) -> Job:
         files,
         str(study.path.parent),
         versions([*NUMERICAL_LIBRARIES, *libraries]),
+        scratch=frozenset(watcher.scratch.entries),
     )
 
 

@@ -19,7 +19,9 @@ LOOKUPS = {"get", "getenv", "__contains__", "setdefault", "expandvars"}  # what 
 class Listener(Protocol):
     def opened(self, path: Path, frame: FrameType) -> None: ...
     def wrote(self, path: Path, *, is_new: bool) -> None: ...
+    def reserved(self, path: Path) -> None: ...
     def handed_over(self, paths: list[Path], frame: FrameType) -> None: ...
+    def connected(self, path: Path, frame: FrameType) -> None: ...
     def looked_up(self, variable: str, frame: FrameType) -> None: ...
 
 
@@ -55,7 +57,10 @@ def _open(listener: Listener, frame: FrameType, path: Any, _: Any, flags: int) -
     if isinstance(path, int):
         return
     if flags & WRITING:
-        listener.wrote(_path(path), is_new=bool(flags & os.O_EXCL))
+        if not os.path.isdir(path):  # `tempfile` names the folder in which it is about to make a file
+            listener.wrote(_path(path), is_new=bool(flags & os.O_EXCL))
+    elif frame.f_globals.get("__name__") == "dbm":  # it looks at a shelf, for compiled code to open
+        listener.handed_over([_path(path)], frame)
     else:
         listener.opened(_path(path), frame)
 
@@ -64,13 +69,14 @@ def _open(listener: Listener, frame: FrameType, path: Any, _: Any, flags: int) -
 HANDLERS: dict[str, Callable[..., None]] = {
     "open": _open,
     "os.rename": lambda listener, _, old, new, *rest: listener.wrote(_path(new), is_new=True),
-    "tempfile.mkdtemp": lambda listener, _, path: listener.wrote(_path(path), is_new=True),
+    "tempfile.mkdtemp": lambda listener, _, path: listener.reserved(_path(path)),
+    "tempfile.mkstemp": lambda listener, _, path: listener.reserved(_path(path)),
     "subprocess.Popen": lambda listener, frame, _, words, folder, *rest: listener.handed_over(
         paths_in(words, folder), frame
     ),
     "os.system": lambda listener, frame, command: listener.handed_over(paths_in(command), frame),
     "os.posix_spawn": lambda listener, frame, _, words, *rest: listener.handed_over(paths_in(words), frame),
-    "sqlite3.connect": lambda listener, frame, path: listener.handed_over([_path(path)], frame),
+    "sqlite3.connect": lambda listener, frame, path: listener.connected(_path(path), frame),
     "ctypes.dlopen": lambda listener, frame, path: listener.handed_over([_path(path or "")], frame),
 }
 

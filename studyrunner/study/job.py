@@ -46,6 +46,7 @@ class Job:
     folder: str
     versions: dict[str, str]
     needs_copy: bool = False  # the folder is being edited, so it is not used even where it holds the same files
+    scratch: frozenset[str] = frozenset()  # the entries of a `Scratch`: what the study is known to write
 
     @property
     def packages(self) -> set[str]:

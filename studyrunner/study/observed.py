@@ -20,11 +20,13 @@ class Observed:
     read_by_parts: dict[str, set[str]] = field(default_factory=dict)  # the top-level statements that read each source
     ran_at_import: set[str] = field(default_factory=set)
     ran: dict[str, set[str]] = field(default_factory=dict)  # by analysis, the generator's parts included
-    written: set[str] = field(default_factory=set)
     # In this batch. `reads` has, by condition and analysis, each source with the first replication that read it.
     reads: dict[tuple[int, str], dict[str, int]] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)  # by the study, for certain
+    made: set[str] = field(default_factory=set)  # found new after it had started a program
+    rewritten: set[str] = field(default_factory=set)  # changed, and changed again when the batch was repeated
     edited: set[str] = field(default_factory=set)  # while the process was using them
-    recent: set[str] = field(default_factory=set)  # written during the step that read them: scratch, unless known
+    recent: set[str] = field(default_factory=set)  # written by an unknown hand during the step that read them
     lacking: set[str] = field(default_factory=set)  # asked for in a copy of the study's folder, and not there
     processor: str = ""
 

@@ -28,7 +28,9 @@ class Recipe:
     modules: dict[str, str] = field(default_factory=dict)  # the source that each module is, by its path
     ran: list[str] = field(default_factory=list)  # the parts from which `code` was followed
     shared: list[str] = field(default_factory=list)  # the sources that those parts read at import
-    scratch: list[str] = field(default_factory=list)  # files that the study names, but writes itself
+    scratch: list[str] = field(
+        default_factory=list
+    )  # the entries of a `Scratch`: what the study has written in any run
     processors: list[str] = field(default_factory=list)
     unrepeatable: list[str] | None = None  # columns; None until a unit has been computed twice
 

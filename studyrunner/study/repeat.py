@@ -33,7 +33,9 @@ class Repeater:
             packet = self._twice(first)
         else:
             packet = self._guarded(pieces, seconds)
-        return replace(packet, observed=self.importer.watcher.report())
+        watcher = self.importer.watcher
+        watcher.account_for_changes(lambda: self._afresh(cut(pieces, packet.replications)[0], 1))
+        return replace(packet, observed=watcher.report())
 
     def _guarded(self, pieces: Sequence[Piece], seconds: float = 0) -> Packet:
         """A batch, refused if it leaves a generator that the study keeps in another state each time."""

@@ -1,11 +1,12 @@
 """Telling a study's sources from its scratch and its libraries' files, and noting which step used each."""
 
 import copy
+import math
 import os
 import sys
 import time
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import source_from_cache
 from pathlib import Path
 from types import FrameType
@@ -15,6 +16,7 @@ from studyrunner.study.code import Files
 from studyrunner.study.fingerprint import labels_at
 from studyrunner.study.job import ONE_THREAD
 from studyrunner.study.observed import Observed, processor
+from studyrunner.study.scratch import Scratch
 from studyrunner.study.workspace import Workspace
 
 RAN: set[int] = set()  # the probes of the functions that have run in this step
@@ -22,6 +24,7 @@ RAN: set[int] = set()  # the probes of the functions that have run in this step
 # Variables that the runner or a cluster sets, which say where a unit runs and differ from worker to worker.
 PLACEMENT = (*ONE_THREAD, "PYTHONPATH", "PYTHONHASHSEED", "SLURM_", "DASK_", "HOSTNAME", "TMPDIR", "CUDA_VISIBLE_")
 HOUSEKEEPING = ("numba.core.", "linecache", "importlib.metadata")  # these read caches, and source for tracebacks
+SCRIPTS = {".py", ".r", ".sh", ".jl", ".m", ".do", ".sas", ".stan"}  # a change to one is never put down to a program
 CLOCK_TICK = 0.02  # seconds by which a file's time may lag the clock
 
 Signature = tuple[int, int, int] | None
@@ -35,10 +38,18 @@ def _signature(path: Path) -> Signature:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def _is_since(signature: Signature, moment: float) -> bool:
+    return bool(signature and moment - CLOCK_TICK <= signature[2] / 1e9 <= time.time() + CLOCK_TICK)
+
+
+def _is_script(path: Path) -> bool:
+    return path.suffix.lower() in SCRIPTS
+
+
 class Watcher:
     """One process's record. A step is an import of the study, or one call of its generator or of an analysis."""
 
-    def __init__(self, files: Files, workspace: Workspace) -> None:
+    def __init__(self, files: Files, workspace: Workspace, scratch: Iterable[str] = ()) -> None:
         self.files, self.workspace = files, workspace
         self.namer = sources.Namer(str(workspace.origin))
         self.environment = dict(os.environ)  # before the study sets anything itself
@@ -50,10 +61,17 @@ class Watcher:
         self.names: dict[Path, str | None] = {
             folder / name: name for folder in (workspace.origin, workspace.folder) for name in files
         }
-        self.scratch: set[Path] = set()
+        self.scratch = Scratch(scratch)
+        self.written: set[Path] = set()  # in this batch
+        self.temporary: set[Path] = set()  # files and folders whose names will not come again
         self.signatures = {workspace.folder / name: _signature(workspace.folder / name) for name in files}
+        # A program may write to the real folder by its full path, while the study reads the copy.
+        originals = [workspace.origin / name for name in files if workspace.root]
+        self.originals = {path: _signature(path) for path in originals}
         self.used: set[Path] = set()
+        self.absent: set[Path] = set()  # first looked for in this batch, in vain
         self.began = time.time()
+        self.first_program = math.inf  # when this batch first started one
         self.is_eventful = False  # the step has something for `settle`
         self.pending: set[str] = set()
         self.handed: dict[Path, list[str]] = {}
@@ -89,18 +107,27 @@ class Watcher:
 
     def handed_over(self, paths: list[Path], frame: FrameType) -> None:
         """Files named to a program or to compiled code. Which of them it writes is known when the step has ended."""
-        if (parts := self._readers(frame)) is not None:
-            self.handed |= dict.fromkeys(paths, parts)
-            self.is_eventful = True
+        if (parts := self._readers(frame)) is None:
+            return
+        for path in paths:
+            if os.path.isfile(path) and self._source(path) and not self._is_fresh(signature := _signature(path)):
+                self.signatures.setdefault(path, signature)
+        self.first_program = min(self.first_program, time.time())
+        self.handed |= dict.fromkeys(paths, parts)
+        self.is_eventful = True
+
+    def connected(self, path: Path, frame: FrameType) -> None:
+        if not path.exists():  # a database could not be moved out of a copy while it is open
+            self.workspace.write_through(path)
+        self.handed_over([path], frame)
 
     def wrote(self, path: Path, *, is_new: bool) -> None:
         if not is_new:
             self.workspace.write_through(path)
-        if len(self.scratch) > 100_000:  # what a step has just written is known by its time as well
-            self.scratch &= self.signatures.keys()
-        self.scratch.add(path)
-        if path in self.signatures and (name := self._name(path)):
-            self.seen.written.add(name)
+        self.written.add(path)
+
+    def reserved(self, path: Path) -> None:
+        self.temporary.add(path)
 
     def looked_up(self, variable: str, frame: FrameType) -> None:
         if frame.f_code.co_filename not in self.code or not isinstance(variable, str) or variable.startswith(PLACEMENT):
@@ -144,20 +171,30 @@ class Watcher:
     def _is_library(self, filename: str) -> bool:
         return os.path.isabs(filename) and not self.is_own(filename)
 
+    def _source(self, path: Path) -> str | None:
+        """A file's name, unless it is a library's or the study has made it."""
+        places = [path, *path.parents]
+        is_other = self.written.isdisjoint(places) and self.temporary.isdisjoint(places)
+        return name if is_other and (name := self._name(path)) and name not in self.scratch else None
+
+    def _is_fresh(self, signature: Signature) -> bool:
+        return _is_since(signature, min(self.began, self.first_program))
+
     def read(self, path: Path, parts: Sequence[str] = ()) -> None:
         """Take a file for a source, unless the study has made it."""
-        if not (name := self._name(path)) or not self.scratch.isdisjoint([path, *path.parents]):
+        if not (name := self._source(path)):
             return
         if path not in self.used:
             signature = _signature(path)
-            is_recent = signature and self.began - CLOCK_TICK <= signature[2] / 1e9 <= time.time() + CLOCK_TICK
             if signature and not path.is_file():
                 return
-            if is_recent and path not in self.signatures:
-                self.seen.recent.add(name)
+            if path not in self.signatures and self._is_fresh(signature):
+                is_made = _is_since(signature, self.first_program) and not _is_script(path)
+                (self.seen.made if is_made else self.seen.recent).add(name)
                 return
             with events.unheard():
-                self.signatures.setdefault(path, signature)
+                if self.signatures.setdefault(path, signature) is None:
+                    self.absent.add(path)
                 self.seen.digests[name] = sources.of_file(name, path)
             self.used.add(path)
         self._note(name, parts)
@@ -197,19 +234,55 @@ class Watcher:
         RAN.clear()
         self.settle(0, 0, [])
 
+    def _changed(self) -> Iterator[Path]:
+        """The sources that are no longer as this process found them."""
+        has_spawned = "multiprocessing.spawn" in sys.modules  # such a process imports files, not their copy in memory
+        for path, signature in self.signatures.items():
+            is_exposed = path in self.used or str(path) not in self.code or has_spawned
+            if is_exposed and _signature(path) != signature and self._source(path):
+                yield path
+
+    def account_for_changes(self, repeat: Callable[[], object]) -> None:
+        """Find who has changed the files that have changed. `repeat` computes the batch again.
+
+        Unlike an edit, what a program or compiled code does to a file on the study's behalf happens again.
+        """
+        has_started = self.first_program < math.inf
+        doubtful = [path for path, old in self.originals.items() if has_started and _signature(path) != old]
+        for path in list(self._changed()):
+            if self.workspace.is_in_copy(path.resolve()):  # where none but the study can reach it
+                self.written.add(path)
+            elif has_started and path in self.absent and not _is_script(path):
+                self.seen.made.add(str(self._name(path)))
+            else:
+                doubtful.append(path)
+        if before := {path: _signature(path) for path in doubtful if not _is_script(path)}:
+            time.sleep(CLOCK_TICK)
+            repeat()
+            self.seen.rewritten |= {str(self._name(path)) for path, old in before.items() if _signature(path) != old}
+            self.originals |= {path: _signature(path) for path in before.keys() & self.originals.keys()}
+
+    def _gather_scratch(self) -> None:
+        """Name what the batch has written and left behind."""
+        seen = self.seen
+        self.temporary = set(filter(os.path.exists, self.temporary))
+        stored = {self.workspace.folder / name for name in self.files} if self.workspace.root else set()
+        for path in self.written.union(self.workspace.hand_back(stored | self.temporary)):
+            is_left = path in self.signatures or (os.path.exists(path) and "__pycache__" not in path.parts)
+            if is_left and self.temporary.isdisjoint([path, *path.parents]) and (name := self._name(path)):
+                seen.written.add(name)
+        self.scratch.add(seen.written | seen.made | seen.rewritten)
+        self.written, self.absent, self.first_program = set(), set(), math.inf
+
     def report(self) -> Observed:
         """What has been seen, with the batch's own part cleared for the next."""
         seen = self.seen
-        has_spawned = (
-            "multiprocessing.spawn" in sys.modules
-        )  # such a process imports the files, not their copy in memory
-        for path, signature in self.signatures.items():
-            is_exposed = path in self.used or str(path) not in self.code or has_spawned
-            if is_exposed and path not in self.scratch and _signature(path) != signature:
-                is_private = self.workspace.is_in_copy(path.resolve())  # and so changed by none but the study
-                (seen.written if is_private else seen.edited).add(str(self._name(path)))
+        with events.unheard():
+            self._gather_scratch()
+        seen.edited = {str(self._name(path)) for path in self._changed()}
         generator = self.ran.get("", set())
         seen.ran = {name: {self.parts[probe] for probe in ran | generator} for name, ran in self.ran.items() if name}
         report = copy.deepcopy(seen)
-        seen.reads, seen.edited, seen.recent, seen.lacking = {}, set(), set(), set()
+        for part in (seen.reads, seen.written, seen.made, seen.rewritten, seen.recent, seen.lacking):
+            part.clear()
         return report

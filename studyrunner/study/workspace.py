@@ -1,6 +1,8 @@
 """The folder that a study's code takes for its own: the real one while it holds the stored files, or else a copy."""
 
 import os
+import shutil
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,13 +38,35 @@ class Workspace:
 
     def write_through(self, path: Path) -> None:
         """Have a file that the study is about to write in the copy land in the real folder, to outlast the run."""
-        has_place = self.origin.is_dir() or not path.is_relative_to(self.folder)
-        if self.is_in_copy(path) and has_place and self.is_in_copy(path.resolve()):
+        with suppress(OSError):
+            if self.is_in_copy(path) and self.is_in_copy(path.resolve()) and self._make_place(path):
+                path.unlink(missing_ok=True)
+                path.symlink_to(self.real(path))
+
+    def hand_back(self, kept: Container[Path]) -> list[Path]:
+        """Move to the real folder the files that were made in the copy unheard, as by a program. Links stay behind."""
+        made = list(_files_in(self.root, kept)) if self.root else []
+        for path in made:
             with suppress(OSError):
-                self.real(path).parent.mkdir(parents=True, exist_ok=True)
-                if os.access(self.real(path).parent, os.W_OK):
-                    path.unlink(missing_ok=True)
+                if self._make_place(path):
+                    shutil.move(path, self.real(path))
                     path.symlink_to(self.real(path))
+        return made
+
+    def _make_place(self, path: Path) -> bool:
+        """Make the real folder for a file in the copy. False if this machine has no study's folder to write to."""
+        if not self.origin.is_dir() and path.is_relative_to(self.folder):
+            return False
+        self.real(path).parent.mkdir(parents=True, exist_ok=True)
+        return os.access(self.real(path).parent, os.W_OK)
+
+
+def _files_in(folder: Path, skipped: Container[Path]) -> Iterator[Path]:
+    """Those at any depth that no link leads to."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_symlink() and entry.name != "__pycache__" and (path := Path(entry)) not in skipped:
+                yield from _files_in(path, skipped) if entry.is_dir() else [path]
 
 
 def prepare(files: Files, origin: Path, spare: Path, *, copy: bool = False) -> Workspace:
