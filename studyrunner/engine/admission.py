@@ -17,6 +17,8 @@ from studyrunner.store.request import Request
 from studyrunner.store.samples import units_beyond
 from studyrunner.study.job import Piece
 
+HIDDEN = "are all of conditions that the study file no longer has"
+
 
 @dataclass(frozen=True)
 class Permissions:
@@ -110,20 +112,25 @@ class Admission:
         if hints:
             self.pool.tell(f"{next(iter(hints.values()))[0]}, so stored units of each condition are recomputed first.")
         if checked or analyses:
-            known = set(ledger.digests)
             recheck.compare(keys, self.work, hints)
-            if unknown := sorted(ledger.read_here - known):  # a stored unit reads what it did not read before
-                others = {name: [f"{unknown[0]} was not read before"] for name in checked - hints.keys()}
+        if unread := changes.newly_read(ledger, keys):
+            reasons = changes.reasons_of(ledger, unread, "was not read before")
+            if is_accepted:
+                others = reasons.keys() - hints.keys()
                 recheck.compare([key for key in keys if key.analysis in others], self.work, others)
-                hints |= others
+                accepted = reasons | accepted
+            elif self.may.redo:
+                cells |= self._new_readers(recheck, keys, unread)
+            elif not recheck.disagreeing:
+                raise changes.refusal(self.name, reasons, may_accept=True)
+            hints |= reasons
         unseen = ["no file or variable shows why: look for an input that another program or a library reads"]
         failed = {name: [*hints.get(name, []), how] for name, how in recheck.disagreeing.items()}
         failed = {name: own if name in hints else own + unseen for name, own in failed.items()}
-        for name in accepted.keys() - recheck.compared - failed.keys() - analyses:
-            cause = "are all of conditions that the study file no longer has"
-            if any(key.analysis == name for key in keys):
-                cause = "differ each time they are computed, or run out of time or memory"
-            failed[name] = [*accepted[name], f"that cannot be checked, since the stored results of {name} {cause}"]
+        for name in accepted.keys() - failed.keys() - analyses:
+            is_shown = any(key.analysis == name for key in keys)
+            if cause := recheck.shortfall(name) if is_shown else HIDDEN:
+                failed[name] = [*accepted[name], f"that cannot be checked, since the stored results of {name} {cause}"]
         if failed and not self.may.redo:
             raise changes.refusal(self.name, failed)
         return analyses | failed.keys(), cells, checked
@@ -138,6 +145,11 @@ class Admission:
         if stale and not self.may.redo:
             raise changes.refusal(self.name, changes.reasons_of(self.ledger, stale), may_accept=True)
         return set(stale)
+
+    def _new_readers(self, recheck: Recheck, keys: Collection[Key], seen: Mapping[Key, set[str]]) -> set[Key]:
+        """The cells that were `seen` to read new sources, and those that have them from a cache or read them too."""
+        names = set[str]().union(*seen.values())
+        return {*seen, *recheck.readers(dict.fromkeys(keys, names), seen)}
 
     def _prepare_redo(self, doomed: list[Key]) -> None:
         """Try the new version, say what will be deleted, and ask if some of it will not be computed again."""

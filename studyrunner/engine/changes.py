@@ -100,7 +100,9 @@ def _change(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str
     found = ledger.fingerprint(name, old.ran, old.modules)
     code = choices_of(job, name) | code_of(found, old.modules)
     parts = [part for part in old.code | code if old.code.get(part) != code.get(part)]
+    # An edit to one part may bring others within reach, or move them, and those have not changed themselves.
     parts = [part for part in parts if split_label(part)[0] != ORDER] or parts
+    parts = [part for part in parts if part in old.code and part in code] or parts
     other = [
         source for source in sorted(ledger.scratch.others(old.sources)) if old.sources[source] != ledger.digests[source]
     ]
@@ -116,6 +118,7 @@ def _change(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str
     is_edit = bool(parts or other or old.spelling != new.spelling)
     if old.text != new.text:
         hints.append("The study's code has been edited")
+    hints += [f"{source} is new" for source in sorted(new.sources.keys() & ledger.named.keys() - old.sources.keys())]
     return Change(values, [f"{part} has changed" for part in parts], hints, sources, common, is_edit)
 
 
@@ -137,12 +140,29 @@ def phrase_for(ledger: Ledger, source: str) -> str:
     return f"{source} is not set" if source.startswith(VARIABLE) else f"{source} is gone"
 
 
-def reasons_of(ledger: Ledger, cells: dict[Key, set[str]]) -> Reasons:
-    """The changed sources of these cells, as phrases."""
+def newly_read(ledger: Ledger, keys: Iterable[Key]) -> dict[Key, set[str]]:
+    """The sources that these cells have read on being recomputed, and that their stored results never did.
+
+    A cell's own record would not do for that, since a cache may have served it what another cell opened.
+    """
+    found, today = {}, ledger.recipes()
+    for key in keys:
+        old = ledger.record.recipes[ledger.record.cells[key].recipe_id]
+        read = ledger.scratch.others({*ledger.reads.get(key, {}), *today[key.analysis].shared} - old.sources.keys())
+        if old.is_observed and (new := {name for name in read if ledger.digests.get(name, ABSENT) != ABSENT}):
+            found[key] = new
+    return found
+
+
+def reasons_of(ledger: Ledger, cells: dict[Key, set[str]], verb: str = "") -> Reasons:
+    """The sources of these cells, as phrases that say how each has changed, or else `verb`."""
     found: dict[str, set[str]] = defaultdict(set)
     for key, names in cells.items():
         found[key.analysis] |= names
-    return {analysis: [phrase_for(ledger, name) for name in sorted(names)] for analysis, names in found.items()}
+    return {
+        analysis: [f"{name} {verb}" if verb else phrase_for(ledger, name) for name in sorted(names)]
+        for analysis, names in found.items()
+    }
 
 
 def refusal(study: str, *reasons: Reasons, may_accept: bool = False) -> UserError:

@@ -12,7 +12,7 @@ from studyrunner.store.database import Database
 from studyrunner.store.provenance import Key
 from studyrunner.store.samples import sample
 from studyrunner.study.agreement import Tolerance, differences, loose, repeated, strict
-from studyrunner.study.columns import RESERVED
+from studyrunner.study.columns import OUTCOMES, RESERVED
 from studyrunner.study.job import Mode, Piece
 from studyrunner.study.packet import Packet, Rows, Unit
 from studyrunner.study.where import describe
@@ -27,13 +27,13 @@ GIVEN = {"method", "target", "is_null", "truth"}  # columns that agree whatever 
 
 
 class Recheck:
-    """`changes` has the cells that may be recomputed. What is found collects in `disagreeing` and `compared`."""
+    """`changes` has the cells that may be recomputed. What is found collects in `disagreeing` and `columns`."""
 
     def __init__(self, database: Database, pool: WatchedPool, changes: Mapping[Key, Change]) -> None:
         self.database, self.pool, self.ledger, self.changes = database, pool, pool.ledger, changes
         self.cells = self.ledger.record.cells
         self.disagreeing: dict[str, str] = {}  # by analysis, how
-        self.compared: set[str] = set()  # the analyses of which an outcome has been compared
+        self.columns: dict[str, set[str]] = defaultdict(set)  # by analysis, those of its recomputed units
         self.tolerances: dict[Key, Tolerance] = {}
 
     def readers(self, cells: Mapping[Key, set[str]], known: Collection[Key]) -> dict[Key, set[str]]:
@@ -81,6 +81,15 @@ class Recheck:
             if not (more := [found for queue in affordable for found in itertools.islice(queue, size)]):
                 break
             spent += self._compare(more)
+
+    def shortfall(self, analysis: str) -> str | None:
+        """What kept an analysis's stored results from being compared, as a phrase about them."""
+        columns, left_out = self.columns[analysis], self.ledger.left_out(analysis)
+        if not columns:
+            return "run out of time or memory when they are computed again"
+        if uncompared := columns & left_out & OUTCOMES:
+            return f"differ each time they are computed, in {', '.join(sorted(uncompared))}"
+        return None if columns - GIVEN - left_out else "differ each time they are computed"
 
     def _required(self, keys: Iterable[Key]) -> list[Sample]:
         """The first replication of each cell that shows a difference, and one that read each of its changed sources."""
@@ -153,8 +162,7 @@ class Recheck:
         types = {
             name: type(value) for row in new.values() for name, value in row.items() if name not in GIVEN | left_out
         }
-        if types:
-            self.compared.add(key.analysis)
+        self.columns[key.analysis].update(*new.values())
         found = {column: text for column, text in differences(old, new, strict).items() if column not in left_out}
         if not found or (is_alike and is_edit):
             return found

@@ -11,6 +11,7 @@ from studyrunner.errors import UserError
 Kind = Literal["boolean", "integer", "real", "text"]
 
 STANDARD = ("estimate", "se", "lower", "upper", "statistic", "p_value")
+OUTCOMES = frozenset({"truth", "is_null", *STANDARD})  # the columns that measures are computed from
 SUMMARY = ("method", "measure", "value", "mcse", "n_used", "n_failed")
 RESERVED = frozenset({"condition_id", "replication", "target", "is_null", "truth", *STANDARD, *SUMMARY})
 COMPARISON = ("published", "difference")

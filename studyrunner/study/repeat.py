@@ -5,13 +5,11 @@ from dataclasses import replace
 
 from studyrunner.study import generators
 from studyrunner.study.agreement import differences, repeated
-from studyrunner.study.columns import STANDARD
+from studyrunner.study.columns import OUTCOMES
 from studyrunner.study.importer import Importer
 from studyrunner.study.job import Job, Piece, cut
 from studyrunner.study.packet import Packet, Problem
 from studyrunner.study.replicate import Replicator, details_of
-
-OUTCOMES = {"truth", "is_null", *STANDARD}
 
 
 class Repeater:

@@ -101,12 +101,12 @@ def test_columns_that_differ_by_themselves_are_left_out_and_hide_no_change(capsy
 
 @slow
 def test_a_study_that_is_never_the_same_twice_goes_on_but_no_edit_of_it_can_be_accepted(capsys):
-    write_simple(".", "return fine(np.random.default_rng().random())")
+    write_simple(".", "return fine(np.random.default_rng().random()) | {'size': n}")
     run()
     assert "p_value of only differs" in capsys.readouterr().err
     run(replications=7)
     edit("toy.py", ".random())", ".random() / 2)")
-    with pytest.raises(UserError, match=r"cannot be checked.*differ each time"):
+    with pytest.raises(UserError, match=r"cannot be checked.*differ each time.*in p_value"):
         run(accept_code_change=True)
     assert done(None) == 14
 

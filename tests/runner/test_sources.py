@@ -98,6 +98,46 @@ def test_a_file_read_at_import_affects_only_the_analyses_that_use_its_value():
     assert (numbers(), last_units()) == ({(1, 10), (2, 10)}, 16)
 
 
+@pytest.mark.parametrize(
+    ("cap", "top", "computed"),
+    [
+        ("cap(n)", "@functools.cache\ndef cap(n):\n    return min([9, *read(f'cap{n}*')])", 18),
+        ("CAP", "CAP = min([9, *read('cap*')])", 28),
+    ],
+    ids=["in a unit", "at import"],
+)
+def test_a_file_that_stored_units_did_not_read_is_a_change_though_a_sample_agrees(cap, top, computed):
+    read = "def read(pattern):\n    return [float(path.read_text()) for path in HERE.glob(pattern)]\n"
+    write(".", DEFINITION, CODE.replace("number(n)}", f"min(u, {cap})}}") + read + top)
+    run()
+    write_numbers(cap2=8)
+    run()  # with nothing to add, which must not pass the file off as known
+    with pytest.raises(UserError, match=r"(?s)cap2.txt was not read before.*results of reads and.*--accept"):
+        run(replications=5)
+    run(replications=5, accept_code_change=True)
+    write_numbers(cap2b=7)
+    run(replications=6, redo=True)
+    assert last_units() == computed
+
+
+def test_a_module_that_is_run_as_a_program_is_a_source():
+    code = (
+        CODE
+        + """
+import sys
+@functools.cache
+def number(n):
+    return float(subprocess.check_output([sys.executable, "-S", "-m", "tool"], cwd=HERE))
+"""
+    )
+    write(".", DEFINITION, code)
+    Path("tool.py").write_text("print(1)")
+    run()
+    edit("tool.py", "1", "2")
+    with pytest.raises(UserError, match=r"tool\.py has changed"):
+        run()
+
+
 def test_outside_data_are_read_through_a_cache_and_neither_they_nor_any_secret_is_stored(tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/responses.csv").write_text("id,i1,i2\npupil-hunter2,1,0\nb,0,1\nc,1,1\n")
