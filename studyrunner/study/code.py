@@ -63,6 +63,11 @@ def imports(source: bytes, path: str) -> Iterator[str]:
             yield from (f"{imported_from(node, path)}.{alias.name}".lstrip(".") for alias in node.names)
 
 
+def is_script_block(node: Any) -> bool:
+    """Whether a statement runs only when its file is a script."""
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
+
+
 def strings(value: Any) -> Iterator[str]:
     """The text in a syntax tree or in a study file's values, any of which may name a data file."""
     if isinstance(value, ast.AST):
@@ -96,7 +101,7 @@ def collect(folder: Path, modules: Iterable[str], paths: Iterable[str] = ()) -> 
         if path.endswith(".py"):
             for module in imports(source, path):
                 add_module(module)
-            for text in strings(parse(source, path)):
+            for text in strings([node for node in parse(source, path).body if not is_script_block(node)]):
                 if text.endswith(DATA_SUFFIXES):
                     add(text)
 

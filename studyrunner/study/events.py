@@ -1,6 +1,7 @@
 """Hearing from Python which files a process opens, which programs it starts, and which variables it looks up."""
 
 import functools
+import itertools
 import os
 import re
 import shlex
@@ -13,6 +14,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+CHANGE_OF_FOLDER = re.compile(r"""(?:^|[\s;&(])cd\s+("[^"]+"|'[^']+'|[^\s;&|]+)""")
 LOOKUPS = {"get", "getenv", "__contains__", "setdefault", "expandvars"}  # what passes a caller's question on
 
 
@@ -44,13 +46,21 @@ def _path(path: Any, folder: Any = None) -> Path:
 
 
 def paths_in(command: Any, folder: Any = None) -> list[Path]:
-    """Every file that a command or a message may name, as in `Rscript fit.R`, `--file=fit.R` or `source("fit.R")`."""
+    """Every file that a command or a message may name, as in `Rscript fit.R`, `--file=fit.R` or `source("fit.R")`.
+
+    `cd R && sh fit.sh` names `R/fit.sh`, and `python -m fit` names `fit.py`.
+    """
     words = [os.fsdecode(word) for word in ([command] if isinstance(command, str | bytes | os.PathLike) else command)]
+    folders = [os.fsdecode(folder or "")]
     for word in list(words):
+        for target in CHANGE_OF_FOLDER.findall(word):
+            folders.append(os.path.join(folders[-1], target.strip("\"'")))
         words += re.split(r"""[\s'"=(),;<>|&]+""", word) + re.findall(r"""["']([^"']+)["']""", word)
         with suppress(ValueError):
             words += shlex.split(word)
-    return [_path(word, folder) for word in dict.fromkeys(words) if word and len(word) < 4096]
+    modules = [word.replace(".", "/") for option, word in itertools.pairwise(words) if option == "-m"]
+    words += [module + ending for module in modules for ending in (".py", "/__main__.py")]
+    return [_path(word, place) for place in folders for word in dict.fromkeys(words) if word and len(word) < 4096]
 
 
 def _open(listener: Listener, frame: FrameType, path: Any, _: Any, flags: int) -> None:
@@ -93,17 +103,39 @@ def _add_hook() -> None:
     sys.addaudithook(_hear)  # a hook cannot be removed, so there is one for good
 
 
+def _look_up(variable: str, frame: FrameType) -> None:
+    while frame.f_code.co_name in LOOKUPS and frame.f_back and _is_standard(frame):
+        frame = frame.f_back
+    if _listeners and not getattr(_state, "is_busy", False) and _place(frame) != getattr(_state, "copying", None):
+        with unheard():
+            _listeners[-1].looked_up(variable, frame)
+
+
+class _EnvironmentCopy(dict[str, str]):
+    """What `os.environ.copy()` gives while anyone listens."""
+
+    def __getitem__(self, key: str) -> str:
+        _look_up(key, sys._getframe(1))
+        return super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        _look_up(key, sys._getframe(1))
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        _look_up(key, sys._getframe(1))
+        return super().get(key, default)
+
+
 class _Environment(os._Environ):
     """Reading a variable raises no audit event, so `os.environ` takes this class while anyone listens."""
 
     def __getitem__(self, key: str) -> str:
-        frame = sys._getframe(1)
-        while frame.f_code.co_name in LOOKUPS and frame.f_back and _is_standard(frame):
-            frame = frame.f_back
-        if _listeners and not getattr(_state, "is_busy", False) and _place(frame) != getattr(_state, "copying", None):
-            with unheard():
-                _listeners[-1].looked_up(key, frame)
+        _look_up(key, sys._getframe(1))
         return super().__getitem__(key)
+
+    def copy(self) -> dict[str, str]:
+        return _EnvironmentCopy(self)
 
     def keys(self) -> Any:
         _state.copying = _place(sys._getframe(1))  # `dict(os.environ)` goes on to read them all, and uses none

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from studyrunner.study.code import Files, imported_from, parse, path_in, root_of, split_call, strings
+from studyrunner.study.code import Files, imported_from, is_script_block, parse, path_in, root_of, split_call, strings
 
 EVERYTHING = "*"
 SPECIAL = {"": "the top level", EVERYTHING: "something"}
@@ -179,9 +179,7 @@ def _binds(node: ast.stmt, own: set[str]) -> set[str]:
 
 def _is_inert(node: Any) -> bool:
     """A docstring, or the block that runs only when the file is a script."""
-    if isinstance(node, ast.If):
-        return ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
-    return _is_text(node)
+    return is_script_block(node) or _is_text(node)
 
 
 def _is_text(node: Any) -> bool:

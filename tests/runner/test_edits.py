@@ -59,6 +59,8 @@ BASE = BASE + 1
 DOUBLE = 2 * BASE
 AT_IMPORT = float((HERE / "imported.txt").read_text())
 UNUSED = 1
+ENVIRONMENT = os.environ.copy()
+TERMS = {"first": 71}
 
 
 class Rule:
@@ -128,8 +130,15 @@ def sums(u, *, weights, fill, way):
         filled[0],
         float(os.environ.get("TOY_SCALE", 1)),
         float(os.getenv("TOY_UNSET", 1)),
+        float(ENVIRONMENT.get("TOY_COPIED", 1)),
+        float(subprocess.check_output(f"cd '{HERE}/shell' && sh inner.sh", shell=True)),
+        TERMS["first"],
     ]
     return {"target": "t", "estimate": sum(terms)}
+
+
+if __name__ == "__main__":
+    print(number("summary.csv"))
 '''
 
 NUMBERS = ["data/q.csv", "q1.csv", "q2.csv", "q.txt", "Q.CSV", "../q.csv", "relative.txt", "parts/a", ".hidden"]
@@ -139,6 +148,8 @@ FILES = dict.fromkeys(NUMBERS, "7") | {
     "toy.toml": DEFINITION,
     "toy.py": CODE,
     "script.sh": 'echo 7 > "$1"',
+    "shell/inner.sh": "echo 7",
+    "summary.csv": "7",
     "settings.py": "LEVEL = 7",
     "patches.py": "import numpy\nnumpy.patched = 7",
     "plugin.py": HELPER,
@@ -216,6 +227,12 @@ REFUSED = {
     "upper case": (change("Q.CSV"), "Q.CSV has changed"),
     "the folder above": (change("../q.csv"), "copy/q.csv has changed"),
     "a script": (change("script.sh"), "script.sh has changed"),
+    "a script after cd": (change("shell/inner.sh"), "shell/inner.sh has changed"),
+    "a variable in a copy": (lambda patch: patch.setenv("TOY_COPIED", "2"), "TOY_COPIED has changed"),
+    "a table that names more": (
+        change("toy.py", ": 71}", ': 71, "other": lambda: unused()}'),
+        "ones:\n  TERMS in toy.py has changed\nUndo",
+    ),
     "a helper on sys.path": (change("lib/inserted.py"), "value in inserted.py has changed"),
     "a helper on PYTHONPATH": (change("../path/on_path.py"), "on_path.py has changed"),
     "an earlier draw": (change("toy.py", "rand(2)", "rand(3)"), DISAGREES),
@@ -292,6 +309,6 @@ def test_an_edit_that_cannot_alter_results_is_no_change(make, after_four, monkey
 
 
 def test_the_files_that_were_read_in_the_folder_are_stored_and_no_others(after_four):
-    unread = {"toy.toml", "notes.txt", "unseen.bin"}
+    unread = {"toy.toml", "notes.txt", "unseen.bin", "summary.csv"}
     expected = {name for name in FILES if not name.startswith(".")} - unread | {"bank.sqlite"}
     assert set(studyrunner.sql("SELECT path FROM files").path) == expected
