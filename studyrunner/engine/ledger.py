@@ -17,7 +17,7 @@ from studyrunner.study.fingerprint import Fingerprint, digest, fingerprint, labe
 from studyrunner.study.job import Job
 from studyrunner.study.observed import Observed
 from studyrunner.study.packet import Packet
-from studyrunner.study.recipe import Recipe, choices_of, code_of, values_of
+from studyrunner.study.recipe import Recipe, choices_of, code_of, listed, values_of
 from studyrunner.study.scratch import Scratch
 from studyrunner.study.sources import ABSENT, Digests
 from studyrunner.study.streams import condition_key
@@ -142,10 +142,11 @@ class Ledger:
 
     def _set_aside(self, new: Observed) -> None:
         """Take in what the study has written. A stored file among that is dropped, and the work begun again."""
-        if unclear := self.scratch.others(new.rewritten & self.read_here) - new.written:
+        inputs = self.read_here | listed(self.named, self.definition.files) if new.rewritten else set()
+        if unclear := self.scratch.others(new.rewritten & inputs) - new.written:
             raise RunError(
-                f"{min(unclear)} was read as an input, but now changes whenever a unit is computed. The run has "
-                f"stopped. If you are editing it, put it back as it was, and resume. {OWN_OUTPUT}"
+                f"{min(unclear)} was read or listed as an input, but now changes whenever a unit is computed. "
+                f"The run has stopped. If you are editing it, put it back as it was, and resume. {OWN_OUTPUT}"
             )
         # A file that was read in another version has not been made, but edited.
         known = [name for name in new.made if self.digests.get(name, ABSENT) != ABSENT]

@@ -73,11 +73,19 @@ def test_an_input_that_a_program_begins_to_write_stops_the_run_with_a_cure(monke
     write_study(FIT, script="if [ -e now ]; then cat in.txt > out.csv; fi")
     Path("out.csv").write_text("0.123")
     after_first_results(monkeypatch, Path("now").touch)
-    with pytest.raises(RunError, match=r"out\.csv was read as an input.*move it away.*--redo"):
+    with pytest.raises(RunError, match=r"out\.csv was read or listed as an input.*move it away.*--redo"):
         run()
     Path("out.csv").unlink()
     run(redo=True)
     assert right_results() == 4
+
+
+def test_a_listed_file_that_keeps_changing_stops_the_run():
+    write_study("subprocess.run(['sh', HERE / 'fit.sh'])\nreturn fine(u)", script="echo 1 >> bank.txt")
+    edit("toy.toml", "seed = 5", 'seed = 5\nfiles = ["*.txt"]')
+    Path("bank.txt").touch()
+    with pytest.raises(RunError, match=r"bank\.txt was read or listed as an input"):
+        run()
 
 
 @pytest.mark.parametrize("top", ["", "secret()"], ids=["in a unit", "at import"])
