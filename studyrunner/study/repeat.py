@@ -5,13 +5,11 @@ from dataclasses import replace
 
 from studyrunner.study import generators
 from studyrunner.study.agreement import differences, repeated
-from studyrunner.study.columns import STANDARD
+from studyrunner.study.columns import OUTCOMES
 from studyrunner.study.importer import Importer
 from studyrunner.study.job import Job, Piece, cut
 from studyrunner.study.packet import Packet, Problem
 from studyrunner.study.replicate import Replicator, details_of
-
-OUTCOMES = {"truth", "is_null", *STANDARD}
 
 
 class Repeater:
@@ -33,7 +31,9 @@ class Repeater:
             packet = self._twice(first)
         else:
             packet = self._guarded(pieces, seconds)
-        return replace(packet, observed=self.importer.watcher.report())
+        watcher = self.importer.watcher
+        watcher.account_for_changes(lambda: self._afresh(cut(pieces, packet.replications)[0], 1))
+        return replace(packet, observed=watcher.report())
 
     def _guarded(self, pieces: Sequence[Piece], seconds: float = 0) -> Packet:
         """A batch, refused if it leaves a generator that the study keeps in another state each time."""
