@@ -1,6 +1,7 @@
 """Two groups in worlds where mastery is discrete or a matter of degree, and in real data whose truth is constructed."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -98,24 +99,27 @@ def generate(
 
 
 @cache
-def _real(name: str) -> tuple[np.ndarray, np.ndarray]:
+def _real(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Responses, the Q-matrix, and each item's task. Items such as M031346A and M031346B are parts of one."""
     if "STUDYRUNNER_DATA" not in os.environ:
         raise ValueError("Set STUDYRUNNER_DATA to a folder that holds NAME/responses.csv and NAME/q.csv for each set.")
     folder = Path(os.environ["STUDYRUNNER_DATA"], name)
     data = read(folder / "responses.csv", folder / "q.csv")
-    return data.responses, data.q
+    tasks = [re.sub(r"(?<=\d)[A-Z]$", "", item) for item in data.items]
+    return data.responses, data.q, np.array([list(dict.fromkeys(tasks)).index(task) for task in tasks])
 
 
 def split_real(
     rng: np.random.Generator, *, data_set: str, gap: str, dif_items: int, dif_loss: float
 ) -> tuple[Sitting, dict[str, Any]]:
-    """Real answers, of which a fifth of the items are set aside. The others are fair to groups formed without them.
+    """Real answers, of which a fifth of the tasks are set aside. The others are fair to groups formed without them.
 
     A person's group is a coin toss (`none`), or whether their standardised score on the items set aside, plus
-    standard normal noise, is below zero (`all`).
+    standard normal noise, is below zero (`all`). A task's parts go together: one that stayed would have more in
+    common with the group than proficiency, and so would not be fair.
     """
-    responses, q = _real(data_set)
-    aside = rng.permutation(len(q)) < len(q) // 5
+    responses, q, task = _real(data_set)
+    aside = (rng.permutation(task.max() + 1) < (task.max() + 1) // 5)[task]
     scored = np.ma.masked_less(responses[:, aside], 0)
     score = (scored - scored.mean(axis=0)).mean(axis=1).filled(0)
     group = ({"none": 0, "all": 1}[gap] * score / score.std() + rng.normal(size=len(score)) < 0).astype(int)

@@ -213,7 +213,7 @@ def test_output_is_utf8_whatever_the_code_page(monkeypatch):
 
 
 def test_itemfit_says_when_the_sample_is_too_small(tmp_path):
-    command("simulate", "-o", tmp_path, "--persons", 50, "--dif", 0)
+    command("simulate", "-o", tmp_path, "--persons", 100, "--dif", 0)
     done = command("itemfit", tmp_path / "responses.csv", "--q", tmp_path / "q.csv", "--resamples", 20)
     assert done.stderr.strip().endswith("misfit can easily be missed.")
 

@@ -127,7 +127,7 @@ def matching_errors(factors: FactorModel, anchors: np.ndarray, slopes: np.ndarra
     own[0] += np.interp(class_weight, DISCRETE_FROM, (1, 0.6)) * (factors.weight_covariance @ slopes * slopes).sum(
         axis=1
     )
-    own *= factors.unique[:, None]
+    own = own.clip(0) * factors.unique[:, None]
     axes = np.linalg.svd(factors.loadings * (anchors / np.sqrt(factors.unique))[:, None], full_matrices=False)[0]
     pairs = (axes[:, :, None] * axes[:, None]).reshape(len(axes), -1)
     leverage = (axes**2).sum(axis=1, keepdims=True)
