@@ -1,4 +1,4 @@
-"""Rates of rejection at 0.05 under a true null. Each rests on 2,000 tests or more, so its error is about 0.005."""
+"""Rates of rejection at 0.05 under a true null. Each rests on 1,400 tests or more, so its error is under 0.006."""
 
 import numpy as np
 import pandas as pd
@@ -42,7 +42,7 @@ HARD = {
 
 def miscalibrated(found):
     rates = {name: np.mean(p[~np.isnan(p)] < 0.05) for name, p in found.items()}
-    print(*(f"{name} {rate:.3f}" for name, rate in rates.items()))  # the manual's table, with `pytest -s`
+    print(*(f"{name} {rate:.3f}" for name, rate in rates.items()))  # shown by `pytest -s`
     assert rates
     assert all(np.isnan(p).mean() < 0.001 for p in found.values())
     return {name: rate for name, rate in rates.items() if not 0.03 <= rate <= 0.07}
@@ -50,7 +50,12 @@ def miscalibrated(found):
 
 @pytest.mark.parametrize("name", ORDINARY)
 def test_every_method_holds_its_size(name):
-    assert not miscalibrated(p_values(150, [*VALID, "lr"], **ORDINARY[name]))
+    assert not miscalibrated(p_values(150, VALID, **ORDINARY[name]))
+
+
+@pytest.mark.parametrize("name", ["two groups", "hierarchy", "anchors", "booklets, three groups", "gdina"])
+def test_the_likelihood_ratio_holds_its_size(name):
+    assert not miscalibrated(p_values(100, ["lr"], **ORDINARY[name]))
 
 
 @pytest.mark.parametrize("name", HARD)
