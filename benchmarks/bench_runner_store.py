@@ -4,6 +4,7 @@ Each row sets the time to store a study's results beside the time that one worke
 the number of workers at which the coordinator would be busy all the time.
 """
 
+import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import studyrunner
-from benchmarks.harness import Row
+from benchmarks.harness import DATA, Row
 from studyrunner.engine.cluster import Place
 from studyrunner.engine.plan import Plan
 from studyrunner.engine.pool import Pool
@@ -65,6 +66,7 @@ def storing_seconds(path: Path, packets: list[Packet], db: str) -> float:
 
 
 def measure() -> Iterator[Row]:
+    os.environ["STUDYRUNNER_DATA"] = str(DATA)  # for the study of real answers
     with ExitStack() as stack:
         databases = {"SQLite": str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "bench.db"))}
         if postgres_programs():

@@ -20,6 +20,7 @@ from studyrunner.cdm.differential.propensity.discrete import row_p_values, with_
 from studyrunner.cdm.differential.propensity.effects import at_ends, baseline, effect_sizes
 from studyrunner.cdm.differential.propensity.factors import FactorModel, fit_factors
 from studyrunner.cdm.differential.propensity.matcher import CLASSES_LEAD, Matcher
+from studyrunner.cdm.differential.propensity.purification import purify
 from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
 from studyrunner.cdm.differential.verdicts import changed_rows, verdict_columns
@@ -157,7 +158,7 @@ def _pooled(sample: Sample, comparison: Comparison, q: np.ndarray, persons: np.n
 def _test(sample: Sample, comparison: Comparison, matcher: Matcher, tested: np.ndarray) -> ShiftTests:
     if comparison.is_thinned:
         sample.notes.append(THINNED)
-    found, anchors = matcher.purify(tested)
+    found, anchors = purify(matcher, tested)
     differing = np.count_nonzero((holm(found.p_value) < ALPHA) & matcher.candidates[tested])
     if differing > MANY_DIFFER * matcher.candidates.sum():
         alone = without_anchors(sample, matcher.factors.easiness) if comparison.is_whole else None
