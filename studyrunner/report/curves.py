@@ -16,9 +16,10 @@ from matplotlib.lines import Line2D
 
 from studyrunner.errors import UserError
 from studyrunner.files.write import replacing
+from studyrunner.phrases import joined
 from studyrunner.report import canvas
 from studyrunner.report.measures import Summaries, interval, level_text, name_of, setting
-from studyrunner.report.page import Panels, joined
+from studyrunner.report.page import Panels
 from studyrunner.store.selecting import selection
 from studyrunner.study.columns import SHARES
 from studyrunner.study.definition import Figure

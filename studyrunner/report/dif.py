@@ -11,7 +11,7 @@ from studyrunner.cdm.differential.propensity.effects import DIF_CLASSES
 from studyrunner.cdm.differential.sentences import Row, clear_differences, flagged_items
 from studyrunner.cdm.results import Columns, records
 from studyrunner.report import canvas, parts
-from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, Z, grid_of, joined
+from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, Z, grid_of
 
 ETS = {"A": "negligible", "B": "moderate", "C": "large"}
 MEANING = (
@@ -75,8 +75,7 @@ def _findings(result: Dif, items: Sequence[str]) -> dict[str, str]:
             said = [f"Verdict: {row['verdict']}.", row["explanation"]]
         else:
             said = clear_differences([row for row in differences if row["item"] == item], result.data.groups[0])
-        tests = joined(f"{row['method']} (adjusted {parts.p_text(row['p_adjusted'])})" for row in flags[item])
-        said.append(f"Flagged by {tests}.")
+        said.append(parts.flagged_by(flags[item]))
         if size := next((ETS[row["ets_class"]] for row in flags[item] if row.get("ets_class") in ETS), None):
             said.append(f"On the ETS scale the difference is {size}.")
         found[item] = " ".join(said)

@@ -7,7 +7,7 @@ from studyrunner.cdm.itemfit.purified import PURIFIED
 from studyrunner.cdm.itemfit.size import MISFIT_CLASSES
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
-from studyrunner.report.page import Block, Findings, Folded, Page, grid_of, joined
+from studyrunner.report.page import Block, Findings, Folded, Page, grid_of
 
 CAUSES = (
     "Answers to these items differ from what the model expects by more than chance explains. The usual causes are "
@@ -61,9 +61,9 @@ def page(result: ItemFit, source: str = "", command: str = "") -> Page:
 
 def _finding(rows: list[dict[str, Any]], gap: str) -> str:
     """The sentences on one item, from its flagged rows of the table."""
-    tests = joined(f"{row['method']} (adjusted {parts.p_text(row['p_adjusted'])})" for row in rows)
+    tests = parts.flagged_by(rows)
     for row in rows:
         if row["method"] == PURIFIED:
             size = f"{row['misfit_class'].capitalize()} misfit, of size {row['misfit_size']:.3f}."
-            return f"{size} {gap} Flagged by {tests}."
-    return f"{gap} Flagged by {tests}. Its RMSEA is {rows[0]['rmsea']:.3f}."
+            return f"{size} {gap} {tests}"
+    return f"{gap} {tests} Its RMSEA is {rows[0]['rmsea']:.3f}."

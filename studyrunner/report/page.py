@@ -137,8 +137,3 @@ def grid_of(table: Mapping[str, Any], marked: str | None = None) -> Grid:
         name: table[name] for name in table if any(tables.plain(value) not in (None, "") for value in table[name])
     }
     return grid(*tables.split(filled), marked)
-
-
-def joined(words: Iterable[str]) -> str:
-    *first, last = words
-    return f"{', '.join(first)} and {last}" if first else last

@@ -11,8 +11,9 @@ from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.scoring import DECISIVE
 from studyrunner.files.read import describe
 from studyrunner.files.tables import split
+from studyrunner.phrases import joined, named
 from studyrunner.report import canvas
-from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes, joined
+from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes
 
 UNCONVERGED = "The estimation has not converged, so nothing below is final. "
 GUESS_AND_SLIP = (
@@ -31,12 +32,17 @@ def rows_of(table: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def count_of(names: Sequence[str], total: int, one: str, many: str, rest: str) -> str:
     """Such as `2 of 28 items do not fit: E1 and E9.` The verb is `one` or `many`, and `rest` follows it."""
-    shown = f": {joined(names)}" if len(names) <= 8 else ""
-    return f"{len(names)} of {total} items {one if len(names) == 1 else many} {rest}{shown}."
+    return f"{len(names)} of {total} items {one if len(names) == 1 else many} {rest}{named(names)}."
 
 
 def p_text(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def flagged_by(rows: Iterable[Mapping[str, Any]]) -> str:
+    """The sentence that names the methods of one item's flagged `rows`."""
+    tests = joined(f"{row['method']} (adjusted {p_text(row['p_adjusted'])})" for row in rows)
+    return f"Flagged by {tests}."
 
 
 def flags(table: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:

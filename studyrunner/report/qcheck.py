@@ -6,9 +6,10 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.qmatrix import BETTER, NEEDLESS, QCheck
+from studyrunner.phrases import joined
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
-from studyrunner.report.page import Block, Findings, Grid, Page, grid_of, joined
+from studyrunner.report.page import Block, Findings, Grid, Page, grid_of
 
 MARKS = {(True, True): "●", (False, False): "·", (False, True): "add", (True, False): "drop"}
 HEADLINES = {BETTER: "better with other attributes", NEEDLESS: "about as well with fewer attributes"}

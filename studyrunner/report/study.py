@@ -7,10 +7,11 @@ from typing import Any
 
 from studyrunner.cdm.data.cells import counted
 from studyrunner.errors import UserError
+from studyrunner.phrases import joined
 from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
 from studyrunner.report.measures import Record, Summaries, interval, level_text, name_of, setting, wide
-from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid, joined
+from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid
 from studyrunner.store import history
 from studyrunner.store.compare import compare
 from studyrunner.store.progress import Progress

@@ -5,9 +5,9 @@ from typing import Any
 
 from studyrunner.cdm.differential.propensity.effects import DIF_CLASSES
 from studyrunner.cdm.differential.verdicts import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
+from studyrunner.phrases import MOST_NAMED, joined, named
 
 Row = dict[str, Any]  # of the table of tests, or of differences
-MOST_NAMED = 8  # items in a sentence
 
 
 def summary(rows: Sequence[Row], default: str) -> str:
@@ -23,9 +23,9 @@ def summary(rows: Sequence[Row], default: str) -> str:
     total = f"{len(tested)} items{' tested' if len(tested) < len(items) else ''}"
     if found:
         classes = {row["item"]: f" ({row['dif_class']})" for row in own}
-        named = _named([item + classes.get(item, "") for item in found])
+        which = named([item + classes.get(item, "") for item in found])
         parts = [
-            f"{len(found)} of {total} {'works' if len(found) == 1 else 'work'} differently between the groups{named}."
+            f"{len(found)} of {total} {'works' if len(found) == 1 else 'work'} differently between the groups{which}."
         ]
     elif negligible:
         parts = [f"None of the {total} differs between the groups by a moderate or large amount."]
@@ -103,11 +103,5 @@ def _may_be_large(row: Row) -> bool:
     return row.get("effect") is not None and max(-row["lower"], row["upper"]) >= DIF_CLASSES["large"]
 
 
-def _named(names: Sequence[str]) -> str:
-    return f": {_counted(names)}" if len(names) <= MOST_NAMED else ""
-
-
 def _counted(names: Sequence[str]) -> str:
-    if len(names) > MOST_NAMED:
-        return f"{len(names):,} items"
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+    return joined(names) if len(names) <= MOST_NAMED else f"{len(names):,} items"

@@ -8,9 +8,9 @@ from studyrunner.cdm.fitted import Fit
 from studyrunner.cdm.itemfit.purified import PurifiedTests
 from studyrunner.cdm.itemfit.size import MISFIT_CLASSES
 from studyrunner.cdm.results import ItemTests
+from studyrunner.phrases import MOST_NAMED, joined
 
 TOO_SMALL = "The sample is too small for this model, so misfit can easily be missed."
-MOST_NAMED = 8  # items in the summary
 
 # The error rate was measured with up to a fifth of the items misfitting. Well past that, there may be too few sound
 # items to say what the attributes are.
@@ -64,7 +64,7 @@ def _by_class(misfit: dict[str, str], total: int) -> str:
     negligible = len(classes.pop("negligible"))
     count = len(misfit) - negligible
     details = "; ".join(
-        f"{_names(items)} ({name} misfit)" if count <= MOST_NAMED else f"{len(items)} with {name} misfit"
+        f"{joined(items)} ({name} misfit)" if count <= MOST_NAMED else f"{len(items)} with {name} misfit"
         for name, items in classes.items()
         if items
     )
@@ -85,6 +85,4 @@ def _do_not_fit(count: int, total: int, details: str) -> str:
 
 
 def _names(items: list[str]) -> str:
-    if len(items) > MOST_NAMED:
-        return ""
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+    return joined(items) if 0 < len(items) <= MOST_NAMED else ""
