@@ -6,10 +6,10 @@ import numba
 import numpy as np
 
 from benchmarks.harness import Row, seconds
-from studyrunner.cdm.compiled.estep import e_step
-from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.compiled.vectors import LANES, aligned, load, spread, store, total
-from studyrunner.cdm.tiles import loaded
+from studyrunner.cdm._kernels.estep import e_step
+from studyrunner.cdm._kernels.patterns import pack
+from studyrunner.cdm._kernels.vectors import LANES, aligned, load, spread, store, total
+from studyrunner.cdm.estimation.posteriors import loaded
 
 
 @numba.njit

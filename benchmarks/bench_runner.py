@@ -11,11 +11,11 @@ import numpy as np
 
 from benchmarks.harness import Row, yardstick
 from benchmarks.watch import ENVIRONMENT, watch
-from studyrunner.engine.task import ONE_THREAD
+from studyrunner.engine.worker.task import ONE_THREAD
 from studyrunner.folders import bundled_studies
-from studyrunner.study.bind import bind, imported
-from studyrunner.study.job import Call
-from studyrunner.study.load import load
+from studyrunner.study.definition.bind import bind, imported
+from studyrunner.study.definition.load import load
+from studyrunner.study.replication.job import Call
 
 STUDY = "dif_misspecified_q"
 GIB = 2**30

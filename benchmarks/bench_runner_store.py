@@ -16,17 +16,17 @@ import numpy as np
 
 import studyrunner
 from benchmarks.harness import DATA, Row
-from studyrunner.engine.cluster import Place
-from studyrunner.engine.plan import Plan
+from studyrunner.engine.backends.cluster import Place
 from studyrunner.engine.pool import Pool
+from studyrunner.engine.schedule import Plan
 from studyrunner.folders import bundled_studies
-from studyrunner.store.database import connect
-from studyrunner.store.reading import StoredStudy
-from studyrunner.store.writer import Writer
-from studyrunner.study.bind import bind
-from studyrunner.study.job import Piece
-from studyrunner.study.load import load
-from studyrunner.study.packet import Packet
+from studyrunner.store.connection.database import connect
+from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.writing.writer import Writer
+from studyrunner.study.definition.bind import bind
+from studyrunner.study.definition.load import load
+from studyrunner.study.replication.job import Piece
+from studyrunner.study.replication.packet import Packet
 from tests.runner.servers import Postgres, postgres_programs
 
 TRIVIAL = Path(__file__).resolve().parent / "trivial" / "trivial.toml"

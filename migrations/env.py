@@ -1,8 +1,8 @@
-"""Runs the revisions on the connection that `studyrunner.store.migrate` hands over, inside its transaction."""
+"""Runs the revisions on the connection that `store.connection.migrate` hands over, inside its transaction."""
 
 from alembic import context
 
-from studyrunner.store.tables import VERSION_TABLE
+from studyrunner.store.schema import VERSION_TABLE
 
 context.configure(
     connection=context.config.attributes["connection"],

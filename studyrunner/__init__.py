@@ -5,16 +5,18 @@ from typing import Any
 
 __version__ = "0.3.0"
 
-__all__ = [
-    *("new", "register", "run", "resume", "replay", "delete"),
-    *("list_studies", "status", "summary", "compare", "results", "sql", "failures"),
-]
+_MODULES = {
+    "running": ["new", "register", "run", "resume", "replay", "delete"],
+    "reading": ["list_studies", "status", "summary", "compare", "results", "sql", "failures"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    """The functions of `api`, loaded on first use so that a command that needs no pandas imports none."""
+    """The functions of `api`, loaded on first use so that a program imports only what it calls."""
     if name in __all__:
-        return getattr(importlib.import_module("studyrunner.api"), name)
+        return getattr(importlib.import_module(f"studyrunner.api.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'studyrunner' has no attribute {name!r}")
 
 

@@ -7,33 +7,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from studyrunner.cdm.comparison import compare_models as compare_models
     from studyrunner.cdm.differential import dif as dif
-    from studyrunner.cdm.fitted import Fit as Fit
-    from studyrunner.cdm.fitting import fit as fit
+    from studyrunner.cdm.fitting.fit import fit as fit
+    from studyrunner.cdm.fitting.result import Fit as Fit
+    from studyrunner.cdm.fitting.saved import load as load
+    from studyrunner.cdm.fitting.scoring import score as score
     from studyrunner.cdm.itemfit import item_fit as item_fit
-    from studyrunner.cdm.margins import model_fit as model_fit
+    from studyrunner.cdm.modelfit.comparison import compare_models as compare_models
+    from studyrunner.cdm.modelfit.margins import model_fit as model_fit
+    from studyrunner.cdm.modelfit.reduction import reduce_items as reduce_items
     from studyrunner.cdm.qmatrix import qcheck as qcheck
-    from studyrunner.cdm.reduction import reduce_items as reduce_items
-    from studyrunner.cdm.saved import load as load
-    from studyrunner.cdm.scoring import score as score
-    from studyrunner.cdm.simulation import draw_profiles as draw_profiles
-    from studyrunner.cdm.simulation import draw_responses as draw_responses
-    from studyrunner.cdm.simulation import simulate as simulate
-    from studyrunner.cdm.simulation import success_table as success_table
+    from studyrunner.cdm.simulation.responses import draw_profiles as draw_profiles
+    from studyrunner.cdm.simulation.responses import draw_responses as draw_responses
+    from studyrunner.cdm.simulation.responses import simulate as simulate
+    from studyrunner.cdm.simulation.responses import success_table as success_table
 
 _MODULES = {
-    "comparison": ["compare_models"],
+    "modelfit.comparison": ["compare_models"],
     "differential": ["dif"],
-    "fitted": ["Fit"],
-    "fitting": ["fit"],
+    "fitting.result": ["Fit"],
+    "fitting.fit": ["fit"],
     "itemfit": ["item_fit"],
-    "margins": ["model_fit"],
+    "modelfit.margins": ["model_fit"],
     "qmatrix": ["qcheck"],
-    "reduction": ["reduce_items"],
-    "saved": ["load"],
-    "scoring": ["score"],
-    "simulation": ["draw_profiles", "draw_responses", "simulate", "success_table"],
+    "modelfit.reduction": ["reduce_items"],
+    "fitting.saved": ["load"],
+    "fitting.scoring": ["score"],
+    "simulation.responses": ["draw_profiles", "draw_responses", "simulate", "success_table"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -24,9 +24,9 @@ from studyrunner.cli.inputs import (
 )
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
 from studyrunner.errors import UserError
-from studyrunner.files.tables import split
-from studyrunner.files.values import plain
-from studyrunner.files.write import write_table
+from studyrunner.tables.text import split
+from studyrunner.tables.values import plain
+from studyrunner.tables.write import write_table
 
 if TYPE_CHECKING:
     from studyrunner.cdm.results import Columns, ItemTests

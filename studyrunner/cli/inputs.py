@@ -16,7 +16,7 @@ import typer
 
 from studyrunner.cli.output import note
 from studyrunner.errors import UserError
-from studyrunner.files.write import check_outputs
+from studyrunner.tables.write import check_outputs
 
 if TYPE_CHECKING:
     from studyrunner.cdm.data import Data
@@ -166,6 +166,6 @@ def named(name: str, names: Sequence[str], kind: str) -> str:
 
 
 def explain_compiling() -> None:
-    from studyrunner.cdm.kernel import on_first_compile
+    from studyrunner.cdm._kernels.compiler import on_first_compile
 
     on_first_compile(lambda: note("Compiling for this processor. Later runs start at once, if the result can be kept."))

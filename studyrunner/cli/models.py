@@ -22,13 +22,13 @@ from studyrunner.cli.inputs import (
 )
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
 from studyrunner.errors import UserError
-from studyrunner.files.tables import json_text, split
-from studyrunner.files.values import readable
-from studyrunner.files.write import WRITERS, check_outputs, replacing, write_table
+from studyrunner.tables.text import json_text, split
+from studyrunner.tables.values import readable
+from studyrunner.tables.write import WRITERS, check_outputs, replacing, write_table
 
 if TYPE_CHECKING:
+    from studyrunner.cdm.fitting.scoring import Scores
     from studyrunner.cdm.results import Columns
-    from studyrunner.cdm.scoring import Scores
 
 app = typer.Typer()
 

@@ -14,9 +14,9 @@ from typing import Annotated, Any
 
 import typer
 
-from studyrunner.cli import terminal
-from studyrunner.files import tables
-from studyrunner.files.values import one_line
+from studyrunner.tables import terminal
+from studyrunner.tables import text as tables
+from studyrunner.tables.values import one_line
 
 SCREENFUL = 200  # rows that a terminal is shown
 SAMPLE = 40  # rows that it is shown of a longer table

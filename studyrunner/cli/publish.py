@@ -20,11 +20,11 @@ from studyrunner.cli.options import (
 )
 from studyrunner.cli.output import note, progress
 from studyrunner.errors import UserError
-from studyrunner.files import tables
-from studyrunner.files.write import WRITERS, check_outputs, write_table
+from studyrunner.tables import text as tables
+from studyrunner.tables.write import WRITERS, check_outputs, write_table
 
 if TYPE_CHECKING:
-    from studyrunner.store.reading import StoredStudy
+    from studyrunner.store.queries.reading import StoredStudy
 
 app = typer.Typer()
 
@@ -34,7 +34,7 @@ STREAMED = (".csv", ".parquet", ".json")
 
 @contextmanager
 def _publishing(name: str, db: str | None, output: Path, suffixes: Collection[str]) -> Iterator["StoredStudy"]:
-    from studyrunner.store.reading import open_study
+    from studyrunner.store.queries.reading import open_study
 
     with open_study(name, db) as study:
         own = [Path(study.path).parent / file for file in study.files()]
@@ -122,8 +122,8 @@ def export(
         if table == "results":
             _export_results(study, parse_where(where), output)
             return
-        from studyrunner.store.compare import compare
-        from studyrunner.store.summary import summary
+        from studyrunner.store.queries.compare import compare
+        from studyrunner.store.queries.summary import summary
 
         compute, beside = (compare, "published") if table == "compare" else (summary, "mcse")
         found = compute(study, parse_by(by), parse_where(where), alpha)
@@ -134,8 +134,8 @@ def export(
 
 def _export_results(study: "StoredStudy", where: dict[str, Any], output: Path) -> None:
     from studyrunner.report.export import write_results
-    from studyrunner.store.results import results
-    from studyrunner.store.selecting import selection
+    from studyrunner.store.queries.results import results
+    from studyrunner.store.queries.selecting import selection
 
     chosen = selection(study, where)
     places = {id: place for place, id in enumerate(chosen.conditions or study.condition_ids)}

@@ -16,11 +16,11 @@ from studyrunner.cli.options import (
     parse_where,
 )
 from studyrunner.cli.output import SCREENFUL, Format, FormatOption, emit, note, show
-from studyrunner.files.tables import pivot as widen
+from studyrunner.tables.text import pivot as widen
 
 if TYPE_CHECKING:
-    from studyrunner.store.progress import Table
-    from studyrunner.store.reading import StoredStudy
+    from studyrunner.store.queries.progress import Table
+    from studyrunner.store.queries.reading import StoredStudy
 
 app = typer.Typer()
 
@@ -29,8 +29,8 @@ app = typer.Typer()
 def list_studies(db: DbOption = None, format: FormatOption = Format.table) -> None:
     """List the registered studies, and name the bundled ones."""
     from studyrunner.folders import bundled_studies
-    from studyrunner.store.database import NoDatabaseError, connect
-    from studyrunner.store.progress import all_progress
+    from studyrunner.store.connection.database import NoDatabaseError, connect
+    from studyrunner.store.queries.progress import all_progress
 
     try:
         with connect(db) as database:
@@ -48,9 +48,9 @@ def list_studies(db: DbOption = None, format: FormatOption = Format.table) -> No
 @app.command()
 def status(name: NameArgument, db: DbOption = None, format: FormatOption = Format.table) -> None:
     """Say how far a study has come. Counts are of units: one analysis of one replication."""
-    from studyrunner.store import history
-    from studyrunner.store.reading import open_study
-    from studyrunner.study.where import describe
+    from studyrunner.store.queries import history
+    from studyrunner.store.queries.reading import open_study
+    from studyrunner.study.definition.where import describe
 
     with open_study(name, db) as study:
         progress, runs, asked = study.progress(), history.runs(study), study.request
@@ -82,8 +82,8 @@ def summary(
     format: FormatOption = Format.table,
 ) -> None:
     """Print a study's performance measures, with their Monte Carlo errors."""
-    from studyrunner.store.reading import open_study
-    from studyrunner.store.summary import summary
+    from studyrunner.store.queries.reading import open_study
+    from studyrunner.store.queries.summary import summary
 
     with open_study(name, db) as study:
         _show(study, summary(study, parse_by(by), parse_where(where), alpha), pivot, ["value"], format)
@@ -100,8 +100,8 @@ def compare(
     format: FormatOption = Format.table,
 ) -> None:
     """Print a study's measures beside its published values."""
-    from studyrunner.store.compare import compare
-    from studyrunner.store.reading import open_study
+    from studyrunner.store.queries.compare import compare
+    from studyrunner.store.queries.reading import open_study
 
     with open_study(name, db) as study:
         _show(study, compare(study, parse_by(by), parse_where(where), alpha), pivot, ["value", "published"], format)
@@ -126,7 +126,7 @@ def sql(
     format: FormatOption = Format.table,
 ) -> None:
     """Run a read-only SQL query."""
-    from studyrunner.store import adhoc
+    from studyrunner.store.queries import adhoc
 
     with adhoc.query(query, db) as (columns, rows):
         show(columns, rows, format)
@@ -140,8 +140,8 @@ def failures(
     format: FormatOption = Format.table,
 ) -> None:
     """Group a study's failures and warnings by cause, each with a unit to replay."""
-    from studyrunner.store import history
-    from studyrunner.store.reading import open_study
+    from studyrunner.store.queries import history
+    from studyrunner.store.queries.reading import open_study
 
     with open_study(name, db) as study:
         columns, rows = history.problems(study)

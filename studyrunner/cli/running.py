@@ -114,7 +114,7 @@ def _resumable(db: str | None, **options: Any) -> Iterator[list[str]]:
     def hint() -> str:
         if not names:
             return "Nothing was started."
-        from studyrunner.store.address import display, locate
+        from studyrunner.store.connection.address import display, locate
 
         given = options | {"db": display(locate(db)) if db and "://" in db else db}
         words = [word for name, value in given.items() if value for word in (f"--{name}", str(value))]
@@ -159,7 +159,7 @@ def register(study: StudyArgument, db: DbOption = None) -> None:
 @app.command()
 def new(name: Annotated[str, typer.Argument(metavar="NAME", help="Such as my_study.")]) -> None:
     """Write a small study to edit: NAME.toml and NAME.py."""
-    from studyrunner.study.template import write_template
+    from studyrunner.study.definition.template import write_template
 
     path = write_template(name)
     note(f"Wrote {path} and {path.with_suffix('.py')}. Run it with: studyrunner run {shlex.quote(str(path))}")

@@ -6,22 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from studyrunner.engine import coordinator, replay
-from studyrunner.engine.admission import Permissions
-from studyrunner.engine.cluster import Place
+from studyrunner.engine.admission.admit import Permissions
+from studyrunner.engine.backends.cluster import Place
 from studyrunner.engine.finding import current
 from studyrunner.engine.reporter import Reporter
 from studyrunner.errors import Tell, UserError
-from studyrunner.store import catalogue, lease
-from studyrunner.store.address import Address
-from studyrunner.store.database import NoDatabaseError, connect
-from studyrunner.store.progress import Table, all_progress
-from studyrunner.store.reading import StoredStudy, open_study
+from studyrunner.store.connection import lease
+from studyrunner.store.connection.address import Address
+from studyrunner.store.connection.database import NoDatabaseError, connect
+from studyrunner.store.queries.progress import Table, all_progress
+from studyrunner.store.queries.reading import StoredStudy, open_study
+from studyrunner.store.queries.summary import summary
 from studyrunner.store.request import Request
-from studyrunner.store.summary import summary
-from studyrunner.study.columns import suggest
-from studyrunner.study.definition import MAX_REPLICATIONS
-from studyrunner.study.load import Study
-from studyrunner.study.where import Where, describe, listed
+from studyrunner.store.writing import catalogue
+from studyrunner.study.definition.columns import suggest
+from studyrunner.study.definition.load import Study
+from studyrunner.study.definition.schema import MAX_REPLICATIONS
+from studyrunner.study.definition.where import Where, describe, listed
 
 
 def request(

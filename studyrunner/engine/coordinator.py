@@ -7,29 +7,31 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from studyrunner.engine import admission, precision
-from studyrunner.engine.admission import Admission, Permissions, Verdict
-from studyrunner.engine.cluster import Place
-from studyrunner.engine.ledger import Ledger
-from studyrunner.engine.plan import Plan, analyses_in, count_units
+from studyrunner.engine import precision
+from studyrunner.engine.admission import admit as admission
+from studyrunner.engine.admission.admit import Admission, Permissions, Verdict
+from studyrunner.engine.admission.ledger import Ledger
+from studyrunner.engine.admission.watched import WatchedPool
+from studyrunner.engine.backends.cluster import Place
 from studyrunner.engine.reporter import Reporter
+from studyrunner.engine.schedule import Plan, analyses_in, count_units
 from studyrunner.engine.trial import try_first
-from studyrunner.engine.watched import WatchedPool
 from studyrunner.errors import RunError, UserError
-from studyrunner.store import catalogue, lease, provenance
-from studyrunner.store.address import Address
-from studyrunner.store.database import Database, connect
-from studyrunner.store.missing import missing
-from studyrunner.store.progress import Progress
-from studyrunner.store.reading import StoredStudy, open_study, study_names
+from studyrunner.store.connection import lease
+from studyrunner.store.connection.address import Address
+from studyrunner.store.connection.database import Database, connect
+from studyrunner.store.queries.progress import Progress
+from studyrunner.store.queries.reading import StoredStudy, open_study, study_names
 from studyrunner.store.request import Request
-from studyrunner.store.writer import Writer
-from studyrunner.study.bind import bind
-from studyrunner.study.job import Piece
-from studyrunner.study.load import Study
-from studyrunner.study.packet import Packet
-from studyrunner.study.streams import condition_key
-from studyrunner.study.where import select
+from studyrunner.store.writing import catalogue, provenance
+from studyrunner.store.writing.missing import missing
+from studyrunner.store.writing.writer import Writer
+from studyrunner.study.definition.bind import bind
+from studyrunner.study.definition.load import Study
+from studyrunner.study.definition.where import select
+from studyrunner.study.replication.job import Piece
+from studyrunner.study.replication.packet import Packet
+from studyrunner.study.replication.streams import condition_key
 
 
 def register(study: Study, db: Address, reporter: Reporter) -> Progress:

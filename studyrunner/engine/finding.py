@@ -7,12 +7,12 @@ from sqlalchemy import select
 
 from studyrunner.errors import Tell, UserError
 from studyrunner.folders import bundled_studies
-from studyrunner.store import tables
-from studyrunner.store.address import Address
-from studyrunner.store.database import NoDatabaseError, connect
-from studyrunner.store.reading import StoredStudy, study_names
-from studyrunner.study.columns import suggest
-from studyrunner.study.load import Study, load, read_toml
+from studyrunner.store import schema
+from studyrunner.store.connection.address import Address
+from studyrunner.store.connection.database import NoDatabaseError, connect
+from studyrunner.store.queries.reading import StoredStudy, study_names
+from studyrunner.study.definition.columns import suggest
+from studyrunner.study.definition.load import Study, load, read_toml
 
 
 def find(study: str | os.PathLike[str], db: Address, tell: Tell) -> Study:
@@ -61,7 +61,7 @@ def _beside_database(stored: StoredStudy) -> list[Path]:
     """Where the study file is if it has been copied or moved together with a SQLite database."""
     if not stored.database.path:
         return []
-    folder, studies = stored.database.path.resolve().parent, tables.studies.c
+    folder, studies = stored.database.path.resolve().parent, schema.studies.c
     if relative := stored.database.connection.scalar(select(studies.relative_path).where(studies.id == stored.id)):
         return [folder / relative]
     # Version 0.2.0 stored only the full path, of which some end may lie beside the database.

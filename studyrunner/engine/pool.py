@@ -14,12 +14,12 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from studyrunner import __version__
-from studyrunner.engine import cluster
-from studyrunner.engine.plan import Plan, isolate
-from studyrunner.engine.task import PROCESSES, Ended, Process, run_batch
+from studyrunner.engine.backends import cluster
+from studyrunner.engine.schedule import Plan, isolate
+from studyrunner.engine.worker.task import PROCESSES, Ended, Process, run_batch
 from studyrunner.errors import OutageError, RunError, Tell, UserError
-from studyrunner.study.job import GENERATING, IDLE, Job, Piece, count_replications, cut
-from studyrunner.study.packet import Packet, Problem
+from studyrunner.study.replication.job import GENERATING, IDLE, Job, Piece, count_replications, cut
+from studyrunner.study.replication.packet import Packet, Problem
 
 BATCH_SECONDS = 0.5  # long enough to hide Dask's cost for a task, and no more than a crash may waste
 ATTEMPTS = 3  # at a unit whose process dies: the first death may have had another cause

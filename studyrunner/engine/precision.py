@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from studyrunner.errors import UserError
-from studyrunner.store.layout import Selection
-from studyrunner.store.measures import measures
-from studyrunner.store.reading import StoredStudy
-from studyrunner.store.summary import summarise
-from studyrunner.store.views import ALPHA
-from studyrunner.study.columns import SHARES, shown
+from studyrunner.store.queries.columns import Selection
+from studyrunner.store.queries.measures import measures
+from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.summary import summarise
+from studyrunner.store.writing.views import ALPHA
+from studyrunner.study.definition.columns import SHARES, shown
 
 DEFAULT_CAP = 10_000
 LEAST_GROWTH, MOST_GROWTH = 1.1, 10

@@ -9,12 +9,12 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from studyrunner.errors import Tell, UserError
-from studyrunner.study.bind import bind, imported
-from studyrunner.study.collect import Codes, Results, Targets
-from studyrunner.study.load import Study
-from studyrunner.study.packet import Packet
-from studyrunner.study.replicate import Step
-from studyrunner.study.returned import data_and_columns
+from studyrunner.study.definition.bind import bind, imported
+from studyrunner.study.definition.load import Study
+from studyrunner.study.replication.collect import Codes, Results, Targets
+from studyrunner.study.replication.packet import Packet
+from studyrunner.study.replication.replicate import Step
+from studyrunner.study.replication.returned import data_and_columns
 
 
 def replay(

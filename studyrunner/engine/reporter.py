@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from studyrunner.study.packet import Packet
+from studyrunner.study.replication.packet import Packet
 
 FIRST_LINE_SECONDS, MAX_LINE_SECONDS = 5.0, 300.0
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from studyrunner.engine.plan import Plan, analyses_in, isolate
 from studyrunner.engine.pool import Pool
-from studyrunner.study.job import Piece, count_replications
-from studyrunner.study.packet import Packet, Problem
+from studyrunner.engine.schedule import Plan, analyses_in, isolate
+from studyrunner.study.replication.job import Piece, count_replications
+from studyrunner.study.replication.packet import Packet, Problem
 
 MIN_TRIES, MAX_TRIES, PATIENCE = 3, 20, 10.0  # more than the least number of tries are made only within the seconds
 SLOW = 3.0

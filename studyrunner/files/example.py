@@ -8,8 +8,8 @@ import numpy as np
 from studyrunner import cdm
 from studyrunner.cdm.data import MISSING
 from studyrunner.errors import UserError
-from studyrunner.files import tables
-from studyrunner.files.write import write_text
+from studyrunner.tables import text as tables
+from studyrunner.tables.write import write_text
 
 CORRELATION = 0.4
 DIF_SLIP = 0.2  # added to the slip of an item with DIF

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.models import labels
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.models.items import labels
 from studyrunner.report import canvas
 from studyrunner.report.page import TEMPLATES, Block, Folded, Image, Panels, Z
 from studyrunner.report.parts import needs

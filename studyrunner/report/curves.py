@@ -15,15 +15,15 @@ from matplotlib.figure import Figure as Sheet
 from matplotlib.lines import Line2D
 
 from studyrunner.errors import UserError
-from studyrunner.files.write import replacing
 from studyrunner.phrases import joined
 from studyrunner.report import canvas
 from studyrunner.report.measures import Summaries, interval, level_text, name_of, setting
 from studyrunner.report.page import Panels
-from studyrunner.store.selecting import selection
-from studyrunner.study.columns import SHARES
-from studyrunner.study.definition import Figure
-from studyrunner.study.where import listed, matches
+from studyrunner.store.queries.selecting import selection
+from studyrunner.study.definition.columns import SHARES
+from studyrunner.study.definition.schema import Figure
+from studyrunner.study.definition.where import listed, matches
+from studyrunner.tables.write import replacing
 
 MOST_PANELS = 48
 Point = dict[str, Any]  # a row of a summary

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.files import tables
 from studyrunner.files.optional import library
-from studyrunner.files.values import exact
-from studyrunner.files.write import replacing
-from studyrunner.store.results import Chunk, Coded
-from studyrunner.study.columns import Kind
+from studyrunner.store.queries.results import Chunk, Coded
+from studyrunner.study.definition.columns import Kind
+from studyrunner.tables import text as tables
+from studyrunner.tables.values import exact
+from studyrunner.tables.write import replacing
 
 
 def write_results(path: Path, columns: Mapping[str, Kind], chunks: Iterable[Chunk]) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from studyrunner.errors import UserError
 from studyrunner.report.measures import Summaries, name_of
-from studyrunner.study.definition import Figure
+from studyrunner.study.definition.schema import Figure
 
 
 def default_figures(summaries: Summaries) -> list[Figure]:

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from studyrunner.cdm.data.cells import counted, listed
-from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.item_checks import backward, falls
-from studyrunner.cdm.posterior import PosteriorFit
+from studyrunner.cdm.fitting.item_checks import backward, falls
+from studyrunner.cdm.fitting.mcmc_result import PosteriorFit
+from studyrunner.cdm.fitting.result import Fit
+from studyrunner.phrases import counted, listed
 from studyrunner.report import canvas, parts
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Facts, Findings, Folded, Page, Panels, Z, grid_of

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from studyrunner.report.page import MOST_ROWS, Estimate, Grid, Z
-from studyrunner.store.reading import StoredStudy
-from studyrunner.store.summary import summary
-from studyrunner.study import columns, where
+from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.summary import summary
+from studyrunner.study.definition import columns, where
 
 _NAMES = {
     "type_i_error": "Type I error",

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 
 from studyrunner import __version__
-from studyrunner.files import tables
-from studyrunner.files.write import write_text
+from studyrunner.tables import text as tables
+from studyrunner.tables.write import write_text
 
 MOST_ROWS = 2_000
 Z = 1.96  # standard errors to each side of a 95% interval

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from studyrunner.cdm.data import Data
-from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.scoring import DECISIVE
+from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.fitting.scoring import DECISIVE
 from studyrunner.files.read import describe
-from studyrunner.files.tables import split
 from studyrunner.phrases import joined, named
 from studyrunner.report import canvas
 from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes
+from studyrunner.tables.text import split
 
 UNCONVERGED = "The estimation has not converged, so nothing below is final. "
 GUESS_AND_SLIP = (

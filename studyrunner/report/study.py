@@ -5,21 +5,20 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from studyrunner.cdm.data.cells import counted
 from studyrunner.errors import UserError
-from studyrunner.phrases import joined
+from studyrunner.phrases import counted, joined
 from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
 from studyrunner.report.measures import Record, Summaries, interval, level_text, name_of, setting, wide
 from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid
-from studyrunner.store import history
-from studyrunner.store.compare import compare
-from studyrunner.store.progress import Progress
-from studyrunner.store.reading import StoredStudy
-from studyrunner.store.selecting import By, grouping
-from studyrunner.store.summary import summary
-from studyrunner.study.columns import MEASURES
-from studyrunner.study.definition import Function
+from studyrunner.store.queries import history
+from studyrunner.store.queries.compare import compare
+from studyrunner.store.queries.progress import Progress
+from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.selecting import By, grouping
+from studyrunner.store.queries.summary import summary
+from studyrunner.study.definition.columns import MEASURES
+from studyrunner.study.definition.schema import Function
 
 OPEN_ROWS = 24  # a longer table is folded away
 MOST_CAUSES = 50

@@ -9,7 +9,7 @@ import pytest
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's limits and paths")]
 
 SCRIPT = """\
-from studyrunner.cdm.kernel import kernel
+from studyrunner.cdm._kernels.compiler import kernel
 
 @kernel
 def double(x):

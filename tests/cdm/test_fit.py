@@ -6,12 +6,13 @@ import pytest
 from scipy import optimize, special
 
 from studyrunner import cdm
-from studyrunner.cdm import estimation, uncertainty
-from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.covariance import covariance
-from studyrunner.cdm.design import design
-from studyrunner.cdm.estimation import estimate
-from studyrunner.cdm.models import MODELS
+from studyrunner.cdm._kernels.patterns import pack
+from studyrunner.cdm.estimation import em as estimation
+from studyrunner.cdm.estimation import standard_errors as uncertainty
+from studyrunner.cdm.estimation.em import estimate
+from studyrunner.cdm.estimation.information import covariance
+from studyrunner.cdm.models.design import design
+from studyrunner.cdm.models.items import MODELS
 from studyrunner.errors import UserError
 from tests.cdm import twins
 from tests.cdm.twins import fitted_table, simulated

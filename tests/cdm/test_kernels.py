@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from studyrunner.cdm.compiled.divergence import divergence
-from studyrunner.cdm.compiled.draws import draw_classes, uniform
-from studyrunner.cdm.compiled.estep import demand, e_step, log_and_invert
-from studyrunner.cdm.compiled.gibbs import _ordered_betas, classified
-from studyrunner.cdm.compiled.patterns import TILE, encode, pack
-from studyrunner.cdm.compiled.quadratic import constrained_step
-from studyrunner.cdm.m2 import overlap
-from studyrunner.cdm.tiles import loaded, posterior_tiles
+from studyrunner.cdm._kernels.divergence import divergence
+from studyrunner.cdm._kernels.draws import draw_classes, uniform
+from studyrunner.cdm._kernels.estep import demand, e_step, log_and_invert
+from studyrunner.cdm._kernels.gibbs import _ordered_betas, classified
+from studyrunner.cdm._kernels.patterns import TILE, encode, pack
+from studyrunner.cdm._kernels.quadratic import constrained_step
+from studyrunner.cdm.estimation.posteriors import loaded, posterior_tiles
+from studyrunner.cdm.modelfit.m2 import overlap
 from tests.cdm import twins
 
 

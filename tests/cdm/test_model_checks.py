@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from studyrunner import cdm
-from studyrunner.cdm import margins
+from studyrunner.cdm.modelfit import margins
 from studyrunner.errors import UserError
 from tests.cdm import twins
 from tests.cdm.twins import simulated

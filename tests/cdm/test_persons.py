@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from studyrunner import cdm
-from studyrunner.cdm import averaging, scoring
-from studyrunner.cdm.design import design
-from studyrunner.cdm.estimation import estimate
+from studyrunner.cdm.estimation import hierarchical as averaging
+from studyrunner.cdm.estimation.em import estimate
+from studyrunner.cdm.fitting import scoring
+from studyrunner.cdm.models.design import design
 from studyrunner.errors import UserError
 from tests.cdm import twins
 from tests.cdm.twins import simulated

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from studyrunner import cdm
-from studyrunner.cdm.estimation import estimate
-from studyrunner.cdm.warm import start_from
+from studyrunner.cdm.estimation.em import estimate
+from studyrunner.cdm.estimation.warm_starts import start_from
 from tests.shared import dataset, reference
 
 GATED = [(name, "dina") for name in ("ecpe", "fraction", "sim_fit30", "timss2011", "verbal")]

@@ -3,9 +3,9 @@ import pytest
 from scipy import signal, stats
 
 from studyrunner import cdm
-from studyrunner.cdm.design import design
-from studyrunner.cdm.mixing import effective_size, split_r_hat
-from studyrunner.cdm.sampler import Priors, sample
+from studyrunner.cdm.estimation.mcmc import Priors, sample
+from studyrunner.cdm.estimation.mixing import effective_size, split_r_hat
+from studyrunner.cdm.models.design import design
 from tests.cdm.twins import simulated
 
 

@@ -9,7 +9,7 @@ import typer
 import studyrunner
 from studyrunner import cdm
 from studyrunner.cdm.differential import METHODS
-from studyrunner.cdm.models import MODELS
+from studyrunner.cdm.models.items import MODELS
 from studyrunner.cli import app
 from studyrunner.files.read import read
 from tests.files.commands import command

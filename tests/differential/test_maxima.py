@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from studyrunner import cdm
-from studyrunner.cdm import starts
 from studyrunner.cdm.data import check
 from studyrunner.cdm.differential import calibrated, ratio
 from studyrunner.cdm.differential.fits import GroupFits
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.estimation import estimate
+from studyrunner.cdm.estimation import starts
+from studyrunner.cdm.estimation.em import estimate
 from studyrunner.files.read import read
 from tests.differential.simulated import blueprint, groups
 from tests.shared import dataset, shared

@@ -8,7 +8,7 @@ from scipy.stats import poisson
 
 from studies import worlds
 from studyrunner import cdm
-from studyrunner.cdm.compiled.propensity import score_moments, shift_scores
+from studyrunner.cdm._kernels.propensity import score_moments, shift_scores
 from studyrunner.cdm.differential.propensity import NO_SURE_ANCHORS, score
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.files.read import read

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from studyrunner.cli import terminal
 from studyrunner.errors import UserError
-from studyrunner.files import tables
-from studyrunner.files.values import readable
-from studyrunner.files.write import BATCH, check_outputs, write_table
+from studyrunner.tables import terminal
+from studyrunner.tables import text as tables
+from studyrunner.tables.values import readable
+from studyrunner.tables.write import BATCH, check_outputs, write_table
 from tests.files.samples import HOSTILE
 
 

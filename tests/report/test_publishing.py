@@ -10,8 +10,8 @@ import studyrunner
 from studyrunner.errors import UserError
 from studyrunner.report.curves import Curves
 from studyrunner.report.measures import Summaries, interval, wide
-from studyrunner.store.reading import open_study
-from studyrunner.study import definition
+from studyrunner.store.queries.reading import open_study
+from studyrunner.study.definition import schema as definition
 from tests.files.commands import command
 from tests.files.samples import HOSTILE
 from tests.runner.support import CODE, write

@@ -7,8 +7,8 @@ from pathlib import Path
 import studyrunner
 from studyrunner.engine.reporter import Reporter
 from studyrunner.errors import RunError, UserError
-from studyrunner.store import adhoc
-from studyrunner.store.reading import open_study
+from studyrunner.store.queries import adhoc
+from studyrunner.store.queries.reading import open_study
 
 COMMAND = [sys.executable, "-m", "studyrunner"]
 

@@ -17,8 +17,8 @@ import pytest
 
 import studyrunner
 from studyrunner.errors import UserError
-from studyrunner.store import migrate
-from studyrunner.store.address import file_uri
+from studyrunner.store.connection import migrate
+from studyrunner.store.connection.address import file_uri
 from tests.runner.servers import PASSWORD
 from tests.runner.support import CODE, DEFINITION, command, rows, write
 

@@ -144,7 +144,7 @@ def test_the_limit_on_open_files_is_raised_for_the_workers_or_named():
 
 
 def test_an_absent_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr("studyrunner.engine.cluster.CONNECT_SECONDS", 1)
+    monkeypatch.setattr("studyrunner.engine.backends.cluster.CONNECT_SECONDS", 1)
     with pytest.raises(UserError, match="cannot be reached"):
         studyrunner.run(write("."), scheduler=f"tcp://127.0.0.1:{free_port()}")
 

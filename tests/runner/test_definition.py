@@ -9,10 +9,10 @@ import pytest
 import studyrunner
 from studyrunner.errors import UserError
 from studyrunner.folders import bundled_studies
-from studyrunner.study.bind import bind
-from studyrunner.study.load import load
-from studyrunner.study.streams import Stream, condition_key
-from studyrunner.study.where import select
+from studyrunner.study.definition.bind import bind
+from studyrunner.study.definition.load import load
+from studyrunner.study.definition.where import select
+from studyrunner.study.replication.streams import Stream, condition_key
 from tests.runner.support import CODE, DEFINITION, write
 
 FIGURE = '\n[[figures]]\ntitle = "t"\n'

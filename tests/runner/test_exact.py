@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import studyrunner
-from studyrunner.store.reading import open_study
-from studyrunner.store.summary import summary
+from studyrunner.store.queries.reading import open_study
+from studyrunner.store.queries.summary import summary
 from tests.runner import exact
 from tests.runner.support import rows, write
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from studyrunner.study.code import collect
-from studyrunner.study.fingerprint import fingerprint
+from studyrunner.study.definition.code import collect
+from studyrunner.study.provenance.fingerprint import fingerprint
 
 FILES = {
     "main.py": '''\

@@ -7,7 +7,7 @@ import pytest
 
 import studyrunner
 from studyrunner.errors import RunError, UserError
-from studyrunner.store.database import connect
+from studyrunner.store.connection.database import connect
 from tests.runner.support import DEFINITION, edit, everything, rows, run, write, write_simple
 
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from studyrunner.engine.plan import Plan
-from studyrunner.study.collect import Codes, Results, Targets
-from studyrunner.study.columns import OutputError
-from studyrunner.study.job import Piece
-from studyrunner.study.packet import Packet
+from studyrunner.engine.schedule import Plan
+from studyrunner.study.definition.columns import OutputError
+from studyrunner.study.replication.collect import Codes, Results, Targets
+from studyrunner.study.replication.job import Piece
+from studyrunner.study.replication.packet import Packet
 
 TWO = {"target": ["a", "b"]}
 

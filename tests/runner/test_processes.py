@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import studyrunner
-from studyrunner.engine import task
+from studyrunner.engine.worker import task
 from studyrunner.errors import RunError
 from tests.runner.support import after_first_results, edit, run, write_simple
 

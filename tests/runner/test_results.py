@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import studyrunner
-from studyrunner.store import results
+from studyrunner.store.queries import results
 from tests.files.commands import command
 from tests.runner.support import CODE, DEFINITION, write
 

@@ -8,7 +8,7 @@ import pytest
 
 import studyrunner
 from studyrunner.errors import RunError, UserError
-from studyrunner.study.scratch import MAX_ALIKE, Scratch
+from studyrunner.study.provenance.scratch import MAX_ALIKE, Scratch
 from tests.runner.support import after_first_results, edit, rows, run, write_simple
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="runs a shell")]

@@ -14,12 +14,13 @@ import sqlalchemy as sa
 
 import studyrunner
 from studyrunner.errors import RunError, UserError
-from studyrunner.store import lease, migrate, tables
-from studyrunner.store.address import is_on_local_disk
-from studyrunner.store.database import connect
-from studyrunner.store.reading import StoredStudy
-from studyrunner.store.writer import Writer
-from studyrunner.study.packet import Packet, Problem
+from studyrunner.store import schema
+from studyrunner.store.connection import lease, migrate
+from studyrunner.store.connection.address import is_on_local_disk
+from studyrunner.store.connection.database import connect
+from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.writing.writer import Writer
+from studyrunner.study.replication.packet import Packet, Problem
 from tests.runner.servers import PASSWORD, free_port, wait_for
 from tests.runner.support import CODE, DEFINITION, command, done, edit, everything, rows, start, write
 
@@ -78,7 +79,7 @@ def test_deleting_one_study_leaves_another_whole(db):
     studyrunner.run(write("one"), db=db, workers=1)
     before = everything(db)
     counts = "SELECT " + ", ".join(
-        f"(SELECT count(*) FROM {t.name})" for t in vars(tables).values() if isinstance(t, sa.TableClause)
+        f"(SELECT count(*) FROM {t.name})" for t in vars(schema).values() if isinstance(t, sa.TableClause)
     )
     sizes = rows(counts, db)
     studyrunner.run(write("two", DEFINITION.replace('"toy"', '"second"')), db=db, workers=1)
@@ -135,8 +136,8 @@ def test_the_migrations_make_the_tables_that_the_code_expects(db):
     with connect(db, write=True) as database:
         inspector = sa.inspect(database.connection)
         found = {name: [c["name"] for c in inspector.get_columns(name)] for name in inspector.get_table_names()}
-    expected = {t.name: list(t.c.keys()) for t in vars(tables).values() if isinstance(t, sa.TableClause)}
-    assert found == expected | {tables.VERSION_TABLE: ["version_num"]}
+    expected = {t.name: list(t.c.keys()) for t in vars(schema).values() if isinstance(t, sa.TableClause)}
+    assert found == expected | {schema.VERSION_TABLE: ["version_num"]}
 
 
 @pytest.mark.parametrize("revision", migrate.revisions())

@@ -16,9 +16,9 @@ from alembic.config import Config
 
 import studyrunner
 from studyrunner.errors import UserError
-from studyrunner.store import migrate
-from studyrunner.store.address import locate, postgres_engine
-from studyrunner.store.tables import VERSION_TABLE
+from studyrunner.store.connection import migrate
+from studyrunner.store.connection.address import locate, postgres_engine
+from studyrunner.store.schema import VERSION_TABLE
 from tests.runner.support import DEFINITION, edit, everything, rows, run
 
 DUMP = (Path(__file__).parent / "saved/half_run.sql").read_text(encoding="utf-8")

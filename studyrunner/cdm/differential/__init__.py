@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from studyrunner.cdm.data import Data, check
-from studyrunner.cdm.data.cells import listed
-from studyrunner.cdm.design import model_names
 from studyrunner.cdm.differential.methods import DEFAULT, METHODS, run
 from studyrunner.cdm.differential.result import Dif
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.fitting import check_models
-from studyrunner.cdm.models import model_named
-from studyrunner.cdm.structures import check_hierarchy
+from studyrunner.cdm.fitting.fit import check_models
+from studyrunner.cdm.models.design import model_names
+from studyrunner.cdm.models.items import model_named
+from studyrunner.cdm.models.structures import check_hierarchy
 from studyrunner.errors import UserError
+from studyrunner.phrases import listed
 
 __all__ = ["METHODS", "Dif", "dif"]
 

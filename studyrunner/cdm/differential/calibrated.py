@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from studyrunner.cdm.compiled.mstep import BOUND
-from studyrunner.cdm.covariance import complete_covariance, itemwise_covariance
+from studyrunner.cdm._kernels.mstep import BOUND
 from studyrunner.cdm.differential import wald
 from studyrunner.cdm.differential.fits import UNINFORMED, Estimates, GroupFits, is_manageable
 from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneity
 from studyrunner.cdm.differential.sample import MOST_CLIMBS, ROUGH, Sample
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.models import MODELS
-from studyrunner.cdm.starts import SAME
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.information import complete_covariance, itemwise_covariance
+from studyrunner.cdm.estimation.starts import SAME
+from studyrunner.cdm.models.items import MODELS
 
 SUSPECT = 0.2  # an item with a p-value under this is tested again
 MOST_CROWDED = 0.6  # parameters for each person, up to which the complete outer product is worth inverting

@@ -11,13 +11,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtri
 
-from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.design import Design
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.models import numbers
-from studyrunner.cdm.starts import best_of
-from studyrunner.cdm.tiles import posterior_tiles
-from studyrunner.cdm.warm import start_like
+from studyrunner.cdm._kernels.patterns import pack
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.posteriors import posterior_tiles
+from studyrunner.cdm.estimation.starts import best_of
+from studyrunner.cdm.estimation.warm_starts import start_like
+from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.models.items import numbers
 
 VARIES = -1  # in a table (groups, attributes) whose other entries are the value, 0 or 1, that a whole group has
 LEVEL = 0.001  # of the test that an attribute varies

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from studyrunner.cdm.compiled.mstep import FREE
-from studyrunner.cdm.covariance import cell_slopes, complete_covariance, information, itemwise_covariance
-from studyrunner.cdm.design import Design
+from studyrunner.cdm._kernels.mstep import FREE
 from studyrunner.cdm.differential.constant import VARIES
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.starts import climbed_again
-from studyrunner.cdm.warm import start_like
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.information import cell_slopes, complete_covariance, information, itemwise_covariance
+from studyrunner.cdm.estimation.starts import climbed_again
+from studyrunner.cdm.estimation.warm_starts import start_like
+from studyrunner.cdm.models.design import Design
 
 Covariances = Sequence[np.ndarray]  # of each solution's item parameters
 UNINFORMED = 1e4  # a variance above this belongs to a parameter that no person informs

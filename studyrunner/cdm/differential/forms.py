@@ -6,7 +6,7 @@ Complete data are one form, and a booklet is one.
 import numpy as np
 from scipy.special import chdtrc
 
-from studyrunner.cdm.compiled.tallies import add_answers
+from studyrunner.cdm._kernels.tallies import add_answers
 from studyrunner.cdm.data import MISSING
 
 MOST_FORMS = 64

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import xlogy
 
-from studyrunner.cdm.compiled.regression import regress
+from studyrunner.cdm._kernels.regression import regress
 from studyrunner.cdm.differential.matching import Counts
 from studyrunner.cdm.differential.outcome import Outcome, chi_square
 

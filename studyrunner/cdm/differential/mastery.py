@@ -4,11 +4,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate
-from studyrunner.cdm.identifiability import obstacles
+from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
+from studyrunner.cdm.estimation.starts import best_of
+from studyrunner.cdm.estimation.warm_starts import start_like
+from studyrunner.cdm.models.identifiability import obstacles
 from studyrunner.cdm.results import ALPHA, Columns
-from studyrunner.cdm.starts import best_of
-from studyrunner.cdm.warm import start_like
 
 RESAMPLES, RESAMPLES_WITH_MANY_CLASSES = 100, 30
 TOLERANCE = 0.01  # of a refit: one that stops sooner stays near its start, which makes the intervals too short

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.compiled.tallies import row_sums
+from studyrunner.cdm._kernels.tallies import row_sums
 from studyrunner.cdm.data import MISSING
 from studyrunner.cdm.differential.forms import find_forms, overlap, tabulate, thinned
 from studyrunner.cdm.differential.outcome import Outcome

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from studyrunner.cdm.compiled.patterns import pack
+from studyrunner.cdm._kernels.patterns import pack
 from studyrunner.cdm.differential import mantel
 from studyrunner.cdm.differential.matching import Counts, Matching
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.differential.score_tests import matched
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.tiles import posterior_tiles
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.posteriors import posterior_tiles
 
 
 def compare(sample: Sample) -> Outcome:

@@ -7,8 +7,8 @@ from studyrunner.cdm.differential import wald
 from studyrunner.cdm.differential.fits import EMPTY, GroupFits
 from studyrunner.cdm.differential.outcome import Outcome, chi_square
 from studyrunner.cdm.differential.sample import MOST_CLIMBS, Sample
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.starts import SAME
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.starts import SAME
 
 SUSPECT = 0.1  # a higher maximum of the nested model only raises a p-value, so further starts go to those under this
 

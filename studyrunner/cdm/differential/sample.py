@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.compiled.patterns import Patterns, pack
+from studyrunner.cdm._kernels.patterns import Patterns, pack
 from studyrunner.cdm.data import MISSING, Data
-from studyrunner.cdm.data.cells import listed
-from studyrunner.cdm.design import Design, design
 from studyrunner.cdm.differential.constant import VARIES, hold_constant, with_constant
 from studyrunner.cdm.differential.fits import GroupFits, is_manageable
 from studyrunner.cdm.differential.matching import Matching, linked_sets
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.models import MODELS, bits
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.starts import BUDGET, SAME, best_of, climbed_again, needs_several_starts
+from studyrunner.cdm.estimation.warm_starts import start_like
+from studyrunner.cdm.models.design import Design, design
+from studyrunner.cdm.models.items import MODELS, bits
+from studyrunner.cdm.models.structures import Hierarchy
 from studyrunner.cdm.qmatrix.groups import departures, groups_disagree
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.qmatrix.suggestion import suggest
-from studyrunner.cdm.starts import BUDGET, SAME, best_of, climbed_again, needs_several_starts
-from studyrunner.cdm.structures import Hierarchy
-from studyrunner.cdm.warm import start_like
 from studyrunner.errors import UserError
+from studyrunner.phrases import listed
 
 FINE = 3e-6  # on the log-likelihood: along its flat ridges, a Wald statistic still moves by 1% at 1e-5
 ROUGH = 1e-3  # for refits; a test shows that it moves no p-value that matters

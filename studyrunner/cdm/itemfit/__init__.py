@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.data.cells import listed
-from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.estimation.bootstrap import check_resamples
+from studyrunner.cdm.estimation.mcmc import Priors, sample
+from studyrunner.cdm.fitting.mcmc_result import PosteriorFit
+from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.bootstrap import stone_p_values
 from studyrunner.cdm.itemfit.purified import PURIFIED, purified_tests
 from studyrunner.cdm.itemfit.result import ItemFit
 from studyrunner.cdm.itemfit.statistics import classified_counts, mad, power_divergence, pseudo_counts, rmsea
 from studyrunner.cdm.parallel import Progress
-from studyrunner.cdm.posterior import PosteriorFit
-from studyrunner.cdm.resampling import check_resamples
 from studyrunner.cdm.results import ALPHA, Columns, chi_square_p
-from studyrunner.cdm.sampler import Priors, sample
 from studyrunner.errors import UserError
+from studyrunner.phrases import listed
 
 DIVERGENCES = ("q1", "pd", "g2")
 GAPS = {"rmsea": rmsea, "mad": mad}

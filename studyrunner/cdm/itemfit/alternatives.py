@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from studyrunner.cdm.candidates import explained, kinds
-from studyrunner.cdm.compiled.candidates import SATURATED
-from studyrunner.cdm.design import Design, design
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.models import MODELS, bits, numbers
-from studyrunner.cdm.warm import reshaped
+from studyrunner.cdm._kernels.candidates import SATURATED
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.warm_starts import reshaped
+from studyrunner.cdm.models.design import Design, design
+from studyrunner.cdm.models.items import MODELS, bits, numbers
+from studyrunner.cdm.qmatrix.candidates import explained, kinds
 
 # The chance of freeing any item of a test that fits. It adds to the bootstrap's 0.05, so it is small. An item too
 # mild to be freed at this level distorts the others little, and the bootstrap still tests it.

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.estimation.bootstrap import resample
+from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.itemfit.statistics import Statistic, pseudo_counts
 from studyrunner.cdm.parallel import Progress
-from studyrunner.cdm.resampling import resample
 
 REFIT_TOLERANCE = 0.1  # a test shows that p-values do not move when refits go further
 REFIT_STEPS = 1000

@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from studyrunner.cdm.design import Design
-from studyrunner.cdm.estimation import Solution, estimate
+from studyrunner.cdm.estimation.em import Solution, estimate
+from studyrunner.cdm.estimation.starts import SAME
+from studyrunner.cdm.estimation.warm_starts import TOLERANCE
 from studyrunner.cdm.itemfit.alternatives import (
     Alternative,
     critical_value,
@@ -21,10 +22,9 @@ from studyrunner.cdm.itemfit.alternatives import (
     promising_saturated_models,
     refit,
 )
-from studyrunner.cdm.models import numbers
+from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.models.items import numbers
 from studyrunner.cdm.results import chi_square_p
-from studyrunner.cdm.starts import SAME
-from studyrunner.cdm.warm import TOLERANCE
 
 FILLED = 0.5  # the expected persons from which a class counts as filled
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studyrunner.cdm.data.cells import listed
-from studyrunner.cdm.estimation import Solution, estimate
-from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.estimation.em import Solution, estimate
+from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.bootstrap import stone_p_values
 from studyrunner.cdm.itemfit.purification import best_alternative, purify
 from studyrunner.cdm.itemfit.size import misfit_class, misfit_size
 from studyrunner.cdm.itemfit.statistics import mad, power_divergence, pseudo_counts, rmsea
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.results import ALPHA, Columns, holm
+from studyrunner.phrases import listed
 
 PURIFIED = "em_purified"
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from studyrunner.cdm.fitted import Fit
+from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.purified import PurifiedTests
 from studyrunner.cdm.itemfit.size import MISFIT_CLASSES
 from studyrunner.cdm.results import ItemTests

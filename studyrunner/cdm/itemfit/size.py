@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from studyrunner.cdm.estimation import estimate
+from studyrunner.cdm.estimation.em import estimate
+from studyrunner.cdm.estimation.warm_starts import start_like
 from studyrunner.cdm.itemfit.purification import RatioTest
-from studyrunner.cdm.warm import start_like
 
 # The size from which each class begins. An item with an RMSEA above 0.10 is commonly said to fit poorly (Oliveri and
 # von Davier, 2011, as cited by Wang and others, 2015), and the size is what RMSEA would be if profiles were known.

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from studyrunner.cdm.compiled.divergence import divergence
-from studyrunner.cdm.compiled.gibbs import classified
-from studyrunner.cdm.compiled.patterns import pack
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.models import numbers
-from studyrunner.cdm.scoring import score
-from studyrunner.cdm.tiles import loaded
+from studyrunner.cdm._kernels.divergence import divergence
+from studyrunner.cdm._kernels.gibbs import classified
+from studyrunner.cdm._kernels.patterns import pack
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.posteriors import loaded
+from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.fitting.scoring import score
+from studyrunner.cdm.models.items import numbers
 
 # Each takes counts (items, 2, classes) of wrong and right answers, and success probabilities (items, classes).
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]

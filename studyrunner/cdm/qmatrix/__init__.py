@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studyrunner.cdm.candidates import candidate_rows, explained, kinds
-from studyrunner.cdm.compiled.candidates import SATURATED, VARIANCE
-from studyrunner.cdm.data.cells import listed
-from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.models import bits, labels
+from studyrunner.cdm._kernels.candidates import SATURATED, VARIANCE
+from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.models.items import bits, labels
 from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.qmatrix.candidates import candidate_rows, explained, kinds
 from studyrunner.cdm.qmatrix.identification import identification
 from studyrunner.cdm.qmatrix.suggestion import suggest
 from studyrunner.cdm.results import Columns, Result, frame
 from studyrunner.errors import UserError
+from studyrunner.phrases import listed
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from studyrunner.cdm.design import Design
-from studyrunner.cdm.models import MODELS, numbers
+from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.models.items import MODELS, numbers
 from studyrunner.cdm.results import ALPHA
 
 MATERIAL_EFFECT = 0.15  # of an attribute on the chance of success: a quarter of a usual item's rise from 0.2 to 0.8

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from studyrunner.cdm.candidates import kinds
-from studyrunner.cdm.compiled.candidates import ALL, ANY, log_ratios
-from studyrunner.cdm.compiled.mstep import BOUND
-from studyrunner.cdm.compiled.patterns import Patterns, pack
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.models import numbers
-from studyrunner.cdm.tiles import posterior_tiles
+from studyrunner.cdm._kernels.candidates import ALL, ANY, log_ratios
+from studyrunner.cdm._kernels.mstep import BOUND
+from studyrunner.cdm._kernels.patterns import Patterns, pack
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.posteriors import posterior_tiles
+from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.qmatrix.candidates import kinds
 
 TABLE_FLOATS = 2**21  # candidates × profiles that are in memory at once
 

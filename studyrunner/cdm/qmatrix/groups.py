@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from studyrunner.cdm.candidates import expected_gains
-from studyrunner.cdm.estimation import Solution, estimate
-from studyrunner.cdm.models import numbers
+from studyrunner.cdm.estimation.em import Solution, estimate
+from studyrunner.cdm.estimation.warm_starts import reshaped
+from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.qmatrix.candidates import expected_gains
 from studyrunner.cdm.qmatrix.evidence import MATERIAL_EFFECT, parameter_penalty
 from studyrunner.cdm.qmatrix.gains import gain_moments
 from studyrunner.cdm.qmatrix.search import TOLERANCE, Search, State, smooth_structure, with_rows
 from studyrunner.cdm.results import ALPHA
-from studyrunner.cdm.warm import reshaped
 
 
 def groups_disagree(blind: Solution, by_group: Sequence[np.ndarray], suggested: np.ndarray) -> bool:

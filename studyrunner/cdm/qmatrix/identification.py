@@ -1,7 +1,7 @@
 """The table of attributes that a Q-matrix cannot identify."""
 
-from studyrunner.cdm.fitted import Fit
-from studyrunner.cdm.identifiability import obstacles, undetermined
+from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.models.identifiability import obstacles, undetermined
 from studyrunner.cdm.results import Columns
 
 

@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from studyrunner.cdm.candidates import expected_gains
-from studyrunner.cdm.design import Design, design
-from studyrunner.cdm.estimation import Solution, estimate
-from studyrunner.cdm.models import bits, numbers
+from studyrunner.cdm.estimation.em import Solution, estimate
+from studyrunner.cdm.estimation.warm_starts import reshaped
+from studyrunner.cdm.models.design import Design, design
+from studyrunner.cdm.models.items import bits, numbers
 from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.qmatrix.candidates import expected_gains
 from studyrunner.cdm.qmatrix.evidence import cell_counts, parameter_counts, parameter_penalty, row_penalty
 from studyrunner.cdm.qmatrix.gains import row_gains
-from studyrunner.cdm.warm import reshaped
 
 SCREENED = 4  # an item's most promising new rows in a round; each of several groups puts up half as many
 # A search of one group does not screen rows whose expected gain, which understates the true one, is below the first

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.special import chdtri
 
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.models import numbers
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.warm_starts import reshaped
+from studyrunner.cdm.models.items import numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.evidence import MATERIAL_EFFECT, parameter_counts
 from studyrunner.cdm.qmatrix.gains import row_gains
 from studyrunner.cdm.qmatrix.search import MOST_REFITS, NEAR_MISS, Search, State, asks_for_all, with_rows
 from studyrunner.cdm.results import ALPHA
-from studyrunner.cdm.warm import reshaped
 
 
 def suggest(solution: Solution, progress: Progress | None = None) -> tuple[np.ndarray, np.ndarray]:

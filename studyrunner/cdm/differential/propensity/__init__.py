@@ -10,8 +10,6 @@ from itertools import compress
 
 import numpy as np
 
-from studyrunner.cdm.data.cells import listed
-from studyrunner.cdm.design import design
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.propensity.classes import TOLERANCE, ClassModel
 from studyrunner.cdm.differential.propensity.comparisons import Comparison, comparisons
@@ -24,9 +22,11 @@ from studyrunner.cdm.differential.propensity.purification import purify
 from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
 from studyrunner.cdm.differential.verdicts import changed_rows, verdict_columns
-from studyrunner.cdm.estimation import MANY_CLASSES, Solution, estimate
+from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
+from studyrunner.cdm.models.design import design
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.results import ALPHA, holm
+from studyrunner.phrases import listed
 
 MANY_DIFFER = 1 / 3  # of the candidate anchors: with more flagged, the rest may agree only in having the same DIF
 MANY_STRAYS = 2  # items that load mostly outside their rows

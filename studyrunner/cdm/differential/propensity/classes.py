@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from studyrunner.cdm.compiled.patterns import Patterns
-from studyrunner.cdm.estimation import Solution
-from studyrunner.cdm.tiles import posterior_tiles
+from studyrunner.cdm._kernels.patterns import Patterns
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.posteriors import posterior_tiles
 
 TOLERANCE = 0.1  # of the fits, in log-likelihood
 EDGE = 0.01  # success stays this far from 0 and 1, so that no single answer settles a profile

@@ -14,8 +14,8 @@ from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher, class_weight
 from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
-from studyrunner.cdm.estimation import Solution, estimate
-from studyrunner.cdm.models import numbers
+from studyrunner.cdm.estimation.em import Solution, estimate
+from studyrunner.cdm.models.items import numbers
 from studyrunner.cdm.qmatrix.gains import row_gains
 
 DISCRETE = 0.8  # the class model's weight from which it is trusted. Worlds of degrees give under 0.4, and DINA near 1

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from studyrunner.cdm.compiled.propensity import score_moments, shift_scores
+from studyrunner.cdm._kernels.propensity import score_moments, shift_scores
 from studyrunner.cdm.differential.propensity.covariates import Propensity, ridged
 from studyrunner.cdm.differential.propensity.factors import FactorModel
 

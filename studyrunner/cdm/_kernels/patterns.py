@@ -1,0 +1,133 @@
+"""Responses packed for the E-step.
+
+The test is cut into chunks of a few items. The answers seen in a chunk form a tree: a node is its parent's answers
+and one more. A person is then one node in each chunk, and a missing cell is simply a node not added. Chunks that a
+person skipped whole are left out, so a booklet costs what its own items do.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from studyrunner.cdm._kernels.compiler import inner, kernel
+from studyrunner.cdm._kernels.vectors import LANES, load_word
+
+WIDEST = 8  # items in a chunk: the bytes of a word
+RESCALE_ITEMS = 64  # 1e-4 to this power, times the least class probability, is still a normal float
+MAX_NODES = 2048  # whose table stays in the second-level cache
+TILE = 1024  # persons at a time: enough to pay for tabulating the nodes, and the most that `log_and_invert` takes
+TILE_FLOATS = 2**21  # or fewer, to keep their posteriors under this
+
+
+class Patterns(NamedTuple):
+    nodes: np.ndarray  # (patterns, chunks), uint32: the nodes of the chunks answered, times LANES, then the root
+    weight: np.ndarray  # (patterns,): persons who answered so
+    bounds: np.ndarray  # (groups + 1,): each group's run of patterns
+    parent: np.ndarray  # (nodes,): node 0 is the root, with no answers
+    answer: np.ndarray  # (nodes,): the node's last answer, as 2 × item + response
+    stretch: int  # chunks that can be multiplied with no risk of underflow
+    pattern: np.ndarray  # (persons,): each person's pattern
+    person: np.ndarray  # (patterns,): each pattern's first person
+
+
+def pack(responses: np.ndarray, classes: int, sizes: np.ndarray | None = None, *, merge: bool = True) -> Patterns:
+    """Pack responses (persons, items), whose rows are in runs of `sizes` persons if there are groups."""
+    persons, items = responses.shape
+    runs = np.array([persons]) if sizes is None else np.asarray(sizes, dtype=np.intp)
+    return encode(responses, chunk_width(persons // len(runs), items, classes, responses.min() < 0), runs, merge)
+
+
+def chunk_width(persons: int, items: int, classes: int, missing: bool) -> int:
+    """The cheapest width. Wider chunks mean fewer products a person but more nodes, each as dear as four of those."""
+    best, least, nodes, tile = 1, math.inf, 0, min(persons, TILE, TILE_FLOATS // classes)
+    for width in range(1, WIDEST + 1):
+        nodes += min(2 * (3 if missing else 2) ** (width - 1), persons)
+        chunks = -(-items // width)
+        cost = chunks * (tile + 4 * nodes)
+        if cost < least and (width == 1 or chunks * nodes <= MAX_NODES):
+            best, least = width, cost
+    return best
+
+
+@inner
+def _ternary(word: np.uint64, size: int) -> np.intp:
+    """The first `size` bytes of a word as the digits of one number in base 3: pairs, then fours, then all eight."""
+    word &= np.uint64(2**64 - 1) >> np.uint64(64 - 8 * size)
+    bytes_, pairs = np.uint64(0x00FF00FF00FF00FF), np.uint64(0x0000FFFF0000FFFF)
+    word = (word & bytes_) + np.uint64(3) * (word >> np.uint64(8) & bytes_)
+    word = (word & pairs) + np.uint64(9) * (word >> np.uint64(16) & pairs)
+    return np.intp((word & np.uint64(0xFFFFFFFF)) + np.uint64(81) * (word >> np.uint64(32)))
+
+
+@kernel
+def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) -> Patterns:
+    persons, items = responses.shape
+    chunks = (items + width - 1) // width
+    codes = 3**width
+    digits = np.zeros(responses.size + 8, np.int8)
+    flat = responses.reshape(responses.size)
+    for place in range(len(flat)):
+        digits[place] = flat[place] + 1
+    known = np.zeros(chunks * codes, np.uint32)  # the node of a chunk's answers, read as a number in base 3
+    parent = np.zeros(chunks * min(codes, persons * width) + 1, np.intp)
+    answer = np.zeros(len(parent), np.intp)
+    nodes = np.empty((persons, chunks), np.uint32)
+    weight = np.zeros(persons)
+    pattern = np.empty(persons, np.intp)
+    person = np.empty(persons, np.intp)
+    bounds = np.zeros(len(sizes) + 1, np.intp)
+    slots = 1
+    while merge and slots < 2 * persons:
+        slots *= 2
+    seen = np.zeros(slots, np.uint32)  # a hash table of patterns, counted from 1
+    made, found, n, longest = 1, 0, 0, 1
+    for group in range(len(sizes)):
+        for _ in range(sizes[group]):
+            key, used = np.uint64(group), 0
+            for chunk in range(chunks):
+                first, size = chunk * width, min(width, items - chunk * width)
+                base = chunk * codes
+                node = np.intp(known[np.uintp(base + _ternary(load_word(digits, n * items + first), size))])
+                if node == 0:
+                    for item in range(first, first + size):
+                        if responses[n, item] >= 0:
+                            code = base + _ternary(load_word(digits, n * items + first), item - first + 1)
+                            if known[code] == 0:
+                                parent[made], answer[made] = node, 2 * item + responses[n, item]
+                                known[code] = made
+                                made += 1
+                            node = np.intp(known[code])
+                nodes[found, chunk] = 0  # a merged person may have stood here
+                nodes[found, np.uintp(used)] = node * LANES
+                used += int(node > 0)
+                key = (key + np.uint64(node)) * np.uint64(0x9E3779B97F4A7C15)
+            match, longest = found, max(longest, used)
+            if merge:
+                slot = np.intp(key >> np.uint64(32)) & (slots - 1)
+                while seen[slot] and match == found:
+                    other = int(seen[slot]) - 1
+                    same = other >= bounds[group]
+                    for chunk in range(chunks):
+                        same &= nodes[other, chunk] == nodes[found, chunk]
+                    if same:
+                        match = other
+                    else:
+                        slot = (slot + 1) & (slots - 1)
+                seen[slot] = match + 1
+            if match == found:
+                person[found] = n
+                found += 1
+            pattern[n] = match
+            weight[match] += 1
+            n += 1
+        bounds[group + 1] = found
+    if longest < chunks:
+        whole, nodes = nodes, np.empty((found, longest), np.uint32)
+        for n in range(found):
+            for chunk in range(longest):
+                nodes[n, chunk] = whole[n, chunk]
+    stretch = RESCALE_ITEMS // width
+    return Patterns(
+        nodes[:found], weight[:found], bounds, parent[:made], answer[:made], stretch, pattern, person[:found]
+    )

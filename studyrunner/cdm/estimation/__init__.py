@@ -1,0 +1,1 @@
+"""Estimation on checked arrays: EM, its starts, standard errors, the bootstrap and MCMC."""

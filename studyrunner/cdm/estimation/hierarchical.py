@@ -1,0 +1,127 @@
+"""Classification that allows for the error in a fit's estimates.
+
+Maximum likelihood fits the noise of a small sample, and posteriors computed at those estimates are far too sure. So a
+person's posterior is averaged over the posterior of the parameters ϑ,
+
+    P(α | x) = ∫ P(α | x, ϑ) p(ϑ | data) dϑ.
+
+With few persons the prior decides the answer, and no fixed prior suits both good and poor items. The prior is therefore
+hierarchical, and learns from the whole test what its items and its persons are like.
+
+- Let l and u be the logits of an item's guess and 1 − slip. Its easiness (l + u) / 2 and its log discrimination
+  log(u − l) each come from a normal population, whose mean and variance are estimated.
+- In G-DINA, a latent group with a fraction f of the item's attributes has the logit l + (f + e)(u − l), where e comes
+  from a third normal population. An additive item divides its rise among positive main effects.
+- Class probabilities are Dirichlet, with an estimated concentration, around the log-linear model
+  log P(α) = Σₖ βₖ αₖ − λ log C(K, Σₖ αₖ) + constant. At λ = 0 the attributes are independent. At λ = 1 and β = 0 every
+  number of them is equally common, as when normal traits that correlate 0.5 are cut at their means.
+"""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from studyrunner.cdm._kernels.hierarchical import Items, Population, advance
+from studyrunner.cdm._kernels.mstep import LOGIT
+from studyrunner.cdm._kernels.patterns import pack
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.posteriors import loaded
+from studyrunner.cdm.fitting.saved import MOST_DRAWS, Calibration, Draws
+from studyrunner.cdm.fitting.scoring import expected_accuracy, score
+from studyrunner.cdm.models.design import Design
+
+if TYPE_CHECKING:
+    from studyrunner.cdm.fitting.result import Fit
+
+# For easiness, log discrimination and e: the mean and SD of the population's mean, and the scale of its SD.
+# A discrimination of 2 is a guess and a slip of 0.27; two SDs to either side reach 0.44 and 0.02.
+HYPERPRIORS = np.array([[0.0, 1.5, 0.5], [math.log(2), 0.7, 0.25], [-0.1, 0.25, 0.2]])
+# The mean and SD of each β, of λ, and of the log of the concentration. λ spans correlations from 0 to about 0.9.
+ATTRIBUTE_PRIOR, ASSOCIATION_PRIOR, CONCENTRATION_PRIOR = (0.0, 1.0), (0.9, 0.5), (math.log(100), 1.5)
+
+THINNING = 10  # sweeps for each draw that is kept; a quarter as many again are burn-in
+LEAST_DRAWS = 20
+BUDGET = 4e10  # persons × classes × items × sweeps that a run of more than `LEAST_DRAWS` may take: some seconds
+
+# From `LARGE_SAMPLE` persons on, the usual posteriors at the estimates are kept, and so agree with other software's,
+# unless their profile accuracy is off by more than `TOLERANCE`. That error shrinks as parameters / persons, and with
+# `AMPLE` persons for each parameter it is too small to be worth measuring (docs/findings/accuracy.md).
+LARGE_SAMPLE, TOLERANCE, AMPLE = 1000, 0.04, 100
+
+
+def classifier(fit: "Fit") -> Calibration:
+    """The fit's estimates, with draws from their posterior wherever their error matters."""
+    estimates, design = fit.calibration, fit.design
+    affordable = int(BUDGET / (fit.data.responses.size * design.classes * THINNING * 1.25))
+    is_regular = fit.n_persons >= LARGE_SAMPLE and estimates.identified.all()
+    if fit.n_persons >= AMPLE * fit.n_estimated and (is_regular or affordable < MOST_DRAWS):
+        return estimates
+    usual = score(estimates, fit.data) if is_regular else None
+
+    def averaged(count: int) -> Calibration:
+        return replace(estimates, draws=draw_parameters(fit.solution, count, np.random.default_rng(fit.seed)))
+
+    def upholds(model: Calibration, tolerance: float) -> bool:
+        return usual is not None and abs(usual.profile_accuracy - expected_accuracy(model, usual)) <= tolerance
+
+    if usual is not None and upholds(averaged(LEAST_DRAWS), TOLERANCE / 2):  # a short run settles a clear case
+        return estimates
+    model = averaged(min(max(affordable, LEAST_DRAWS), MOST_DRAWS))
+    return estimates if upholds(model, TOLERANCE) else model
+
+
+def draw_parameters(solution: Solution, count: int, rng: np.random.Generator) -> Draws:
+    """Draws from the posterior. Profiles that no item tells apart share their class as the log-linear model says."""
+    design = solution.design
+    items, population = _items(solution), _population(design)
+    patterns = pack(solution.responses, design.classes, merge=False)
+    work = loaded(patterns, solution.success[0], np.bincount(design.class_of, population.base))
+    cells, classes = np.empty((count, design.n_item_cells)), np.empty((count, design.classes))
+    base = np.zeros(len(design.profiles))
+    for draw in range(-count // 4, count):
+        advance(rng, patterns, work, design.layout.cell[0], items, population, THINNING)
+        if draw >= 0:
+            cells[draw], classes[draw] = items.success, work.prior[: design.classes]
+            base += population.base
+    return Draws.rounded(cells, classes, base / np.bincount(design.class_of, base)[design.class_of])
+
+
+def _items(solution: Solution) -> Items:
+    """The chain starts near the fit's guess and slip, with success rising evenly between them."""
+    design, curves = solution.design, solution.design.item_curves
+    effects = np.array([curve.size * (len(curve.start) < len(curve.patterns)) for curve in curves])
+    fraction = np.concatenate([curve.mastered.mean(axis=1) for curve in curves])
+    answers = solution.expected.answers[design.end_cells[0]] + 2
+    logits = np.log(answers[..., 1] / answers[..., 0])
+    logits[:, 1] = np.maximum(logits[:, 1], logits[:, 0] + 0.5)
+    bounds = design.layout.cells[: len(curves) + 1]
+    low, high = np.repeat(logits, np.diff(bounds), axis=0).T
+    return Items(
+        bounds=bounds,
+        link=np.where(effects, design.layout.link[: len(curves)], LOGIT),
+        effects=effects,
+        pattern=np.concatenate([curve.patterns for curve in curves]),
+        fraction=fraction,
+        monotone=bool(design.monotone),
+        hyperpriors=HYPERPRIORS,
+        normals=HYPERPRIORS[:, [0, 2]].copy(),
+        logits=logits,
+        share=fraction.copy(),
+        log_effects=np.zeros((len(curves), effects.max())),
+        answers=np.zeros((len(fraction), 2)),
+        success=1 / (1 + np.exp(-low - fraction * (high - low))),
+    )
+
+
+def _population(design: Design) -> Population:
+    count = design.profiles.shape[1]
+    features = np.vstack([design.profiles.T, design.profiles.sum(axis=1)]).astype(np.uint8, order="C")
+    values = np.tile(np.arange(count + 1.0), (count + 1, 1))
+    values[-1] = [-math.log(math.comb(count, mastered)) for mastered in range(count + 1)]
+    priors = np.array([*[ATTRIBUTE_PRIOR] * count, ASSOCIATION_PRIOR, CONCENTRATION_PRIOR])
+    if design.structure == "independent":
+        priors[-2:] = (0, 0), (math.log(1e8), 0)
+    base = np.exp(priors[:-1, 0] @ np.take_along_axis(values, features, axis=1))
+    return Population(features, values, design.class_of, priors, priors[:, 0].copy(), base / base.sum())

@@ -1,0 +1,87 @@
+"""Item estimates that deserve a second look: success that falls with mastery, and probabilities at a bound."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyrunner.cdm._kernels.mstep import BOUND
+from studyrunner.cdm.data import Data
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.phrases import counted, listed
+
+LEAST_FALL = 0.005  # a smaller one is within the precision of EM's estimates for a small latent group
+LEAST_ANSWERS = 5  # a latent group with fewer can be estimated at anything from 0 to 1
+LEAST_Z = 2  # binomial standard errors: chance explains a smaller fall even between groups that are known
+
+
+@dataclass(frozen=True)
+class Fall:
+    """Two latent groups of an item, of which the one with further attributes succeeds less often."""
+
+    item: int
+    fewer: int  # the cell of the group with fewer attributes, among the item's own
+    more: int
+    success: tuple[float, float]
+    z: float  # the fall over its binomial standard error: it ranks falls, and is no test, as the groups are latent
+    is_clear: bool
+
+    def describe(self, solution: Solution, data: Data) -> str:
+        """Such as `70% succeed with none of its attributes, and 35% with A1`."""
+        own = np.array(data.attributes)[data.q[self.item]]
+        rows = solution.design.item_curves[self.item].mastered[[self.fewer, self.more]].astype(bool)
+        fewer, more = (" + ".join(own[row]) or "none of its attributes" for row in rows)
+        return f"{self.success[0]:.0%} succeed with {fewer}, and {self.success[1]:.0%} with {more}"
+
+
+def falls(solution: Solution) -> list[Fall]:
+    """The clearest fall of each item that has any, the clearest first."""
+    design, found = solution.design, []
+    for item, curve in enumerate(design.item_curves):
+        cells = design.cells(item)
+        p, answers = solution.expected.p[cells], solution.expected.answers[cells].sum(axis=1)
+        is_subset = curve.patterns[:, None] & curve.patterns == curve.patterns[:, None]
+        fewer, more = np.nonzero(is_subset & (p[:, None] - p > LEAST_FALL))
+        if len(fewer):
+            smoothed = (p * answers + 2) / (answers + 4)
+            variance = smoothed * (1 - smoothed) / (answers + 1e-9)
+            z = (p[fewer] - p[more]) / np.sqrt(variance[fewer] + variance[more])
+            is_clear = (z >= LEAST_Z) & (np.minimum(answers[fewer], answers[more]) >= LEAST_ANSWERS)
+            best = np.lexsort((z, is_clear))[-1]
+            found.append(Fall(item, fewer[best], more[best], (p[fewer[best]], p[more[best]]), z[best], is_clear[best]))
+    return sorted(found, key=lambda fall: (not fall.is_clear, -fall.z))
+
+
+def backward(solution: Solution) -> np.ndarray:
+    """(items,), bool: whether success is lower with all of the item's attributes than with none."""
+    guess, success = solution.expected.p[solution.design.end_cells[0].T]
+    return guess > success + 1e-6
+
+
+def at_bound(solution: Solution) -> np.ndarray:
+    """(items,), bool: whether any success probability is as near to 0 or 1 as EM allows, give or take its tolerance."""
+    design = solution.design
+    p = solution.expected.p[: design.n_item_cells]
+    return np.logical_or.reduceat(np.minimum(p, 1 - p) < 2 * BOUND, design.layout.cells[: design.n_item_curves])
+
+
+def item_notes(solution: Solution, data: Data) -> list[str]:
+    """On falls and bounds. Items that are `backward` have a note of their own."""
+    is_backward, notes = backward(solution), []
+    steps = [fall for fall in falls(solution) if not is_backward[fall.item]]
+    if clear := [fall for fall in steps if fall.is_clear]:
+        notes.append(
+            f"Success falls with a further attribute on {listed(data.items[fall.item] for fall in clear)}. "
+            f"On {data.items[clear[0].item]}, {clear[0].describe(solution, data)}. "
+            "Check the Q-matrix, or forbid falls with the option monotone."
+        )
+    if slight := [data.items[fall.item] for fall in steps[len(clear) :]]:
+        notes.append(
+            f"Success {'also ' if clear else ''}falls with a further attribute on {listed(slight)}, "
+            "but by so little, or among so few persons, that it may well be chance."
+        )
+    if bounded := np.array(data.items)[at_bound(solution)].tolist():
+        notes.append(
+            f"A success probability is estimated at its bound of 0 or 1 on {counted(len(bounded), 'item')} "
+            f"({listed(bounded)}). Read it as rare or usual, not as certain: its standard error is only a rough guide."
+        )
+    return notes

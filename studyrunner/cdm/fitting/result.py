@@ -1,0 +1,210 @@
+"""A fitted model."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from studyrunner.cdm.data import Data
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.hierarchical import classifier
+from studyrunner.cdm.estimation.standard_errors import Errors, errors_of, kind_of_errors
+from studyrunner.cdm.estimation.starts import SAME
+from studyrunner.cdm.fitting import tables as fit_tables
+from studyrunner.cdm.fitting.item_checks import backward, item_notes
+from studyrunner.cdm.fitting.saved import Calibration, save
+from studyrunner.cdm.fitting.scoring import Scores, score
+from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.results import Columns, frame, records
+from studyrunner.phrases import listed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    """The result of `fit`. Standard errors, tables and persons' classifications are computed when first asked for."""
+
+    data: Data
+    solution: Solution
+    asked_errors: str | None = None
+    start_logliks: tuple[float, ...] = ()
+    seed: int = 0  # of what is drawn later: bootstrapped errors, and the parameters that posteriors are averaged over
+
+    estimator: ClassVar[str] = "em"
+    TABLES: ClassVar[tuple[str, ...]] = tuple(fit_tables.TABLES)
+
+    def __repr__(self) -> str:
+        persons, items = self.data.responses.shape
+        return (
+            f"Fit({self.model}, {persons} persons, {items} items, loglik={self.loglik:.3f}, converged={self.converged})"
+        )
+
+    @property
+    def design(self) -> Design:
+        return self.solution.design
+
+    @property
+    def model(self) -> str:
+        """The items' model, or `mixed`."""
+        names = set(self.design.models)
+        return names.pop() if len(names) == 1 else "mixed"
+
+    @property
+    def loglik(self) -> float:
+        return self.solution.loglik
+
+    @property
+    def n_parameters(self) -> int:
+        return self.design.n_parameters
+
+    @property
+    def n_estimated(self) -> int:
+        """`n_parameters`, but with one probability for each class of profiles that no item tells apart."""
+        design = self.design
+        return self.n_parameters - (len(design.profiles) - design.classes) * (design.structure == "free")
+
+    @property
+    def n_persons(self) -> int:
+        return len(self.data.responses)
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.n_persons) * self.n_parameters - 2 * self.loglik
+
+    @property
+    def converged(self) -> bool:
+        return self.solution.converged
+
+    @cached_property
+    def standard_errors(self) -> str:
+        """Their kind."""
+        return kind_of_errors(self.solution, self.asked_errors)
+
+    @cached_property
+    def errors(self) -> Errors:
+        return errors_of(self.solution, self.standard_errors, self.seed)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """The estimates alone. `score` takes them as exact."""
+        cells, shares = self.solution.expected.p[: self.design.n_item_cells], self.solution.profile_probabilities[0]
+        sample = self.n_persons, self.n_estimated
+        return Calibration(self.data.items, self.data.attributes, self.design, cells, shares, sample)
+
+    @cached_property
+    def classifier(self) -> Calibration:
+        """What classifies persons and is saved: the estimates, with draws around them where their error matters."""
+        return classifier(self)
+
+    @cached_property
+    def scores(self) -> Scores:
+        """The classification of the persons who were fitted, and its accuracy."""
+        return score(self, self.data)
+
+    def table(self, name: str) -> Columns:
+        """One of `TABLES` as plain columns, for callers that do without pandas."""
+        return fit_tables.TABLES[name](self)
+
+    @property
+    def items(self) -> "pd.DataFrame":
+        """Guess (success with none of the item's attributes) and slip (failure with all), with standard errors.
+
+        `falls` says whether a further attribute ever lowers success, and `at_bound` whether any success is 0 or 1.
+        """
+        return frame(self.table("items"))
+
+    @property
+    def probabilities(self) -> "pd.DataFrame":
+        """Success for each pattern of an item's own attributes; for DINA and DINO, for none and all of them."""
+        return frame(self.table("probabilities"))
+
+    @property
+    def coefficients(self) -> "pd.DataFrame":
+        """Each item's intercept and effects, on the scale of its model's link."""
+        return frame(self.table("coefficients"))
+
+    @property
+    def profiles(self) -> "pd.DataFrame":
+        """The probability of each profile, written with the first attribute leftmost."""
+        return frame(self.table("profiles"))
+
+    @property
+    def attributes(self) -> "pd.DataFrame":
+        """The shares of persons who master each attribute, are classified rightly on it, and are left undecided."""
+        return frame(self.table("attributes"))
+
+    def persons(self) -> "pd.DataFrame":
+        """Each person's most likely profile, posterior mastery, and decision on each attribute."""
+        return self.scores.to_frame()
+
+    def by_em(self) -> "Fit":
+        """The same model at the maximum of its likelihood."""
+        return self
+
+    def _estimation_notes(self) -> list[str]:
+        notes = []
+        if not self.converged:
+            notes.append(f"EM had not converged after {self.solution.steps:,} steps. Try a simpler model.")
+        reached = sum(abs(loglik - self.loglik) < SAME for loglik in self.start_logliks)
+        if reached < len(self.start_logliks):
+            notes.append(
+                f"The likelihood has local maxima: {reached} of {len(self.start_logliks)} starts reached the one "
+                "reported. More starts may find a higher one."
+            )
+        return notes
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What was handled or deserves care, in sentences."""
+        model = self.calibration
+        notes = [*model.sample_notes, *self.model_notes, *model.identification_notes]
+        notes += item_notes(self.solution, self.data)
+        if self.standard_errors == "bootstrap":
+            if self.asked_errors != "bootstrap":
+                notes.append("There are too few persons for complete standard errors, so these are from a bootstrap.")
+        elif empty := int(np.isnan(self.errors.of_cells).sum()):
+            which = "One success probability has" if empty == 1 else f"{empty:,} success probabilities have"
+            notes.append(f"{which} no standard error, as the data say next to nothing there.")
+        return tuple(notes)
+
+    @property
+    def model_notes(self) -> tuple[str, ...]:
+        """Those that bear on any use of the model. They need no standard errors."""
+        notes = [*self.data.notes, *self._estimation_notes()]
+        if self.design.classes < len(self.design.profiles):
+            classes, profiles = self.design.classes, len(self.design.profiles)
+            split = (
+                " A class's probability is split equally among its profiles." if self.design.structure == "free" else ""
+            )
+            notes.append(f"The items tell apart only {classes:,} classes among the {profiles:,} profiles.{split}")
+        if items := np.array(self.data.items)[backward(self.solution)].tolist():
+            advice = (
+                "In so small a sample that may be chance; if not, check" if self.calibration.sample_notes else "Check"
+            )
+            notes.append(f"Non-masters do better than masters on {listed(items)}. {advice} the key and the Q-matrix.")
+        return tuple(notes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the persons, in JSON's types."""
+        names = ("model", "estimator", "loglik", "n_parameters", "n_persons", "aic", "bic", "converged")
+        return {
+            **{name: getattr(self, name) for name in names},
+            "structure": self.design.structure,
+            "standard_errors": self.standard_errors,
+            "profile_accuracy": self.scores.profile_accuracy,
+            **{name: records(self.table(name)) for name in self.TABLES},
+            "notes": list(self.notes),
+        }
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write what `score` needs as JSON, which `load` reads."""
+        save(self.classifier, path)

@@ -1,0 +1,150 @@
+"""Classifying persons, and how often that is right."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from studyrunner.cdm._kernels.patterns import TILE_FLOATS, Patterns, pack
+from studyrunner.cdm.data import Data, check_new
+from studyrunner.cdm.estimation.posteriors import posterior_tiles
+from studyrunner.cdm.fitting.saved import LEAST_PROBABILITY, Calibration
+from studyrunner.cdm.models.identifiability import undetermined
+from studyrunner.cdm.models.items import labels, numbers
+from studyrunner.cdm.results import Columns, Result
+
+if TYPE_CHECKING:
+    from studyrunner.cdm.fitting.result import Fit
+
+DECISIVE = 0.8  # odds of four to one, so that even the closest decisions are right four times in five
+DECISIONS = np.array(["not mastered", "undecided", "mastered"], dtype=object)
+
+
+@dataclass(frozen=True)
+class Scores(Result):
+    """The result of `score`. A person with no answers has no profile: a row of False, with a probability of NaN."""
+
+    data: Data
+    mastery: np.ndarray  # (persons, attributes): posterior probabilities
+    profile: np.ndarray  # (persons, attributes), bool: the most likely; of equals, the one with fewest attributes
+    profile_probability: np.ndarray  # (persons,)
+    decision: np.ndarray  # (persons, attributes): 1 for mastered, −1 for not mastered, 0 for undecided
+    identified: np.ndarray  # (attributes,), bool
+    notes: tuple[str, ...]
+
+    @property
+    def answered(self) -> np.ndarray:
+        """(persons,), bool: who gave any answer."""
+        return ~np.isnan(self.profile_probability)
+
+    @property
+    def profile_accuracy(self) -> float:
+        """The expected share of persons whose most likely profile is their true one (Wang and others, 2015)."""
+        return float(self._mean(self.profile_probability))
+
+    @property
+    def attribute_accuracy(self) -> np.ndarray:
+        """(attributes,): the same for each attribute of that profile; NaN for one that is not identified."""
+        return np.where(self.identified, self._mean(np.where(self.profile, self.mastery, 1 - self.mastery)), np.nan)
+
+    @property
+    def undecided(self) -> np.ndarray:
+        """(attributes,): the share who are undecided, among those who gave any answer."""
+        return self._mean(self.decision == 0)
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        answered = self.answered
+        return values[answered].mean(axis=0) if answered.any() else np.full(values.shape[1:], np.nan)
+
+    def columns(self) -> Columns:
+        ids = np.arange(1, len(self.mastery) + 1) if self.data.ids is None else self.data.ids
+        profiles = labels(self.profile).astype(object)
+        profiles[~self.answered] = None
+        names = self.data.attributes
+        return {
+            "id": ids,
+            "profile": profiles,
+            "profile_probability": self.profile_probability,
+            **{f"mastery_{name}": self.mastery[:, k] for k, name in enumerate(names)},
+            **{f"decision_{name}": DECISIONS[self.decision[:, k] + 1] for k, name in enumerate(names)},
+        }
+
+
+def score(fit: "Fit | Calibration", responses: Any) -> Scores:
+    """Give any persons their probabilities of mastery, a decision on each attribute, and their most likely profile.
+
+    Parameters
+    ----------
+    fit : Fit or Calibration
+        The result of `fit` or of `load`. Pass `fit.calibration` to take the estimates as exact in any sample.
+    responses : array or data frame, (persons, items)
+        Answers to the fit's items.
+
+    Returns
+    -------
+    Scores
+
+    Notes
+    -----
+    The posterior of profile α is P(α | x) ∝ P(α) Πⱼ P(xⱼ | α). Where the error of the estimates matters, it is averaged
+    over draws of the parameters from their own posterior.
+
+    An attribute is mastered, or not mastered, if that has a probability of at least 0.8, and otherwise undecided. A
+    class whose profiles differ on the attribute counts for neither side, as no answer tells those profiles apart.
+    """
+    model = fit if isinstance(fit, Calibration) else fit.classifier
+    design, within, size = model.design, model.within_class, len(model.attributes)
+    data = check_new(responses, design.q, model.items, model.attributes)
+    class_mastery = design.masters(within)
+    if design.classes < len(design.profiles):
+        determined = ~undetermined(design)
+        class_mastery = np.hstack([class_mastery, class_mastery * determined, (1 - class_mastery) * determined])
+    order = np.lexsort((design.profiles.sum(axis=1), -within, design.class_of))
+    likeliest = order[design.class_sizes.cumsum() - design.class_sizes]
+
+    patterns = pack(data.responses, design.classes)
+    count = len(patterns.weight)
+    mastery, decision = np.empty((count, size)), np.empty((count, size), np.int8)
+    best, probability = np.empty(count, np.intp), np.empty(count)
+    for rows, posterior in _posteriors(model, data.responses, patterns):
+        sums = posterior @ class_mastery
+        mastery[rows] = sums[:, :size]
+        has, lacks = (sums, 1 - sums) if sums.shape[1] == size else np.hsplit(sums[:, size:], 2)
+        decision[rows] = (has >= DECISIVE).astype(np.int8) - (lacks >= DECISIVE)
+        posterior *= within[likeliest]
+        best[rows] = posterior.argmax(axis=1)
+        probability[rows] = posterior[np.arange(len(posterior)), best[rows]]
+    profile, silent = design.profiles[likeliest].astype(bool)[best], ~patterns.nodes.any(axis=1)
+    profile[silent], probability[silent], decision[silent] = False, np.nan, 0
+    each, notes = patterns.pattern, (*model.sample_notes, *data.notes, *model.identification_notes)
+    return Scores(
+        data, mastery.clip(0, 1)[each], profile[each], probability[each], decision[each], model.identified, notes
+    )
+
+
+def expected_accuracy(model: Calibration, scores: Scores) -> float:
+    """The share of the profiles in `scores` that are right according to another model of the same test."""
+    design, responses = model.design, scores.data.responses
+    patterns = pack(responses, design.classes)
+    profiles = np.searchsorted(numbers(design.profiles), numbers(scores.profile[patterns.person]))
+    classes, weights = design.class_of[profiles], patterns.weight * model.within_class[profiles]
+    tiles = _posteriors(model, responses, patterns)
+    return sum(weights[rows] @ tile[np.arange(len(tile)), classes[rows]] for rows, tile in tiles) / len(responses)
+
+
+def _posteriors(model: Calibration, responses: np.ndarray, patterns: Patterns) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of patterns with their posteriors (patterns, classes): at the estimates, or averaged over any draws."""
+    cell, draws = model.design.layout.cell[0].T, model.draws
+    if draws is None:
+        yield from posterior_tiles(patterns, model.cells[cell], model.class_probabilities)
+        return
+    classes = model.design.classes
+    step = TILE_FLOATS // classes
+    for first in range(0, len(patterns.person), step):
+        block = pack(responses[patterns.person[first : first + step]], classes, merge=False)
+        total = np.zeros((len(block.person), classes))
+        for cells, prior in zip(draws.cells, draws.classes, strict=True):
+            for rows, posterior in posterior_tiles(block, cells[cell], np.maximum(prior, LEAST_PROBABILITY)):
+                total[rows] += posterior
+        yield slice(first, first + len(total)), total / len(draws.cells)

@@ -1,0 +1,178 @@
+"""How a study, as it now is, differs from what its stored results were made by. Nothing is computed here."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from studyrunner.engine.admission.ledger import Ledger
+from studyrunner.errors import UserError
+from studyrunner.store.writing.provenance import Key
+from studyrunner.study.definition.code import strings
+from studyrunner.study.provenance.fingerprint import ORDER, digest, split_label
+from studyrunner.study.provenance.recipe import Recipe, changed_values, changed_versions, choices_of, code_of, listed
+from studyrunner.study.provenance.sources import ABSENT, VARIABLE, differs
+
+Reasons = dict[str, list[str]]  # phrases for the user, by analysis
+
+
+@dataclass(frozen=True)
+class Change:
+    """From one stored recipe to today's."""
+
+    values: list[str]  # each a phrase for the user, as are the next two
+    code: list[str]
+    hints: list[str]  # differences that need not alter a result; none if the two recipes are the same
+    sources: set[str]  # that have changed, whoever reads them
+    common: set[str]  # those of them that serve every condition
+    is_edit: bool  # more than comments and versions differ
+
+
+@dataclass
+class Review:
+    """The cells here are those that the study file has, and that have results."""
+
+    values: Reasons = field(default_factory=dict)
+    code: Reasons = field(default_factory=dict)
+    readers: dict[Key, set[str]] = field(default_factory=dict)  # cells, with the changed sources that they use
+    suspects: dict[Key, set[str]] = field(default_factory=dict)  # cells that may have had those from a cache
+    changes: dict[Key, Change] = field(default_factory=dict)  # of every such cell
+    same: set[Key] = field(default_factory=set)  # any stored cells that follow today's recipe already
+    fresh: set[str] = field(default_factory=set)  # analyses that have changed, with only failures to lose
+    fresh_cells: set[Key] = field(default_factory=set)  # likewise
+
+
+def review(ledger: Ledger) -> Review:
+    found, record, today = Review(), ledger.record, ledger.recipes()
+    by_analysis = defaultdict(list)
+    for key in record.cells:
+        by_analysis[key.analysis].append(key)
+    opened = {name for cell in record.cells.values() for name in cell.reads}
+    for name in today:
+        keys = by_analysis[name]
+        numbers = {record.cells[key].recipe_id for key in keys}
+        changes = {number: _change(ledger, name, record.recipes[number], today[name], opened) for number in numbers}
+        own = {key: changes[record.cells[key].recipe_id] for key in keys}
+        found.same |= {key for key, change in own.items() if not (change.values or change.code or change.hints)}
+        with_results = [key for key in keys if record.cells[key].has_results]
+        if not with_results and any(change.values or change.code or change.is_edit for change in changes.values()):
+            found.fresh.add(name)
+            continue
+        shown = [key for key in with_results if key.condition in ledger.places]
+        # Hidden cells keep their recipe and are judged when they return, unless they are all that there is to judge by.
+        code = _distinct(phrase for key in shown or with_results for phrase in own[key].code)
+        if values := _distinct(phrase for key in with_results for phrase in own[key].values):
+            found.values[name] = values + code
+        elif code:
+            found.code[name] = code
+        found.changes |= {key: own[key] for key in shown}
+        for key, change in own.items():
+            if key.condition not in ledger.places or not change.sources:
+                continue
+            used = change.common | (change.sources & {*record.cells[key].reads, *_named_by_levels(ledger, key)})
+            if not record.cells[key].has_results:
+                found.fresh_cells |= {key} if used else set()
+            elif used:
+                found.readers[key] = used
+            else:
+                found.suspects[key] = change.sources
+    return found
+
+
+def _distinct(phrases: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(phrases))
+
+
+def _named_by_levels(ledger: Ledger, key: Key) -> Iterable[str]:
+    job = ledger.job
+    condition = job.conditions[ledger.places[key.condition]]
+    return strings(
+        [condition[column] for call in (job.generate, job.analyses[key.analysis]) for column in call.factors]
+    )
+
+
+def _change(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str]) -> Change:
+    """`opened` are the sources that any unit has been seen to read."""
+    job, values = ledger.job, changed_values(old.values, new.values)
+    hints = changed_versions(old.versions, new.versions)
+    if not old.is_observed:
+        hints.append("The stored results come with no record of what they read")
+        return Change(values, _unobserved_code(ledger, name, old), hints, set(), set(), False)
+    found = ledger.fingerprint(name, old.ran, old.modules)
+    code = choices_of(job, name) | code_of(found, old.modules)
+    parts = [part for part in old.code | code if old.code.get(part) != code.get(part)]
+    # An edit to one part may bring others within reach, or move them, and those have not changed themselves.
+    parts = [part for part in parts if split_label(part)[0] != ORDER] or parts
+    parts = [part for part in parts if part in old.code and part in code] or parts
+    other = [
+        source for source in sorted(ledger.scratch.others(old.sources)) if old.sources[source] != ledger.digests[source]
+    ]
+    only_imported = set(old.modules.values()) - opened - set(old.shared)
+    sources = {source for source in other if differs(old.sources[source], ledger.digests[source])} - only_imported
+    # Compiled code and other programs open files unseen, so a file that is named and never seen opened counts for all.
+    arguments = strings([job.generate.fixed, job.analyses[name].fixed])
+    named = {*found.texts, *arguments, *listed(dict.fromkeys(sources, b""), ledger.definition.files)}
+    common = sources & ((named - opened) | set(old.shared))
+    hints += [phrase_for(ledger, source) for source in other]
+    if old.spelling != new.spelling:
+        hints.append("The study file's settings or levels have been edited")
+    is_edit = bool(parts or other or old.spelling != new.spelling)
+    if old.text != new.text:
+        hints.append("The study's code has been edited")
+    hints += [f"{source} is new" for source in sorted(new.sources.keys() & ledger.named.keys() - old.sources.keys())]
+    return Change(values, [f"{part} has changed" for part in parts], hints, sources, common, is_edit)
+
+
+def _unobserved_code(ledger: Ledger, name: str, old: Recipe) -> list[str]:
+    """The changes to a recipe of version 0.2.0, which holds the parts and the data files that its source named."""
+    modules = ledger.modules({})
+    today = choices_of(ledger.job, name) | ledger.fingerprint(name, [], {}).parts
+    for path, content in ledger.job.files.items():
+        # A file that the code named has the digest of its digest.
+        today[path] = digest(content) if old.code.get(path) == digest(content) else digest(digest(content))
+    # The parts of a module outside the study's folder are left to the check by recomputation.
+    known = [part for part in old.code if part in today or not part.endswith(".py") or split_label(part)[1] in modules]
+    return [f"{part} has changed" for part in known if old.code[part] != today.get(part) and part not in ledger.scratch]
+
+
+def phrase_for(ledger: Ledger, source: str) -> str:
+    if ledger.digests[source] != ABSENT:
+        return f"{source} has changed"
+    return f"{source} is not set" if source.startswith(VARIABLE) else f"{source} is gone"
+
+
+def newly_read(ledger: Ledger, keys: Iterable[Key]) -> dict[Key, set[str]]:
+    """The sources that these cells have read on being recomputed, and that their stored results never did.
+
+    A cell's own record would not do for that, since a cache may have served it what another cell opened.
+    """
+    found, today = {}, ledger.recipes()
+    for key in keys:
+        old = ledger.record.recipes[ledger.record.cells[key].recipe_id]
+        read = ledger.scratch.others({*ledger.reads.get(key, {}), *today[key.analysis].shared} - old.sources.keys())
+        if old.is_observed and (new := {name for name in read if ledger.digests.get(name, ABSENT) != ABSENT}):
+            found[key] = new
+    return found
+
+
+def reasons_of(ledger: Ledger, cells: dict[Key, set[str]], verb: str = "") -> Reasons:
+    """The sources of these cells, as phrases that say how each has changed, or else `verb`."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for key, names in cells.items():
+        found[key.analysis] |= names
+    return {
+        analysis: [f"{name} {verb}" if verb else phrase_for(ledger, name) for name in sorted(names)]
+        for analysis, names in found.items()
+    }
+
+
+def refusal(study: str, *reasons: Reasons, may_accept: bool = False) -> UserError:
+    phrases = _distinct(phrase for part in reasons for own in part.values() for phrase in own)
+    analyses = ", ".join(_distinct(name for part in reasons for name in part))
+    ways = [
+        "Undo the change, or give the study another name in its file.",
+        f"Or run with --redo, which deletes the affected results of {analyses} and computes them again.",
+    ]
+    if may_accept:
+        ways.append("Or, if the edit should not alter results, run with --accept-code-change, which checks that first.")
+    lines = "".join(f"\n  {phrase}" for phrase in phrases[:10])
+    return UserError(f"New results of {study} would not match the stored ones:{lines}\n" + "\n".join(ways))

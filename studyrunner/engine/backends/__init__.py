@@ -1,0 +1,1 @@
+"""Where the workers run: on this machine, behind a running scheduler, or as SLURM jobs."""

@@ -1,0 +1,129 @@
+"""The process in which a study's code runs: `python -m studyrunner.engine.worker.child FOLDER PARENT_PID`.
+
+It reads a job and then batches from standard input, and answers each on standard output, all pickled.
+"""
+
+import ctypes
+import faulthandler
+import mmap
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import MutableSequence
+from pathlib import Path
+from typing import IO, Any
+
+from threadpoolctl import threadpool_limits
+
+from studyrunner.study.provenance.events import listening, unheard
+from studyrunner.study.provenance.importer import importing
+from studyrunner.study.provenance.watch import Watcher
+from studyrunner.study.provenance.workspace import prepare
+from studyrunner.study.replication.job import OUT_OF_MEMORY, Job, versions
+from studyrunner.study.replication.repeat import Repeater
+
+PR_SET_PDEATHSIG = 1
+# The modules at work during an import, a compilation, or the digest of a file.
+PREPARING = ("importlib._bootstrap", "numba.core.", "studyrunner.study.provenance.sources")
+
+
+def die_with(parent: int) -> None:
+    if sys.platform == "linux":
+        # The kernel's signal also ends compiled code that never lets another thread run.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+        return
+
+    def watch() -> None:
+        import psutil
+
+        while psutil.pid_exists(parent):
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """Keep the pipes from the study's code, whose prints go to standard error."""
+    requests, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return requests, answers
+
+
+def count_preparation(marker: MutableSequence[int]) -> None:
+    """Keep in the marker whether the main thread is importing or compiling, and how long it has spent so.
+
+    That work falls on whichever unit comes first in a process, so a time-out leaves it out.
+    """
+    main: Any = threading.main_thread().ident
+    while True:
+        before = time.monotonic_ns()
+        time.sleep(0.02)
+        modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._current_frames()[main]))
+        marker[3] = is_preparing = any(str(module).startswith(PREPARING) for module in modules)
+        if is_preparing:
+            marker[4] += time.monotonic_ns() - before
+
+
+def other_versions(job: Job) -> list[str]:
+    own = versions(job.versions)
+    return [
+        f"{name} {own.get(name, '(none)')}, not {wanted}"
+        for name, wanted in job.versions.items()
+        if own.get(name) != wanted
+    ]
+
+
+def serve(folder: Path) -> None:
+    requests, answers = take_pipes()
+
+    def answer(message: Any) -> None:
+        pickle.dump(message, answers, protocol=5)
+        answers.flush()
+
+    with (folder / "marker").open("r+b") as file, (folder / "crash").open("ab") as crash:
+        marker: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+        faulthandler.enable(crash, all_threads=False)
+        job, is_timed = pickle.load(requests)
+        if is_timed:
+            threading.Thread(target=count_preparation, args=[marker], daemon=True).start()
+        if differing := other_versions(job):
+            return answer(f"it has {'; '.join(differing)}. Install the coordinator's versions there")
+        workspace = prepare(job.files, Path(job.folder), folder / "study", copy=job.needs_copy)
+        workspace.enter()
+        watcher = Watcher(job.files, workspace, job.scratch)
+        with importing(job.files, job.packages, watcher) as importer, listening(watcher):
+            try:
+                repeater = Repeater(job, importer, marker)
+            except Exception as error:
+                cause = "".join(traceback.format_exception_only(error)).strip()
+                return answer(f"it cannot import the study's code: {cause}. Install there what the study needs")
+            with unheard():
+                threadpool_limits(1)
+            answer(None)
+            try:
+                while True:
+                    # Bytes within bytes: the worker passes a packet on without opening it.
+                    answer(pickle.dumps(repeater.run(*pickle.load(requests)), protocol=5))
+            except MemoryError:
+                try:
+                    crash.write(traceback.format_exc().encode(errors="replace"))
+                    crash.flush()
+                finally:
+                    os._exit(OUT_OF_MEMORY)
+
+
+if __name__ == "__main__":
+    die_with(int(sys.argv[2]))
+    try:
+        serve(Path(sys.argv[1]))
+    except (EOFError, BrokenPipeError):
+        os._exit(0)

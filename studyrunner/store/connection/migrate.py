@@ -1,0 +1,69 @@
+"""Telling our databases from others, and bringing ours to the newest schema."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, inspect, text
+
+from studyrunner.errors import UserError
+from studyrunner.folders import bundled_folder
+from studyrunner.store import schema
+from studyrunner.store.writing import views
+
+if TYPE_CHECKING:
+    from studyrunner.store.connection.database import Database
+
+FOLDER: Path = bundled_folder("migrations")
+UPGRADE_LOCK = 0x5354_5544_5952_554E  # a Postgres advisory lock, so that two first runs do not both create the tables
+
+
+def revisions() -> list[str]:
+    """Every revision, oldest first, from the names of the files: importing Alembic would slow each command."""
+    return sorted(path.name.split("_")[0] for path in (FOLDER / "versions").glob("[0-9]*.py"))
+
+
+def not_ours(name: str) -> UserError:
+    return UserError(
+        f"{name} is not a studyrunner database, and was left as it is. Name a new file or an empty database with --db."
+    )
+
+
+def revision(connection: Connection, name: str) -> str | None:
+    """The schema's revision, or None for an empty database. Anything else is refused."""
+    inspector = inspect(connection)
+    found = inspector.get_table_names()
+    if schema.VERSION_TABLE not in found:
+        if found:
+            raise not_ours(name)
+        return None
+    current = connection.scalar(text(f"SELECT version_num FROM {schema.VERSION_TABLE}"))
+    if current not in revisions():
+        raise UserError(
+            f"{name} has schema {current}, from a newer studyrunner than this one, and was left as it is. "
+            "Upgrade studyrunner to open it."
+        )
+    return current
+
+
+def upgrade(database: "Database") -> None:
+    """Apply the missing revisions and rebuild the views, in one transaction."""
+    from alembic import command
+    from alembic.config import Config
+
+    def work(connection: Connection) -> None:
+        if not database.path:
+            connection.execute(text(f"SELECT pg_advisory_xact_lock({UPGRADE_LOCK})"))
+        current = revision(connection, database.name)
+        if current == revisions()[-1]:
+            return
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
+        with views.rebuilt(connection, has_tables=current is not None):
+            command.upgrade(config, "head")
+
+    # SQLite alters a table by copying and dropping it, and with foreign keys on, the drop would empty its children.
+    if database.path:
+        database.driver.execute("PRAGMA foreign_keys = OFF")
+    database.write(work)
+    if database.path:
+        database.driver.execute("PRAGMA foreign_keys = ON")

@@ -1,0 +1,1 @@
+"""Reading a stored study: its progress, its results and its performance measures."""

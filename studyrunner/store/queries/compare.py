@@ -1,0 +1,65 @@
+"""A study's summary beside its published values."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+from studyrunner.errors import UserError
+from studyrunner.store.queries.progress import Table
+from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.selecting import By, grouping, selection
+from studyrunner.store.queries.summary import summary
+from studyrunner.study.definition.columns import COMPARISON
+from studyrunner.study.definition.where import Where, listed, matches
+
+Levels = dict[str, list[Any]]  # by column
+
+
+def compare(study: StoredStudy, by: By = None, where: Where | None = None, alpha: float = 0.05) -> Table:
+    """By default a row for each published value that we have results for. Where `by` pools rows, they are averaged."""
+    if not study.definition.published or not study.published:
+        raise UserError(f"The study {study.name} has no published values. Add a [published] section to its file.")
+    theirs = [column for column in study.published[0] if column in study.groups]
+    by = theirs if by is None else grouping(study, by)
+    selection(study, where)  # refuses a misspelt column or value
+    levels = _allowed(study, theirs, [study.definition.published.where, where or {}])
+    names = [*theirs, "method", "measure"]
+    cells = _published_cells(study, {name: levels[name] for name in names})
+    # Our side is kept to the levels that the table has, so that pooling compares like with like.
+    levels |= {name: list(dict.fromkeys(cell[name] for cell, _ in cells)) for name in names}
+    ours = summary(study, by, levels if all(levels.values()) else {"measure": []}, alpha)
+
+    shared = [name for name in names if name in ours.columns]
+    published: dict[tuple[Any, ...], list[float]] = defaultdict(list)
+    for cell, value in cells:
+        published[tuple(cell[name] for name in shared)].append(value)
+    rows = []
+    for record in ours.records():
+        if values := published.get(tuple(record[name] for name in shared)):
+            mean = fmean(values)
+            rows.append((*record.values(), mean, None if record["value"] is None else record["value"] - mean))
+    return Table([*ours.columns, *COMPARISON], rows)
+
+
+def _allowed(study: StoredStudy, columns: list[str], wheres: list[Where]) -> Levels:
+    """Our levels that every `where` allows: of these columns, of those that it names, and of method and measure."""
+    named = [name for where in wheres for name in where]
+    levels = {name: study.levels(name) for name in (*columns, *named) if name in study.groups}
+    levels["method"] = study.definition.methods
+    levels["measure"] = list(dict.fromkeys(row["measure"] for row in study.published))
+    for where in wheres:
+        for name, asked in where.items():
+            levels[name] = [
+                level for level in levels.get(name, ()) if any(matches(level, value) for value in listed(asked))
+            ]
+    return levels
+
+
+def _published_cells(study: StoredStudy, levels: Levels) -> list[tuple[dict[str, Any], float]]:
+    """The published values whose text names one of our levels in every column, each with those levels."""
+    cells = []
+    for row in study.published:
+        cell = {name: next((level for level in own if matches(level, row[name])), None) for name, own in levels.items()}
+        if None not in cell.values():
+            cells.append((cell, row["value"]))
+    return cells

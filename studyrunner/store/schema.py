@@ -1,0 +1,53 @@
+"""The tables as the newest migration leaves them, for writing queries. A test holds the two together.
+
+Columns of JSON are plain text, so that they read the same on both databases. docs/storage.md explains the layout.
+"""
+
+from sqlalchemy import TableClause, column, table
+
+from studyrunner.study.definition.columns import MAX_FURTHER, STANDARD
+
+VERSION_TABLE = "studyrunner_version"
+UNIT = ("condition_id", "analysis_id", "replication")
+RESULT_KEY = ("condition_id", "replication", "stratum_id", "target_id")
+
+
+def _table(name: str, *columns: str) -> TableClause:
+    return table(name, *map(column, columns))
+
+
+studies = _table(
+    "studies", "id", "name", "definition", "source", "path", "published", "request", "views", "relative_path"
+)
+files = _table("files", "study_id", "path", "content")
+# A condition or an analysis that has left the study file has no position: its results are kept, but not shown.
+conditions = _table("conditions", "id", "study_id", "key", "position", "levels")
+analyses = _table("analyses", "id", "study_id", "name", "position", "reports", "tags")
+recipes = _table("recipes", "id", "analysis_id", "recipe")
+cells = _table("cells", "condition_id", "analysis_id", "recipe_id", "reads")
+methods = _table("methods", "id", "analysis_id", "name")
+strata = _table("strata", "id", "method_id", "is_null", "tags")
+labels = _table("labels", "id", "study_id", "label")
+runs = _table(
+    "runs",
+    "id",
+    "study_id",
+    "source",
+    "request",
+    "recipes",
+    "versions",
+    "state",
+    "started",
+    "updated",
+    "writes",
+    "units",
+)
+units = _table("units", *UNIT, "run_id")
+failures = _table("failures", *UNIT, "category", "cause", "message", "traceback")
+warnings = _table("warnings", *UNIT, "position", "category", "cause", "message")
+results = _table("results", *RESULT_KEY, "truth", *STANDARD, *(f"further_{slot}" for slot in range(MAX_FURTHER)))
+
+
+def stored_name(name: str, slot: int | None) -> str:
+    """The column of `results` that holds one of an analysis's. Only a further column has a slot."""
+    return name if slot is None else f"further_{slot}"

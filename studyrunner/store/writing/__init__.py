@@ -1,0 +1,1 @@
+"""What the coordinator writes, and what it reads in order to write."""

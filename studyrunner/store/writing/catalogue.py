@@ -1,0 +1,118 @@
+"""Storing a study's definition, and removing a study or an analysis's results."""
+
+import json
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from studyrunner.store import schema
+from studyrunner.store.request import Request
+from studyrunner.store.writing import views
+from studyrunner.store.writing.provenance import Cell
+from studyrunner.study.definition.columns import shown
+from studyrunner.study.definition.load import Study
+from studyrunner.study.definition.schema import Definition
+from studyrunner.study.replication.streams import condition_key
+
+
+def save(
+    connection: Connection, study: Study, database: Path | None, cleared: Collection[str], request: Request | None
+) -> int:
+    """Store the study's definition, dropping what the `cleared` analyses have stored. Returns its id.
+
+    `database` is the path of a SQLite file, from which the way to the study file is stored too.
+    """
+    definition, studies = study.definition, schema.studies
+    stored = {"table": definition.model_dump(exclude_none=True), "columns": definition.columns}
+    values = {
+        "definition": json.dumps(stored),
+        "source": study.source,
+        "path": str(study.path),
+        "published": json.dumps(study.published),
+    }
+    if database and not study.is_stored:
+        with suppress(ValueError):  # they are on different drives
+            values["relative_path"] = Path(os.path.relpath(study.path, database.resolve().parent)).as_posix()
+    study_id = connection.scalar(select(studies.c.id).where(studies.c.name == definition.name))
+    if request or study_id is None:
+        values["request"] = json.dumps(asdict(request or Request()))
+    if study_id is None:
+        created = insert(studies).values(name=definition.name, views="", **values).returning(studies.c.id)
+        study_id = connection.execute(created).scalar_one()
+    else:
+        connection.execute(update(studies).where(studies.c.id == study_id).values(**values))
+    _save_conditions(connection, study_id, definition)
+    _save_analyses(connection, study_id, definition, cleared)
+    views.refresh(connection, study_id)
+    return study_id
+
+
+def _save_conditions(connection: Connection, study_id: int, definition: Definition) -> None:
+    table = schema.conditions
+    own = table.c.study_id == study_id
+    ids = {row.key: row.id for row in connection.execute(select(table.c.key, table.c.id).where(own))}
+    connection.execute(update(table).where(own).values(position=None))
+    new, old = [], []
+    for position, condition in enumerate(definition.conditions):
+        levels = {column: shown(condition[column], kind) for column, kind in definition.columns.items()}
+        row, key = {"position": position, "levels": json.dumps(levels, ensure_ascii=False)}, condition_key(condition)
+        if key in ids:
+            old.append(row | {"known": ids[key]})
+        else:
+            new.append(row | {"study_id": study_id, "key": key})
+    if old:
+        connection.execute(update(table).where(table.c.id == bindparam("known")), old)
+    if new:
+        connection.execute(insert(table), new)
+
+
+def _save_analyses(connection: Connection, study_id: int, definition: Definition, cleared: Collection[str]) -> None:
+    table = schema.analyses
+    own = table.c.study_id == study_id
+    ids = {row.name: row.id for row in connection.execute(select(table.c.name, table.c.id).where(own))}
+    _remove_analyses(connection, study_id, [ids.pop(name) for name in cleared if name in ids])
+    connection.execute(update(table).where(own).values(position=None))
+    for position, (name, methods) in enumerate(definition.methods_of.items()):
+        if name in ids:
+            connection.execute(update(table).where(table.c.id == ids[name]).values(position=position))
+            continue
+        created = insert(table).values(study_id=study_id, name=name, reports="{}", tags="{}", position=position)
+        analysis_id = connection.execute(created.returning(table.c.id)).scalar_one()
+        connection.execute(insert(schema.methods), [{"analysis_id": analysis_id, "name": m} for m in methods])
+
+
+def _remove_units(connection: Connection, conditions: Any, analysis_ids: list[int]) -> None:
+    """The four large tables have no foreign keys, which would be checked at every row, so they are emptied here."""
+    methods = select(schema.methods.c.id).where(schema.methods.c.analysis_id.in_(analysis_ids))
+    strata = select(schema.strata.c.id).where(schema.strata.c.method_id.in_(methods))
+    results = schema.results.c
+    # The "+ 0" keeps the planner to one pass over each condition's rows.
+    connection.execute(
+        delete(schema.results).where(results.condition_id.in_(conditions), (results.stratum_id + 0).in_(strata))
+    )
+    for table in (schema.units, schema.failures, schema.warnings, schema.cells):
+        own = table.c.condition_id.in_(conditions), table.c.analysis_id.in_(analysis_ids)
+        connection.execute(delete(table).where(*own))
+
+
+def _remove_analyses(connection: Connection, study_id: int, ids: list[int]) -> None:
+    if ids:
+        _remove_units(connection, select(schema.conditions.c.id).where(schema.conditions.c.study_id == study_id), ids)
+        connection.execute(delete(schema.analyses).where(schema.analyses.c.id.in_(ids)))
+
+
+def remove_cells(connection: Connection, cells: Iterable[Cell]) -> None:
+    for cell in cells:
+        _remove_units(connection, [cell.condition_id], [cell.analysis_id])
+
+
+def remove(connection: Connection, study_id: int, name: str) -> None:
+    views.drop(connection, name)
+    ids = connection.scalars(select(schema.analyses.c.id).where(schema.analyses.c.study_id == study_id)).all()
+    _remove_analyses(connection, study_id, list(ids))
+    connection.execute(delete(schema.studies).where(schema.studies.c.id == study_id))

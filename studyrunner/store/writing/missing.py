@@ -1,0 +1,60 @@
+"""Which units have no mark yet."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.study.replication.job import Piece
+
+Span = tuple[int, int]  # a start and a stop
+
+# Marks are nearly always 1 to n, which the count and the maximum show without reading them out.
+COUNTS = """
+    SELECT condition_id, analysis_id, count(*), max(replication) FROM units
+    WHERE condition_id IN (SELECT id FROM conditions WHERE study_id = :study) GROUP BY condition_id, analysis_id"""
+GAPS = """
+    SELECT previous + 1, replication FROM (
+      SELECT replication, COALESCE(lag(replication) OVER (ORDER BY replication), 0) AS previous FROM units
+      WHERE condition_id = :condition AND analysis_id = :analysis
+    ) marks WHERE replication > previous + 1"""
+FAILED = """
+    SELECT condition_id, analysis_id, replication FROM failures
+    WHERE condition_id IN (SELECT id FROM conditions WHERE study_id = :study)"""
+
+
+def missing(study: StoredStudy, wanted: Mapping[int, int], with_failed: bool = False) -> dict[int, list[Piece]]:
+    """The work, in order, that brings each condition in `wanted`, given by its place, to its number of replications."""
+    stored = {(row[0], row[1]): row[2:] for row in study.execute(COUNTS, {"study": study.id})}
+    failed = defaultdict(list)
+    if with_failed:
+        for condition, analysis, replication in study.execute(FAILED, {"study": study.id}):
+            failed[condition, analysis].append((replication, replication + 1))
+    work = {}
+    for place, replications in wanted.items():
+        condition, spans = study.condition_ids[place], {}
+        for name, analysis in study.analysis_ids.items():
+            count, highest = stored.get((condition, analysis), (0, 0))
+            gaps = [(highest + 1, replications + 1)]
+            if count < highest:
+                gaps += map(tuple, study.execute(GAPS, {"condition": condition, "analysis": analysis}))
+            spans[name] = [(start, min(stop, replications + 1)) for start, stop in gaps] + failed[condition, analysis]
+        if pieces := list(_pieces(place, spans)):
+            work[place] = pieces
+    return work
+
+
+def _pieces(condition: int, spans: Mapping[str, list[Span]]) -> Iterator[Piece]:
+    """Cut at every edge of a span, so that analyses that miss the same replication share its data."""
+    edges: dict[int, list[tuple[str, int]]] = defaultdict(list)
+    for name, own in spans.items():
+        for start, stop in own:
+            if start < stop:
+                edges[start].append((name, 1))
+                edges[stop].append((name, -1))
+    depth = dict.fromkeys(spans, 0)
+    for start, stop in pairwise(sorted(edges)):
+        for name, step in edges[start]:
+            depth[name] += step
+        if analyses := tuple(name for name in spans if depth[name]):
+            yield Piece(condition, start, stop, analyses)

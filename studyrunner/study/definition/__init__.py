@@ -1,0 +1,1 @@
+"""A study's file: reading it, checking it, and finding the functions that it names."""

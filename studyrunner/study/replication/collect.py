@@ -1,0 +1,184 @@
+"""Gathering what a study's functions return into the columns of a packet.
+
+This runs for every unit, so it looks at whole columns, and checks a name or a piece of text only when it is new.
+"""
+
+import json
+from collections.abc import Callable, Hashable, Iterable
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from studyrunner.study.definition.columns import (
+    STANDARD,
+    Kind,
+    OutputError,
+    kind_of,
+    merge_kinds,
+    shown,
+    suggest,
+    widest,
+)
+from studyrunner.study.replication import returned
+from studyrunner.study.replication.packet import Block, Stratum
+
+
+class Codes(dict):
+    """Numbers for values, in the order of first sight. `entries` holds what `admit` made of each."""
+
+    def __init__(self, admit: Callable[[Any], Any] = lambda value: value) -> None:
+        self.admit = admit
+        self.entries: list[Any] = []
+
+    def __missing__(self, value: Hashable) -> int:
+        self.entries.append(self.admit(value))
+        code = self[value] = len(self.entries) - 1
+        return code
+
+    def of(self, values: Iterable[Any]) -> list[int]:
+        with returned.hashing():
+            return list(map(self.__getitem__, values))
+
+
+class Targets:
+    """What the generator said of each target, for all the replications of a batch."""
+
+    def __init__(self, factors: list[str]) -> None:
+        self.factors = factors
+        self.labels = Codes(returned.label)
+        self.groups = Codes(self._group)
+        self.tags: dict[str, Kind | None] = {}
+        # A row for each target of each replication: its codes in `labels` and `groups`, and its truth.
+        self.label: list[int] = []
+        self.group: list[int] = []
+        self.truth: list[float] = []
+
+    def add(self, output: Any) -> dict[Any, int]:
+        """Take one replication's columns. Returns each target's row."""
+        columns, length = returned.columns_of(output)
+        targets, truth = columns.pop("target"), columns.pop("truth", np.nan)
+        first = len(self.label)
+        # One target, as in a trivial study, whose whole unit may take less time than the general way below.
+        if type(targets) is str and length == 1 and isinstance(truth, float) and returned.all_scalar(columns):
+            label, group = self.labels[targets], self.groups[tuple(columns), *columns.values()]
+            self.label.append(label)
+            self.group.append(group)
+            self.truth.append(truth)
+            return {targets: first}
+        targets = returned.as_list(targets, length)
+        labels = self.labels.of(targets)
+        rows = dict(zip(targets, range(first, first + length), strict=True))
+        if len(set(map(self.labels.entries.__getitem__, labels))) < length:
+            raise OutputError("The generator names a target twice. Give each its own name.")
+        shared = zip(
+            repeat(tuple(columns), length),
+            *(returned.as_list(value, length) for value in columns.values()),
+            strict=True,
+        )
+        groups = self.groups.of(shared)
+        truths = [truth] if isinstance(truth, float) else returned.numbers("truth", truth).tolist()
+        self.truth += truths if len(truths) == length else truths * length
+        self.label += labels
+        self.group += groups
+        return rows
+
+    def _group(self, key: tuple[Any, ...]) -> tuple[bool | None, str]:
+        """From the names of the columns and then their values, `is_null` and the tags as JSON."""
+        tags = dict(zip(key[0], map(returned.plain, key[1:]), strict=True))
+        is_null = tags.pop("is_null", None)
+        if is_null not in (None, True, False):
+            raise OutputError(f"is_null is {is_null!r}. Return True or False.")
+        for name, value in tags.items():
+            if name not in self.tags:
+                returned.check_new_name(name, [*self.factors, *self.tags])
+            self.tags[name] = widest([self.tags.get(name), kind_of(value)])
+        values = {name: shown(value, kind_of(value)) for name, value in tags.items()}
+        return None if is_null is None else bool(is_null), json.dumps(values, sort_keys=True, ensure_ascii=False)
+
+
+class Results:
+    """What one analysis returned, for all the replications of a batch."""
+
+    def __init__(self, analysis: str, methods: list[str], targets: Targets) -> None:
+        self.analysis, self.targets = analysis, targets
+        self.methods = {method: place for place, method in enumerate(methods)}
+        self.units: list[tuple[int, int, int]] = []  # condition, replication, the number of rows
+        self.row: list[int] = []  # of each result, in `targets`
+        self.method: list[int] = []
+        self.capacity = 1024
+        self.values: dict[str, np.ndarray] = {}
+        self.kinds: dict[str, Kind | None] = {}
+
+    def add(self, output: Any, rows: dict[Any, int], condition: int, replication: int) -> None:
+        """Take one unit's columns: all of them, or, if one is wrong, none."""
+        columns, length = returned.columns_of(output)
+        targets, named = returned.as_list(columns.pop("target"), length), columns.pop("method", None)
+        try:
+            row = list(map(rows.__getitem__, targets))
+        except KeyError as error:
+            raise OutputError(f"The generator gave no target {error}. {suggest(error.args[0], rows)}") from None
+        method = [0] * length if named is None and len(self.methods) == 1 else self._methods(named, length)
+        if length > 1 and len(set(zip(method, row, strict=True))) < length:
+            raise OutputError("It returned a target twice for one method. Return one row for each method and target.")
+        kinds = {}
+        for name, value in columns.items():
+            if name not in STANDARD:
+                columns[name], kinds[name] = self._further(name, value, columns)
+            elif not isinstance(value, float):
+                columns[name] = returned.numbers(name, value)
+        if "p_value" in columns:
+            returned.check_probability(columns["p_value"])
+        start = len(self.row)
+        stop = start + length
+        if stop > self.capacity:
+            self.capacity = 2 * stop
+            self.values = {name: self._buffer(old[:start]) for name, old in self.values.items()}
+        for name, value in columns.items():
+            if name not in self.values:
+                self.values[name] = self._buffer(())
+            self.values[name][start:stop] = value
+        self.kinds |= kinds
+        self.row += row
+        self.method += method
+        self.units.append((condition, replication, length))
+
+    def _buffer(self, filled: Any) -> np.ndarray:
+        buffer = np.full(self.capacity, np.nan)
+        buffer[: len(filled)] = filled
+        return buffer
+
+    def _methods(self, named: Any, length: int) -> list[int]:
+        if named is None:
+            raise OutputError('It lists several methods, but returned no column "method". Add that column.')
+        try:
+            return list(map(self.methods.__getitem__, returned.as_list(named, length)))
+        except KeyError as error:
+            raise OutputError(
+                f"It returned the method {error}. List it in the study file, as methods = [...]."
+            ) from None
+
+    def _further(self, name: str, value: Any, columns: dict[str, Any]) -> tuple[Any, Kind | None]:
+        """A further column as numbers, and the column's kind with these values in it."""
+        if name not in self.kinds:
+            others = [other for other in (*self.kinds, *columns) if other != name]
+            returned.check_new_name(name, [*self.targets.factors, *self.targets.tags, *others])
+        if isinstance(value, float) and self.kinds.get(name) == "real":
+            return value, "real"
+        value, kind = returned.further(name, value, self.targets.labels)
+        return value, merge_kinds(name, self.kinds.get(name), kind)
+
+    def block(self, strata: Codes) -> Block:
+        """All that was added. `strata` numbers the strata, and is shared by the blocks of a packet."""
+        units, row = np.array(self.units).reshape(-1, 3), np.array(self.row, dtype=np.intp)
+        names, groups = list(self.methods), self.targets.groups.entries
+        pairs, pair = np.unique(np.array(self.targets.group, int)[row] * len(names) + self.method, return_inverse=True)
+        places = [divmod(int(code), len(names)) for code in pairs]
+        stratum = np.array([strata[Stratum(names[method], *groups[group])] for group, method in places], int)[pair]
+        label = np.array(self.targets.label, int)[row]
+        keys = np.column_stack([np.repeat(units[:, :2], units[:, 2], axis=0), stratum, label])
+        values = {name: buffer[: len(row)] for name, buffer in self.values.items()}
+        truth = np.array(self.targets.truth, float)[row]
+        if not np.isnan(truth).all():
+            values["truth"] = truth
+        return Block(self.analysis, units[:, :2], keys, values, self.kinds)

@@ -1,0 +1,94 @@
+"""A study as workers get it, in plain values, and the pieces that its work is cut into."""
+
+import importlib
+import importlib.metadata
+import platform
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from studyrunner import __version__
+from studyrunner.study.definition.code import Files, split_call
+
+IDLE, GENERATING = -2, -1  # steps of a replication, beside the places of its analyses
+OUT_OF_MEMORY = 71  # the status with which a process ends after a MemoryError
+ONE_THREAD = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+Mode = Literal["once", "twice", "afresh"]  # the last is once, in newly imported modules
+
+
+@dataclass(frozen=True)
+class Call:
+    reference: str  # file.py:function
+    fixed: dict[str, Any]  # the settings and options that it gets
+    factors: tuple[str, ...]  # the factor columns that it gets
+    rng: str | None  # the parameter that gets its stream, if it draws at all
+
+    def function(self) -> Callable[..., Any]:
+        module, name = split_call(self.reference)
+        return getattr(importlib.import_module(module), name)
+
+
+@dataclass(frozen=True)
+class Job:
+    seed: int
+    conditions: list[dict[str, Any]]
+    generate: Call
+    analyses: dict[str, Call]
+    methods: dict[str, list[str]]  # by analysis
+    files: Files
+    folder: str
+    versions: dict[str, str]
+    needs_copy: bool = False  # the folder is being edited, so it is not used even where it holds the same files
+    scratch: frozenset[str] = frozenset()  # the entries of a `Scratch`: what the study is known to write
+
+    @property
+    def packages(self) -> set[str]:
+        return {split_call(call.reference)[0].split(".")[0] for call in (self.generate, *self.analyses.values())}
+
+
+class Piece(NamedTuple):
+    """Consecutive replications of one condition, which is given by its place in the study."""
+
+    condition: int
+    start: int
+    stop: int
+    analyses: tuple[str, ...]
+    mode: Mode = "once"
+
+
+def count_replications(pieces: Iterable[Piece]) -> int:
+    return sum(piece.stop - piece.start for piece in pieces)
+
+
+def cut(pieces: Sequence[Piece], count: int) -> tuple[list[Piece], list[Piece]]:
+    """The first `count` replications, and the rest."""
+    head, tail = [], []
+    for piece in pieces:
+        middle = min(piece.start + count, piece.stop)
+        count -= middle - piece.start
+        if middle > piece.start:
+            head.append(piece._replace(stop=middle))
+        if middle < piece.stop:
+            tail.append(piece._replace(start=middle))
+    return head, tail
+
+
+def versions(libraries: Iterable[str]) -> dict[str, str]:
+    """The versions of Python, this package and those of the libraries that have one, by the name that is imported."""
+    found = {"python": ".".join(platform.python_version_tuple()[:2]), "studyrunner": __version__}
+    distributions = None
+    for name in sorted(set(libraries) - set(found) - sys.stdlib_module_names):
+        try:
+            found[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            distributions = distributions or importlib.metadata.packages_distributions()  # slow, so only if needed
+            if name in distributions:
+                found[name] = importlib.metadata.version(distributions[name][0])
+    return found

@@ -1,0 +1,226 @@
+"""Computing replications: generate the data, run each analysis, and keep its results, warnings or failure."""
+
+import copy
+import math
+import os
+import random
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from studyrunner.study.definition.columns import OutputError
+from studyrunner.study.provenance.watch import Watcher
+from studyrunner.study.replication.collect import Codes, Results, Targets
+from studyrunner.study.replication.copying import own_copy
+from studyrunner.study.replication.generators import global_states
+from studyrunner.study.replication.job import GENERATING, IDLE, Call, Job, Piece
+from studyrunner.study.replication.packet import Packet, Problem
+from studyrunner.study.replication.returned import data_and_columns
+from studyrunner.study.replication.streams import Stream, condition_key
+
+MAX_ROWS = 100_000  # a packet ends with the replication that passes this
+SLIPS = (NameError, AttributeError, TypeError, ImportError, LookupError, FileNotFoundError, OutputError)
+NOISE = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+
+_forked: list[bool] = []  # not empty in a process that the study's code has forked
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=lambda: _forked.append(True))
+
+
+class Step:
+    """One of a study's functions, with its stream."""
+
+    def __init__(self, call: Call, seed: int, name: str = "", *, seeds_globals: bool = False) -> None:
+        self.call, self.function, self.stream = call, call.function(), Stream(seed, name)
+        self.seeds_globals = seeds_globals
+
+    def bound(self, condition: dict[str, Any]) -> Callable[..., Any]:
+        """The function in one condition, to be called with the replication's number, and the data if it takes any."""
+        function, stream, rng, key = self.function, self.stream, self.call.rng, condition_key(condition)
+        arguments = self.call.fixed | {column: condition[column] for column in self.call.factors}
+        mutable = {name: value for name, value in arguments.items() if isinstance(value, list | dict)}
+
+        def call(replication: int, *data: Any) -> Any:
+            if self.seeds_globals:
+                words = stream.at(f"global {key}", replication).integers(2**32, size=4, dtype=np.uint32)
+                np.random.seed(words)
+                random.seed(words.tobytes())
+            if rng:
+                arguments[rng] = stream.at(key, replication)
+            if mutable:  # a function that altered a list would alter the replications after it
+                arguments.update(copy.deepcopy(mutable))
+            return function(*data, **arguments)
+
+        return call
+
+
+class Replicator:
+    """Runs a job's functions in this process, which must be able to import them.
+
+    `marker` always holds the place in the batch of the replication under way, of the analysis within it, and a count of
+    the batches begun. In shared memory, it tells another process which unit hung or crashed.
+
+    A MemoryError is not a unit's failure but is raised, since the memory may be held by what ran before.
+    """
+
+    def __init__(self, job: Job, watcher: Watcher, marker: MutableSequence[int]) -> None:
+        self.job, self.watcher, self.marker = job, watcher, marker
+        self.generate = Step(job.generate, job.seed)
+        self.analyses = {name: Step(call, job.seed, name) for name, call in job.analyses.items()}
+        watcher.end_import()
+
+    def run(self, pieces: Sequence[Piece], seconds: float = math.inf) -> Packet:
+        """Compute the pieces in order: at least one replication, and none that would start after `seconds`."""
+        before = global_states()
+        packet = self._run(pieces, seconds)
+        if self.generate.seeds_globals or global_states() == before:
+            return packet
+        # Keying the global generators would double the cost of a trivial study, so it waits until they are used.
+        for step in (self.generate, *self.analyses.values()):
+            step.seeds_globals = True
+        return self._run(pieces, seconds)
+
+    def _run(self, pieces: Sequence[Piece], seconds: float) -> Packet:
+        started = time.perf_counter()
+        batch = _Batch(self.job)
+        done = 0
+        with _recording() as caught:
+            for _ in self._replications(pieces, batch, caught):
+                self.marker[1] = IDLE
+                self.marker[0] = done = done + 1
+                if time.perf_counter() - started > seconds or batch.rows > MAX_ROWS:
+                    break
+        return batch.packet(done, time.perf_counter() - started)
+
+    def _replications(self, pieces: Sequence[Piece], batch: "_Batch", caught: list[Any]) -> Iterator[None]:
+        marker, watcher, end_step = self.marker, self.watcher, self.watcher.end_step
+        marker[0] = 0
+        marker[2] += 1
+        watcher.begin_step()
+        ran_in_generator = watcher.ran.setdefault("", set())
+        for place, start, stop, names, _ in pieces:
+            condition = self.job.conditions[place]
+            generate = self.generate.bound(condition)
+            steps = [
+                (name, self.analyses[name].bound(condition), batch.results[name], watcher.ran.setdefault(name, set()))
+                for name in names
+            ]
+            for replication in range(start, stop):
+                marker[1] = GENERATING
+                has_failed = False
+                try:
+                    data, columns = data_and_columns(generate(replication))
+                    rows = batch.targets.add(columns)
+                except (Exception, SystemExit) as error:
+                    self._examine(error)
+                    batch.fail(place, replication, names, error, self.job.generate)
+                    has_failed = True
+                if _forked:
+                    _leave(None)
+                if end_step(ran_in_generator):
+                    watcher.settle(place, replication, names, has_failed=has_failed)
+                if caught:
+                    batch.warn(place, replication, names, caught)
+                for index, (name, analyse, results, ran) in enumerate(() if has_failed else steps):
+                    marker[1] = index
+                    has_failed = False
+                    try:
+                        # The last too gets a copy: the data may hold an array that the generator gives out every time.
+                        results.add(analyse(replication, own_copy(data)), rows, place, replication)
+                        batch.rows += results.units[-1][2]
+                    except (Exception, SystemExit) as error:
+                        self._examine(error)
+                        batch.fail(place, replication, [name], error, self.job.analyses[name])
+                        has_failed = True
+                    if _forked:
+                        _leave(None)
+                    if end_step(ran):
+                        watcher.settle(place, replication, [name], has_failed=has_failed)
+                    if caught:
+                        batch.warn(place, replication, [name], caught)
+                yield
+
+    def _examine(self, error: BaseException) -> None:
+        if _forked:
+            _leave(error)
+        if isinstance(error, MemoryError):
+            raise error
+        self.watcher.missed(error)
+
+
+def _leave(error: BaseException | None) -> NoReturn:
+    """End a process that the study forked, as Python would end a script. It must not go on as the worker."""
+    status = error.code if isinstance(error, SystemExit) else error
+    if not isinstance(status, int | None):
+        print(_traceback(status) if isinstance(status, BaseException) else status, file=sys.stderr)
+        status = 1
+    sys.stderr.flush()
+    os._exit(status or 0)
+
+
+@contextmanager
+def _recording() -> Iterator[list[Any]]:
+    with warnings.catch_warnings(record=True) as caught:
+        # Filters that the study set itself come first, and stay in force.
+        for category in NOISE:
+            warnings.simplefilter("ignore", category, append=True)
+        warnings.simplefilter("always", append=True)
+        yield caught
+
+
+def _traceback(error: BaseException) -> str:
+    """From the first frame that is the study's own."""
+    frames = error.__traceback__
+    while frames and Path(frames.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+
+
+def _storable(text: str, limit: int) -> str:
+    text = text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
+
+
+def details_of(error: BaseException, call: Call | None = None) -> tuple[str, str, str, bool]:
+    """The fields of a `Problem` that follow its unit."""
+    if call and isinstance(error, OutputError):  # its traceback would show only our checks
+        message = f"{call.reference}: {error}"
+        text = f"OutputError: {message}\n"
+    else:
+        message, text = str(error), _traceback(error)
+    return type(error).__name__, _storable(message, 1000), _storable(text, 20_000), isinstance(error, SLIPS)
+
+
+class _Batch:
+    def __init__(self, job: Job) -> None:
+        self.targets = Targets(list(job.conditions[0]))
+        self.results = {name: Results(name, methods, self.targets) for name, methods in job.methods.items()}
+        self.failures: list[Problem] = []
+        self.warnings: dict[Problem, None] = {}
+        self.rows = 0
+
+    def warn(self, condition: int, replication: int, analyses: Sequence[str], caught: list[Any]) -> None:
+        """Move the warnings caught so far to these analyses."""
+        for warning in caught:
+            details = warning.category.__name__, _storable(str(warning.message), 1000)
+            self.warnings |= dict.fromkeys(Problem(condition, replication, name, *details) for name in analyses)
+        caught.clear()
+        self.rows += len(analyses)
+
+    def fail(self, condition: int, replication: int, analyses: Sequence[str], error: BaseException, call: Call) -> None:
+        details = details_of(error, call)
+        self.failures += [Problem(condition, replication, name, *details) for name in analyses]
+        self.rows += len(analyses)
+
+    def packet(self, replications: int, seconds: float) -> Packet:
+        strata = Codes()
+        blocks = [results.block(strata) for results in self.results.values() if results.units]
+        labels, tags = self.targets.labels.entries, self.targets.tags
+        return Packet(replications, seconds, blocks, strata.entries, labels, tags, self.failures, list(self.warnings))

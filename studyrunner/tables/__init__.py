@@ -1,0 +1,1 @@
+"""Tables out, each format written once."""
