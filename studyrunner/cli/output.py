@@ -40,7 +40,16 @@ _WRITERS = {
 }
 
 
-def show(columns: Sequence[str], rows: tables.Rows, format: Format = Format.table) -> None:
+def show(table: Any, *rest: Any) -> None:
+    """Print a data frame or a dict of columns: `show(table, format)`."""
+    if isinstance(table, list | tuple):
+        _show_rows(table, *rest)
+    else:
+        columns = [column.tolist() if hasattr(column, "tolist") else column for _, column in table.items()]
+        _show_rows(list(table), zip(*columns, strict=True), *rest)
+
+
+def _show_rows(columns: Sequence[str], rows: tables.Rows, format: Format = Format.table) -> None:
     """Print a table. CSV and JSON keep every digit and stream. Only a terminal is spared the rows of a long table."""
     columns, rows = list(columns), iter(rows)
     if format != Format.table:
