@@ -8,7 +8,7 @@ from sqlalchemy import Connection, inspect, text
 from studyrunner.errors import UserError
 from studyrunner.folders import bundled_folder
 from studyrunner.store import schema
-from studyrunner.store.writing import views
+from studyrunner.store.sql import views
 
 if TYPE_CHECKING:
     from studyrunner.store.connection.database import Database

@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import Any
 
 from studyrunner.errors import UserError
-from studyrunner.store.queries.progress import Table
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.selecting import By, grouping, selection
 from studyrunner.store.queries.summary import summary
+from studyrunner.store.queries.table import Table
 from studyrunner.study.definition.columns import COMPARISON
 from studyrunner.study.definition.where import Where, listed, matches
 

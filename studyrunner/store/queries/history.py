@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 
 from studyrunner.store import schema
-from studyrunner.store.queries.progress import OF_STUDY, Table
+from studyrunner.store.queries.progress import OF_STUDY
 from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.table import Table
 
 
 class Run(NamedTuple):

@@ -3,21 +3,13 @@
 import json
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from sqlalchemy import select, text
 
 from studyrunner.store import schema
 from studyrunner.store.connection import lease
 from studyrunner.store.connection.database import Database
-
-
-class Table(NamedTuple):
-    columns: list[str]
-    rows: list[tuple[Any, ...]]
-
-    def records(self) -> list[dict[str, Any]]:
-        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+from studyrunner.store.queries.table import Table as Table
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from studyrunner.errors import UserError
 from studyrunner.store import schema
 from studyrunner.store.connection.address import Address
 from studyrunner.store.connection.database import Database, connect
-from studyrunner.store.queries.columns import Layout, Selection
-from studyrunner.store.queries.lookalikes import told_apart
 from studyrunner.store.queries.progress import Progress, progress
 from studyrunner.store.request import Request
+from studyrunner.store.sql.columns import Selection, StudyColumns
+from studyrunner.store.sql.lookalikes import told_apart
 from studyrunner.study.definition.columns import MEASURES, Kind, shown, suggest
 from studyrunner.study.definition.schema import Definition
 
@@ -45,8 +45,8 @@ class StoredStudy:
         self.path: str = row.path
         self.published: list[dict[str, Any]] = json.loads(row.published)
         self.request = Request(**json.loads(row.request))
-        self.layout = Layout.read(database.connection, self.id)
-        self.result_columns = self.layout.result_columns
+        self.columns = self.layout = StudyColumns.read(database.connection, self.id)
+        self.result_columns = self.columns.result_columns
 
     def execute(self, sql: str, bound: dict[str, Any] | None = None) -> Any:
         return self.database.connection.execute(text(sql), bound)
@@ -66,7 +66,7 @@ class StoredStudy:
 
     @cached_property
     def method_ids(self) -> dict[str, int]:
-        return {row.name: row.id for row in self.execute(self.layout.methods_sql(Selection()))}
+        return {row.name: row.id for row in self.execute(self.columns.methods_sql(Selection()))}
 
     def files(self) -> dict[str, bytes]:
         query = select(schema.files).where(schema.files.c.study_id == self.id).order_by(schema.files.c.path)
@@ -78,7 +78,7 @@ class StoredStudy:
     @cached_property
     def groups(self) -> dict[str, Kind]:
         """The columns that a summary can be by."""
-        return {**self.definition.columns, **self.layout.tags, "target": "text", "is_null": "boolean"}
+        return {**self.definition.columns, **self.columns.tags, "target": "text", "is_null": "boolean"}
 
     def levels(self, column: str) -> list[Any]:
         """The values that a factor column, a tag, `target` or `is_null` has."""
@@ -89,7 +89,7 @@ class StoredStudy:
         if column == "target":
             sql = f"SELECT DISTINCT label FROM labels WHERE study_id = {self.id}"
         else:
-            sql = f"SELECT DISTINCT {self.layout.alias(column)} FROM ({self.layout.strata_sql(Selection(), {})}) s"
+            sql = f"SELECT DISTINCT {self.columns.alias(column)} FROM ({self.columns.strata_sql(Selection(), {})}) s"
         found = [shown(value, self.groups[column]) for value in self.execute(sql).scalars() if value is not None]
         return sorted(found, key=self.rank(column))
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from studyrunner.errors import UserError
 from studyrunner.store import schema
-from studyrunner.store.queries.columns import Selection, among, commas
 from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.sql.columns import Selection, among, commas
 from studyrunner.study.definition.columns import STANDARD, Kind, shown
 
 CHUNK = 50_000  # rows
@@ -34,8 +34,8 @@ def results(study: StoredStudy, chosen: Selection) -> Iterator[Chunk]:
     """The view's rows in the order of condition, replication, method and target."""
     if chosen.measures is not None:
         raise UserError("Results have no column measure; only summaries do. Leave it out.")
-    layout = study.layout
-    stored = {name: name for name in ("truth", *STANDARD) if any(name in found for found in layout.reports.values())}
+    layout = study.columns
+    stored = {name: name for name in ("truth", *STANDARD) if any(name in found for found in layout.returned.values())}
     stored |= {name: schema.stored_name(name, slot) for name, (_, slot) in layout.further.items()}
     conditions = dict(zip(study.condition_ids, study.as_shown.conditions, strict=True))
     rows = _fetch(study, chosen, [*schema.RESULT_KEY, *stored.values()])
@@ -58,8 +58,8 @@ def results(study: StoredStudy, chosen: Selection) -> Iterator[Chunk]:
 def _fetch(study: StoredStudy, chosen: Selection, columns: list[str]) -> Iterator[Sequence[Any]]:
     """Conditions whose ids ascend are stored in order, and so share a query that sorts little."""
     bound: dict[str, Any] = {}
-    strata = study.layout.strata_sql(replace(chosen, conditions=None), bound)
-    tests = " AND ".join(["s.id = r.stratum_id", *study.layout.row_tests(chosen, bound)])
+    strata = study.columns.strata_sql(replace(chosen, conditions=None), bound)
+    tests = " AND ".join(["s.id = r.stratum_id", *study.columns.row_tests(chosen, bound)])
     ids = chosen.conditions or study.condition_ids
     descents = [place for place in range(1, len(ids)) if ids[place] < ids[place - 1]]
     study.database.expect_many_rows()
@@ -82,7 +82,7 @@ def _labelled(study: StoredStudy, ids: Coded) -> Coded:
 
 
 def _of_strata(study: StoredStudy, ids: Coded) -> dict[str, Coded]:
-    layout = study.layout
+    layout = study.columns
     sql = f"SELECT * FROM ({layout.strata_sql(Selection(), {})}) s WHERE {among('id', ids.levels)} ORDER BY id"
     strata = study.execute(sql).mappings().all()
     return {

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from studyrunner.errors import UserError
-from studyrunner.store.queries.columns import Selection
 from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.sql.columns import Selection
 from studyrunner.study.definition.columns import shown, suggest
 from studyrunner.study.definition.schema import check_measure, check_method
 from studyrunner.study.definition.where import Where, listed, matches, select

@@ -1,11 +1,11 @@
 """A stored study's performance measures, with their Monte Carlo errors."""
 
 from studyrunner.errors import UserError
-from studyrunner.store.queries.columns import Selection
-from studyrunner.store.queries.progress import Table
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.selecting import By, grouping, selection
-from studyrunner.store.queries.statements import summary_query
+from studyrunner.store.queries.table import Table
+from studyrunner.store.sql.columns import Selection
+from studyrunner.store.sql.statements import summary_query
 from studyrunner.study.definition.columns import SUMMARY, shown
 from studyrunner.study.definition.where import Where
 from studyrunner.tables.values import Level
@@ -20,12 +20,12 @@ def summarise(study: StoredStudy, by: list[str], chosen: Selection, alpha: float
     if not 0 < alpha < 1:
         raise UserError(f"alpha is {alpha}, but it must lie between 0 and 1, as 0.05 does.")
     study.database.expect_many_rows()
-    rows = [list(row) for row in study.execute(*summary_query(study.layout, by, chosen, float(alpha)))]
+    rows = [list(row) for row in study.execute(*summary_query(study.columns, by, chosen, float(alpha)))]
     for place, name in enumerate(by):
         if study.groups[name] == "boolean":  # SQLite gives 0 and 1
             for row in rows:
                 row[place] = shown(row[place], "boolean")
-        elif name in study.layout.factors and study.groups[name] == "real":
+        elif name in study.columns.factors and study.groups[name] == "real":
             for row in rows:
                 row[place] = Level(row[place])
     ranks = [study.rank(column) for column in (*by, "method", "measure")]

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from studyrunner.store import schema
 from studyrunner.store.request import Request
-from studyrunner.store.writing import views
+from studyrunner.store.sql import views
 from studyrunner.store.writing.provenance import Cell
 from studyrunner.study.definition.columns import shown
 from studyrunner.study.definition.load import Study

@@ -16,8 +16,9 @@ from studyrunner.errors import RunError
 from studyrunner.store import schema
 from studyrunner.store.connection.database import Database
 from studyrunner.store.queries.reading import StoredStudy
-from studyrunner.store.writing import bulk, provenance, views
-from studyrunner.store.writing.vocabulary import Vocabulary
+from studyrunner.store.sql import views
+from studyrunner.store.writing import bulk, provenance
+from studyrunner.store.writing.codebook import Codebook
 from studyrunner.study.replication.packet import Block, Packet, Problem
 
 NUMBER = re.compile(r"(?<![\w.])-?(0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?)")
@@ -39,7 +40,7 @@ class Writer:
         self.database: Database = study.database
         self.study_id, self.replacing = study.id, replacing
         self.writes = 0
-        self.vocabulary: Vocabulary | None = None
+        self.codebook: Codebook | None = None
         self.views_due: float | None = None  # when to try again to rebuild the views
 
         def start(connection: Connection) -> int:
@@ -65,27 +66,27 @@ class Writer:
     def store(self, packet: Packet, entries: provenance.Entries | None = None) -> None:
         """Commit a packet, with the `entries` that say what it rests on."""
 
-        def work(connection: Connection) -> Vocabulary:
-            vocabulary = self.vocabulary or Vocabulary(connection, self.study_id, self.factors, self.method_ids)
-            self.vocabulary = None  # until the commit, since this transaction may fail
+        def work(connection: Connection) -> Codebook:
+            codebook = self.codebook or Codebook(connection, self.study_id, self.factors, self.method_ids)
+            self.codebook = None  # until the commit, since this transaction may fail
             if not self._count(connection, packet.units):
-                return vocabulary
+                return codebook
             if entries:
                 provenance.add(connection, self.study_id, entries)
-            labels = vocabulary.label_ids(connection, packet.labels)
-            strata = vocabulary.stratum_ids(connection, packet.strata)
+            labels = codebook.label_ids(connection, packet.labels)
+            strata = codebook.stratum_ids(connection, packet.strata)
             self._mark(connection, packet)
             for block in packet.blocks:
                 analysis_id = self.analysis_ids[block.analysis]
-                if vocabulary.note_columns(connection, analysis_id, block, packet.tags):
+                if codebook.note_columns(connection, analysis_id, block, packet.tags):
                     self.views_due = 0
-                names = [vocabulary.stored_name(analysis_id, name) for name in block.values]
+                names = [codebook.stored_name(analysis_id, name) for name in block.values]
                 self._insert(connection, block, names, strata, labels)
             if self.views_due is not None and time.monotonic() >= self.views_due:
                 self.views_due = None if views.refresh(connection, self.study_id) else time.monotonic() + 30
-            return vocabulary
+            return codebook
 
-        self.vocabulary = self.database.write(work)
+        self.codebook = self.database.write(work)
         self.writes += 1
 
     def _count(self, connection: Connection, units: int) -> bool:

@@ -17,9 +17,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
-from studyrunner.store.queries.absent import is_absent
-from studyrunner.store.queries.columns import Layout, among, commas
-from studyrunner.store.queries.measures import Measure, Quantity
+from studyrunner.store.sql.absent import is_absent
+from studyrunner.store.sql.columns import StudyColumns, among, commas
+from studyrunner.store.sql.measures import Measure, Quantity
 
 PRODUCTS = ("n", "y", "q", *map("".join, combinations_with_replacement("nyq", 2)))
 SUMS = ("centre", "within", *PRODUCTS, "used", "incomplete")
@@ -35,8 +35,8 @@ class Series:
     applies: str  # SQL on the stratum `s`
 
     @classmethod
-    def of(cls, measure: Measure, layout: Layout) -> "Series":
-        analyses = "" if len(measure.analyses) == len(layout.reports) else among("s.analysis_id", measure.analyses)
+    def of(cls, measure: Measure, layout: StudyColumns) -> "Series":
+        analyses = "" if len(measure.analyses) == len(layout.returned) else among("s.analysis_id", measure.analyses)
         return cls(measure.quantity, _all(measure.stratum, analyses))
 
 
@@ -51,8 +51,10 @@ def _count(*tests: str) -> str:
 class Sums:
     """`cell` names the columns of a cell, and `tests` choose among the rows of `results r`."""
 
-    def __init__(self, layout: Layout, chosen: Sequence[Measure], cell: Sequence[str], tests: Sequence[str]) -> None:
-        self.layout, self.cell, self.tests = layout, cell, tests
+    def __init__(
+        self, layout: StudyColumns, chosen: Sequence[Measure], cell: Sequence[str], tests: Sequence[str]
+    ) -> None:
+        self.columns, self.cell, self.tests = layout, cell, tests
         self.series = list(dict.fromkeys(Series.of(measure, layout) for measure in chosen))
         self.places = {measure: self.series.index(Series.of(measure, layout)) for measure in chosen}
         self.quantities = list(dict.fromkeys(series.quantity for series in self.series))
@@ -80,7 +82,7 @@ class Sums:
             number, usable = quantity.number, _all(quantity.due, quantity.usable)
             total = _count(number) if quantity.is_event else f"SUM({number}) FILTER (WHERE {usable})"
             missing = f"{_count(quantity.due)} - {_count(usable)}"
-            if absent := [test for column in quantity.needs if (test := is_absent(self.layout, column))]:
+            if absent := [test for column in quantity.needs if (test := is_absent(self.columns, column))]:
                 missing += f" - {_count(quantity.due, '(' + ' OR '.join(absent) + ')')}"
             columns += [f"{_count(usable)} AS n{place}", f"{total} AS y{place}", f"{missing} AS missing{place}"]
             if quantity in squared:

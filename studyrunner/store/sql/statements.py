@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from studyrunner.store.queries.absent import absent_steps
-from studyrunner.store.queries.columns import SQL_TYPES, Layout, Selection, commas, quoted
-from studyrunner.store.queries.estimators import POOLED, SQUARES, TOTAL, WEIGHTS
-from studyrunner.store.queries.measures import measures
-from studyrunner.store.queries.sums import SUMS, Sums
 from studyrunner.store.schema import stored_name
+from studyrunner.store.sql.absent import absent_steps
+from studyrunner.store.sql.columns import SQL_TYPES, Selection, StudyColumns, commas, quoted
+from studyrunner.store.sql.estimators import POOLED, SQUARES, TOTAL, WEIGHTS
+from studyrunner.store.sql.measures import measures
+from studyrunner.store.sql.sums import SUMS, Sums
 from studyrunner.study.definition.columns import STANDARD
 
 Query = tuple[str, dict[str, Any]]  # SQL, and the values to bind
 
 
-def results_query(layout: Layout) -> str:
+def results_query(layout: StudyColumns) -> str:
     sources = {name: f"r.{name}" for name in ("condition_id", "replication", "truth", *STANDARD)}
     sources |= {name: f"c.{layout.alias(name)}" for name in layout.factors}
     sources |= {name: f"s.{layout.alias(name)}" for name in ("method", "is_null", *layout.tags)}
@@ -38,7 +38,7 @@ FROM c CROSS JOIN results r CROSS JOIN s
 WHERE r.condition_id = c.id AND s.id = r.stratum_id"""
 
 
-def summary_query(layout: Layout, by: Sequence[str], selection: Selection, alpha: float) -> Query:
+def summary_query(layout: StudyColumns, by: Sequence[str], selection: Selection, alpha: float) -> Query:
     """The measures by the `by` columns and method: `sums` for each condition, which `estimators` then pools."""
     chosen = [m for m in measures(layout, alpha) if selection.measures is None or m.name in selection.measures]
     bound: dict[str, Any] = {}
@@ -106,7 +106,7 @@ def _counted(cell: list[str], selection: Selection, pools: bool) -> list[str]:
     ]
 
 
-def _pooled(layout: Layout, by: Sequence[str], tags: list[str]) -> list[str]:
+def _pooled(layout: StudyColumns, by: Sequence[str], tags: list[str]) -> list[str]:
     """From `counted` to a row for each level of `by`, method and measure."""
     shown = [layout.alias(name) for name in by]
     sources = [

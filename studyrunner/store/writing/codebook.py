@@ -15,7 +15,7 @@ from studyrunner.study.replication.packet import Block, Stratum
 REMEMBERED = 50_000  # ids of strata, and of labels. One that is forgotten is stored again, which changes no query.
 
 
-class Vocabulary:
+class Codebook:
     """One study's, as read from the database. A transaction that fails leaves it wrong, so it is then read anew."""
 
     def __init__(

@@ -4,13 +4,13 @@ A method may give a standard error for a slope and none for a variance. A column
 no result of the study has it, though some have an estimate or a p-value. A target that never has either has failed.
 """
 
-from studyrunner.store.queries.columns import Layout, Selection, commas
+from studyrunner.store.sql.columns import Selection, StudyColumns, commas
 from studyrunner.study.definition.columns import STANDARD
 
 MAIN_RESULTS = ("estimate", "p_value")
 
 
-def absent_steps(layout: Layout, selection: Selection) -> list[str]:
+def absent_steps(layout: StudyColumns, selection: Selection) -> list[str]:
     """The columns that each method and target has: `early` in some first replication, and `ever` in any.
 
     A database computes such a step only when `is_absent` asks for it, so `ever`, which reads every result, is rarely
@@ -35,10 +35,10 @@ def absent_steps(layout: Layout, selection: Selection) -> list[str]:
     return [step("early", "r.replication = 1"), step("ever", "1 = 1")]
 
 
-def is_absent(layout: Layout, column: str) -> str | None:
+def is_absent(layout: StudyColumns, column: str) -> str | None:
     """SQL on a row of `results r`, or None where no analysis could lack the column in this way."""
     others = [name for name in MAIN_RESULTS if name != column]
-    if not any(column in found and not found.isdisjoint(others) for found in layout.reports.values()):
+    if not any(column in found and not found.isdisjoint(others) for found in layout.returned.values()):
         return None
     has_other = " + ".join(f"has_{name}" for name in others)
     is_among = "(r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM {})".format
