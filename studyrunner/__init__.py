@@ -8,6 +8,7 @@ __version__ = "0.3.0"
 _MODULES = {
     "running": ["new", "register", "run", "resume", "replay", "delete"],
     "reading": ["list_studies", "status", "summary", "compare", "results", "sql", "failures"],
+    "publishing": ["report", "plot", "export"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

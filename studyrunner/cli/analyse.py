@@ -24,8 +24,7 @@ from studyrunner.cli.inputs import (
 )
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
 from studyrunner.errors import UserError
-from studyrunner.tables.text import split
-from studyrunner.tables.values import plain
+from studyrunner.tables.columns import Column, is_empty
 from studyrunner.tables.write import write_table
 
 if TYPE_CHECKING:
@@ -119,7 +118,7 @@ def dif(
     if table == "tests":
         _show_tests(result, format)
     elif (columns := result.table(table)) is not None:
-        show(*split(columns), format)
+        show(columns, format)
     else:
         raise UserError(f"These methods give no table of {table}. Leave --method out, or add --method propensity.")
     note(result.summary)
@@ -144,12 +143,12 @@ def qcheck(
     with progress("Searching") as advance:
         result = cdm.qcheck(cdm.fit(data, **fitting.arguments(data, model)), cutoff=cutoff, progress=advance)
     if save_q:
-        rows = zip(data.items, result.suggested_q.astype(int).tolist(), strict=True)
-        write_table(save_q, ["item", *data.attributes], ([item, *row] for item, row in rows))
+        entries = map(Column, data.attributes, result.suggested_q.astype(int).T)
+        write_table(save_q, [Column("item", data.items), *entries])
         note(f"Wrote {save_q}.")
     files.finish(result, data, report, "qcheck")
     note(f"A row is written in the order {', '.join(data.attributes)}.")
-    show(*split(result.tables[table]), format)
+    show(result.tables[table], format)
 
 
 @app.command()
@@ -175,7 +174,7 @@ def reduce(
         result = cdm.reduce_items(fitted, **models, resamples=resamples, rng=fitting.seed, progress=advance)
     files.finish(result, data)
     table = result.columns()
-    show(*split(table | {"suggested": [result.suggested[item] for item in table["item"]]}), format)
+    show(table | {"suggested": [result.suggested[item] for item in table["item"]]}, format)
 
 
 def _show_tests(result: "ItemTests", format: Format) -> None:
@@ -188,16 +187,16 @@ def _show_tests(result: "ItemTests", format: Format) -> None:
         for number, part in enumerate(parts.values()):
             if number:
                 emit([""])
-            show(*split(_for_reading(part)))
+            show(_for_reading(part))
     else:
-        show(*split(table), format)
+        show(table, format)
     for method, part in parts.items() if len(parts) > 1 else ():
         note(f"{method} flags {', '.join(part['item'][part['flagged']]) or 'no item'}.")
 
 
 def _for_reading(table: "Columns") -> "Columns":
     """Without other methods' columns, and the verdict before the effect sizes, which a narrow terminal puts below."""
-    names = [name for name in table if name == "p_value" or any(plain(cell) not in (None, "") for cell in table[name])]
+    names = [name for name in table if name == "p_value" or not is_empty(table[name])]
     if "dif_class" in names:  # the default's answer, without the workings
         names = [name for name in names if name not in ("statistic", "df", "delta_guess", "delta_slip")]
     if "verdict" in names:

@@ -22,9 +22,10 @@ from studyrunner.cli.inputs import (
 )
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
 from studyrunner.errors import UserError
-from studyrunner.tables.text import json_text, split
-from studyrunner.tables.values import readable
-from studyrunner.tables.write import WRITERS, check_outputs, replacing, write_table
+from studyrunner.tables.columns import Column
+from studyrunner.tables.formats import json_object
+from studyrunner.tables.readable import readable
+from studyrunner.tables.write import TABLE_SUFFIXES, check_outputs, replacing, write_table
 
 if TYPE_CHECKING:
     from studyrunner.cdm.fitting.scoring import Scores
@@ -69,7 +70,7 @@ def fit(
     format: FormatOption = Format.table,
 ) -> None:
     """Estimate a model's item parameters and the persons' mastery."""
-    data = files.read((report, HTML), (persons, WRITERS), (save, [".json"]))
+    data = files.read((report, HTML), (persons, TABLE_SUFFIXES), (save, [".json"]))
     if table not in (None, "persons", *cdm.Fit.TABLES) and (table, estimator) != ("posterior", "mcmc"):
         raise UserError(f"There is no table {table!r}. Choose {TABLES}.")
     with progress("Sampling") as advance:
@@ -86,7 +87,7 @@ def fit(
         )
     files.finish(result, data, report, "fit")
     if persons:
-        write_table(persons, *split(result.scores.columns()))
+        write_table(persons, result.scores.columns())
         note(f"Wrote {persons}.")
     if save:
         with replacing(save) as draft:
@@ -97,26 +98,26 @@ def fit(
 
 def _show_fit(result: "cdm.Fit", table: str | None, format: Format) -> None:
     if table:
-        show(*split(result.scores.columns() if table == "persons" else result.table(table)), format)
+        show(result.scores.columns() if table == "persons" else result.table(table), format)
     elif format == Format.json:
-        emit([json_text(result.to_dict(), indent=2)])
+        emit([json_object(result.to_dict())])
     elif format == Format.table:
         names = ("model", "loglik", "n_parameters", "aic", "bic", "converged")
-        show(names, [[getattr(result, name) for name in names]])
+        show({name: [getattr(result, name)] for name in names})
         emit([""])
-        show(*split(result.table("attributes")))
+        show(result.table("attributes"))
         emit(["", _accuracy(result.scores), ""])
-        show(*split(_marked(result.table("items"))))
+        show(_for_reading(result.table("items")))
     else:
-        show(*split(result.table("items")), format)
+        show(result.table("items"), format)
 
 
 def _accuracy(scores: "Scores") -> str:
     return f"If the model holds, {scores.profile_accuracy:.0%} of the most likely profiles are wholly right."
 
 
-def _marked(items: "Columns") -> "Columns":
-    """For reading, the columns of warnings are left out if empty, and show only the items that they name."""
+def _for_reading(items: "Columns") -> "Columns":
+    """The columns of warnings are left out if empty, and show only the items that they name."""
     shown = {name: column for name, column in items.items() if name not in ("falls", "at_bound")}
     return shown | {
         name: ["yes" if marked else "" for marked in items[name]]
@@ -147,7 +148,7 @@ def score(
     format: FormatOption = Format.table,
 ) -> None:
     """Classify new persons with a saved fit."""
-    check_outputs([(output, WRITERS)], [files.responses, saved])
+    check_outputs([(output, TABLE_SUFFIXES)], [files.responses, saved])
     from studyrunner.files.read import describe, read_new
 
     model = cdm.load(saved)
@@ -158,12 +159,11 @@ def score(
     note(*(sentence for sentence in scores.notes if sentence not in data.notes))
     if scores.answered.any():
         note(_accuracy(scores))
-    columns, rows = split(scores.columns())
     if output:
-        write_table(output, columns, rows)
+        write_table(output, scores.columns())
         note(f"Wrote {output}.")
     else:
-        show(columns, rows, format)
+        show(scores.columns(), format)
 
 
 @app.command()
@@ -192,8 +192,7 @@ def modelfit(
     checks = [cdm.model_fit(fitted) for fitted in fits]
     table = {"model": names}
     for check in checks:
-        _, rows = split(check.columns())
-        for measure, value in rows:
+        for measure, value in zip(*check.columns().values(), strict=True):
             table.setdefault(measure, []).append(value)
     for name, fitted, check in zip(names, fits, checks, strict=True):
         note(*(f"{name}: {text}" for text in dict.fromkeys(fitted.model_notes + check.notes) if text not in data.notes))
@@ -203,9 +202,11 @@ def modelfit(
         table |= {f"lr_{name}": comparison.columns()[name] for name in ("statistic", "df", "p_value", "p_chi_square")}
         files.finish(comparison, data)
     if format == Format.table:  # few models and many measures
-        show(["measure", *names], ([name, *readable(table[name])[0]] for name in list(table)[1:]))
+        measures = list(table)[1:]
+        cells = zip(*(readable(Column(name, table[name])).cells for name in measures), strict=True)
+        show([Column("measure", measures), *map(Column, names, cells)])
     else:
-        show(*split(table), format)
+        show(table, format)
 
 
 def _variant(fitting: Fitting, text: str) -> tuple[Fitting, str]:

@@ -6,17 +6,17 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
-from itertools import islice
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
 
-from studyrunner.tables import terminal
-from studyrunner.tables import text as tables
-from studyrunner.tables.values import one_line
+from studyrunner.tables import formats
+from studyrunner.tables.columns import Table, columns
+from studyrunner.tables.readable import one_line, readable
 
 SCREENFUL = 200  # rows that a terminal is shown
 SAMPLE = 40  # rows that it is shown of a longer table
@@ -32,43 +32,38 @@ class Format(StrEnum):
 
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 
-_WRITERS = {
-    Format.csv: tables.csv_lines,
-    Format.json: tables.json_lines,
-    Format.markdown: tables.markdown_lines,
-    Format.latex: tables.latex_lines,
-}
 
-
-def show(table: Any, *rest: Any) -> None:
-    """Print a data frame or a dict of columns: `show(table, format)`."""
-    if isinstance(table, list | tuple):
-        _show_rows(table, *rest)
-    else:
-        columns = [column.tolist() if hasattr(column, "tolist") else column for _, column in table.items()]
-        _show_rows(list(table), zip(*columns, strict=True), *rest)
-
-
-def _show_rows(columns: Sequence[str], rows: tables.Rows, format: Format = Format.table) -> None:
-    """Print a table. CSV and JSON keep every digit and stream. Only a terminal is spared the rows of a long table."""
-    columns, rows = list(columns), iter(rows)
+def show(table: Table, format: Any = Format.table, *old: Any) -> None:
+    """Print a table. Only a terminal is spared the rows of a long one, and only a terminal or $COLUMNS sets a width."""
+    if isinstance(table, list | tuple) and isinstance(table[0], str):
+        pairs = list(zip(table, list(zip(*format, strict=True)) or [()] * len(table), strict=True))
+        levels = [name for name, values in pairs if any(type(value).__name__ == "Level" for value in values)]
+        return show(SimpleNamespace(items=lambda: pairs, attrs={"levels": levels}), *old)
     if format != Format.table:
-        emit(_WRITERS[format](columns, rows))
+        _write(piece.decode() for piece in getattr(formats, format)(table))
         return
-    shown, left_out = list(islice(rows, SCREENFUL + 1 if sys.stdout.isatty() else None)), 0
-    if sys.stdout.isatty() and len(shown) > SCREENFUL:
-        shown, left_out = shown[:SAMPLE], len(shown) - SAMPLE + sum(1 for _ in rows)
-    emit(terminal.lines(columns, shown, shutil.get_terminal_size().columns))
-    if left_out:
+    from studyrunner.tables import terminal
+
+    found, length = columns(table, SCREENFUL if sys.stdout.isatty() else None)
+    is_sampled = sys.stdout.isatty() and length > SCREENFUL
+    shown = [readable(column.rows(0, SAMPLE) if is_sampled else column) for column in found]
+    width = shutil.get_terminal_size(fallback=(80 if sys.stdout.isatty() else 0, 0)).columns
+    emit(terminal.fitted(shown, width) if width and (is_sampled or length <= SCREENFUL) else terminal.unbounded(shown))
+    if is_sampled:
+        left_out = length - SAMPLE
         note(f"{left_out:,} more rows. Ask for fewer, pipe the output into a pager, or save it with --format csv.")
 
 
 def emit(lines: Iterable[str]) -> None:
-    """Print lines, and stop without a word when the reader has had enough, as `head` does."""
+    _write(line + "\n" for line in lines)
+
+
+def _write(pieces: Iterable[str]) -> None:
+    """Print text, and stop without a word when the reader has had enough, as `head` does."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe would get a code page, which lacks most letters
     try:
-        sys.stdout.writelines(line + "\n" for line in lines)
+        sys.stdout.writelines(pieces)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more as it exits.

@@ -1,13 +1,15 @@
 """Commands that turn a stored study into a report, a figure or a file of data."""
 
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from studyrunner.cli.inputs import HTML, option
+import studyrunner
+from studyrunner.cli.inputs import option
 from studyrunner.cli.options import (
     AlphaOption,
     ByOption,
@@ -19,31 +21,18 @@ from studyrunner.cli.options import (
     parse_where,
 )
 from studyrunner.cli.output import note, progress
-from studyrunner.errors import UserError
-from studyrunner.tables import text as tables
-from studyrunner.tables.write import WRITERS, check_outputs, write_table
-
-if TYPE_CHECKING:
-    from studyrunner.store.queries.reading import StoredStudy
 
 app = typer.Typer()
 
 Output = Annotated[Path, option("--output", "-o", metavar="FILE", help="The file to write.")]
-STREAMED = (".csv", ".parquet", ".json")
 
 
 @contextmanager
-def _publishing(name: str, db: str | None, output: Path, suffixes: Collection[str]) -> Iterator["StoredStudy"]:
-    from studyrunner.store.queries.reading import open_study
-
-    with open_study(name, db) as study:
-        own = [Path(study.path).parent / file for file in study.files()]
-        if study.definition.published:
-            own.append(Path(study.path).parent / study.definition.published.file)
-        check_outputs([(output, suffixes)], [study.database.path, Path(study.path), *own])
-        yield study
-        if (state := study.progress()).done < state.total:
-            note(f"The study is not finished: {state.done:,} of {state.total:,} units are done.")
+def _writing(output: Path) -> Iterator[None]:
+    """Print the function's warnings as plain notes, and then say what it wrote."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield
+    note(*dict.fromkeys(str(warning.message) for warning in caught))
     note(f"Wrote {output}.")
 
 
@@ -52,10 +41,8 @@ def report(
     name: NameArgument, output: Output, by: ByOption = None, alpha: AlphaOption = 0.05, db: DbOption = None
 ) -> None:
     """Write a study's report as one HTML file."""
-    with _publishing(name, db, output, HTML) as study:
-        from studyrunner.report.study import page
-
-        page(study, parse_by(by), alpha).write(output)
+    with _writing(output):
+        studyrunner.report(name, output, by=parse_by(by), alpha=alpha, db=db)
 
 
 @app.command()
@@ -81,17 +68,23 @@ def plot(
 
     With neither --measure nor --x, it draws the first figure of the report.
     """
-    with _publishing(name, db, output, (".png", ".svg", ".pdf")) as study:
-        from studyrunner.report.curves import Curves
-        from studyrunner.report.figures import choose_figure
-        from studyrunner.report.measures import Summaries
-
-        summaries = Summaries(study, alpha)
-        asked = {"measure": measure, "x": x, "rows": rows, "columns": columns, "methods": method, "title": title}
-        chosen = choose_figure(
-            summaries, figure, parse_where(where), baseline=parse_where(baseline, "--baseline"), **asked
+    with _writing(output):
+        studyrunner.plot(
+            name,
+            output,
+            figure=figure,
+            measure=measure,
+            x=x,
+            rows=rows,
+            columns=columns,
+            methods=method,
+            where=parse_where(where),
+            baseline=parse_where(baseline, "--baseline"),
+            title=title,
+            bare=bare,
+            alpha=alpha,
+            db=db,
         )
-        note(*Curves.of(summaries, chosen).save(output, captioned=not bare))
 
 
 @app.command()
@@ -112,39 +105,6 @@ def export(
     Results go to .csv, .parquet or .json. A summary may also go to .xlsx, .md or .tex.
     Those, --by and --pivot choose the summary.
     """
-    summarised = by is not None or pivot is not None or output.suffix.lower() not in STREAMED
-    table = table or ("summary" if summarised else "results")
-    if table not in ("results", "summary", "compare"):
-        raise UserError(f"There is no table {table!r}. Choose results, summary or compare.")
-    if table == "results" and summarised:
-        raise UserError(f"Results are written as they are, to {' or '.join(STREAMED)}. Choose --table summary.")
-    with _publishing(name, db, output, WRITERS) as study:
-        if table == "results":
-            _export_results(study, parse_where(where), output)
-            return
-        from studyrunner.store.queries.compare import compare
-        from studyrunner.store.queries.summary import summary
-
-        compute, beside = (compare, "published") if table == "compare" else (summary, "mcse")
-        found = compute(study, parse_by(by), parse_where(where), alpha)
-        across = parse_by(pivot)
-        columns, rows = tables.pivot(*found, across, ["value", beside]) if across else found
-        write_table(output, columns, rows)
-
-
-def _export_results(study: "StoredStudy", where: dict[str, Any], output: Path) -> None:
-    from studyrunner.report.export import write_results
-    from studyrunner.store.queries.results import results
-    from studyrunner.store.queries.selecting import selection
-
-    chosen = selection(study, where)
-    places = {id: place for place, id in enumerate(chosen.conditions or study.condition_ids)}
-    with progress("Conditions written") as advance:
-
-        def chunks() -> Iterator[Any]:
-            for chunk in results(study, chosen):
-                ids, _ = chunk["condition_id"]
-                advance(min(places[id] for id in ids), len(places))
-                yield chunk
-
-        write_results(output, study.result_columns, chunks())
+    with _writing(output), progress("Conditions written") as advance:
+        chosen = {"by": parse_by(by), "where": parse_where(where), "pivot": parse_by(pivot)}
+        studyrunner.export(name, output, table=table, **chosen, alpha=alpha, db=db, progress=advance)

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -11,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from studyrunner.report.page import Image
+from studyrunner.tables.write import replacing
 
 INK, GREY = "#1b1f24", "#7b838d"
 COLOURS = ("#0072b2", "#d55e00", "#1b1f24", "#009e73", "#b5568c", "#c98a00", "#3f9fd6")  # after Okabe and Ito
@@ -43,6 +45,23 @@ def styled() -> Iterator[None]:
         mpl.rcdefaults()
         mpl.rcParams.update(STYLE)
         yield
+
+
+class Canvas(Figure):
+    """A figure that a notebook shows even if pyplot has not been imported."""
+
+    def _repr_png_(self) -> bytes:
+        with styled():
+            self.savefig(content := io.BytesIO(), format="png")
+        return content.getvalue()
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write a PNG, SVG or PDF file. Matplotlib's warning for each letter that its font lacks becomes one of ours."""
+    with styled(), warnings.catch_warnings(record=True, action="always") as caught, replacing(path) as draft:
+        figure.savefig(draft, dpi=300)
+    if path.suffix.lower() != ".svg" and any("Glyph" in str(warning.message) for warning in caught):
+        warnings.warn("The font lacks some letters of these names. Write SVG, which keeps them.", stacklevel=3)
 
 
 def series(number: int) -> dict[str, Any]:

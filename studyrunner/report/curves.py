@@ -1,31 +1,27 @@
-"""A study's measure against one factor, in panels by others: as a file, or as part of a report."""
+"""A study's measure against one factor, in panels by others: as one figure, or as part of a report."""
 
 import math
 import textwrap
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure as Sheet
 from matplotlib.lines import Line2D
 
 from studyrunner.errors import UserError
 from studyrunner.phrases import joined
 from studyrunner.report import canvas
-from studyrunner.report.measures import Summaries, interval, level_text, name_of, setting
+from studyrunner.report.measures import Summaries, format_level, format_levels, interval, measure_label
 from studyrunner.report.page import Panels
 from studyrunner.store.queries.selecting import selection
 from studyrunner.study.definition.columns import SHARES
 from studyrunner.study.definition.schema import Figure
 from studyrunner.study.definition.where import listed, matches
-from studyrunner.tables.write import replacing
 
-MOST_PANELS = 48
+MAX_PANELS = 48
 Point = dict[str, Any]  # a row of a summary
 
 
@@ -35,7 +31,7 @@ class Curves:
     points: list[Point]
     baseline: list[Point]
     levels: dict[str | None, list[Any]]  # of x, rows, columns and method; one level, None, for what is not used
-    aim: float | None  # what the measure should be
+    nominal: float | None  # what the measure should be
     caption: str
 
     @classmethod
@@ -44,29 +40,31 @@ class Curves:
         if len(set(by)) < len(by):
             raise UserError("The x axis, the rows and the columns of a figure each need a factor of their own.")
         where = figure.where | ({"method": figure.methods} if figure.methods else {})
-        solid, dashed = _apart(summaries, where, figure.baseline)
-        points = summaries.of(figure.measure, by, solid)
+        solid, dashed = _split_baseline(summaries, where, figure.baseline)
+        points = summaries.records(figure.measure, by, solid)
         if not points:
             raise UserError(
                 f"No stored result gives {figure.measure} for these conditions. Run them, or choose others."
             )
         baseline = (
-            summaries.of(figure.measure, [name for name in by if name not in dashed], where | dashed) if dashed else []
+            summaries.records(figure.measure, [name for name in by if name not in dashed], where | dashed)
+            if dashed
+            else []
         )
         levels: dict[str | None, list[Any]] = {None: [None]}
         levels |= {name: summaries.levels(name, points) for name in (*by, "method")}
-        if (panels := len(levels[figure.rows]) * len(levels[figure.columns])) > MOST_PANELS:
-            raise UserError(f"That makes {panels} panels, and the limit is {MOST_PANELS}. Keep fewer with --where.")
-        aim = _aim(summaries, figure.measure, levels["method"])
+        if (panels := len(levels[figure.rows]) * len(levels[figure.columns])) > MAX_PANELS:
+            raise UserError(f"That makes {panels} panels, and the limit is {MAX_PANELS}. Keep fewer with --where.")
+        nominal = _nominal(summaries, figure.measure, levels["method"])
         pooled = summaries.pooled(by, solid)
         caption = [
             "Bars are 95% Monte Carlo intervals.",
-            f"Conditions: {setting(figure.where)}." if figure.where else "",
+            f"Conditions: {format_levels(figure.where)}." if figure.where else "",
             f"Pooled over {joined(pooled)}." if pooled else "",
-            f"Dashed lines: {setting(figure.baseline)}." if baseline else "",
-            f"The dotted line is at {aim:g}." if aim is not None else "",
+            f"Dashed lines: {format_levels(figure.baseline)}." if baseline else "",
+            f"The dotted line is at {nominal:g}." if nominal is not None else "",
         ]
-        return cls(figure, points, baseline, levels, aim, " ".join(filter(None, caption)))
+        return cls(figure, points, baseline, levels, nominal, " ".join(filter(None, caption)))
 
     def panels(self) -> Iterator[tuple[dict[str, Any], str]]:
         """What each panel holds fixed, and its title, row by row."""
@@ -75,7 +73,7 @@ class Curves:
                 fixed = {
                     name: level for name, level in ((self.figure.rows, row), (self.figure.columns, column)) if name
                 }
-                yield fixed, "\n".join(setting({name: level}) for name, level in fixed.items())
+                yield fixed, "\n".join(format_levels({name: level}) for name, level in fixed.items())
 
     def legend(self) -> list[tuple[str, dict[str, Any]]]:
         entries = [(method, canvas.series(number)) for number, method in enumerate(self.levels["method"])]
@@ -85,23 +83,23 @@ class Curves:
 
     def draw(self, fixed: dict[str, Any], axes: Axes) -> None:
         x, methods = self.figure.x, self.levels["method"]
-        places = self._x_axis(axes)
-        gap = min(np.diff(sorted(places.values())), default=1.0)
-        spread = min(0.5 * gap, 0.032 * len(methods) * max(np.ptp(list(places.values())), gap))
+        positions = self._x_axis(axes)
+        gap = min(np.diff(sorted(positions.values())), default=1.0)
+        spread = min(0.5 * gap, 0.032 * len(methods) * max(np.ptp(list(positions.values())), gap))
         for number, method in enumerate(methods):
             shift, style = spread * ((number + 0.5) / len(methods) - 0.5), canvas.series(number)
-            at = [place + shift for place in places.values()]
+            at = [position + shift for position in positions.values()]
             if self.baseline:
-                values = self._series(self.baseline, fixed | {"method": method}, x, list(places))[0]
+                values = self._series(self.baseline, fixed | {"method": method}, x, list(positions))[0]
                 axes.plot(at, values, markersize=4, linewidth=0.9, **style, **canvas.HOLLOW)
-            values, lower, upper = self._series(self.points, fixed | {"method": method}, x, list(places))
+            values, lower, upper = self._series(self.points, fixed | {"method": method}, x, list(positions))
             axes.errorbar(at, values, [values - lower, upper - values], elinewidth=0.9, **style)
         if not any(fixed.items() <= point.items() for point in self.points):
             axes.text(0.5, 0.5, "no results", transform=axes.transAxes, ha="center", color=canvas.GREY)
-        if self.aim is not None:
-            axes.axhline(self.aim, color=canvas.INK, linestyle=":", linewidth=0.9, zorder=1)
-        axes.set(ylim=self._y_limits(), ylabel=name_of(self.figure.measure), xlabel=canvas.clipped(x, 40))
-        axes.set_xlim(min(places.values()) - 0.35 * gap, max(places.values()) + 0.35 * gap)
+        if self.nominal is not None:
+            axes.axhline(self.nominal, color=canvas.INK, linestyle=":", linewidth=0.9, zorder=1)
+        axes.set(ylim=self._y_limits(), ylabel=measure_label(self.figure.measure), xlabel=canvas.clipped(x, 40))
+        axes.set_xlim(min(positions.values()) - 0.35 * gap, max(positions.values()) + 0.35 * gap)
         axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
         axes.grid(axis="y")
 
@@ -113,29 +111,29 @@ class Curves:
         return np.array([(point["value"], *interval(point)) if point else [np.nan] * 3 for point in found]).T
 
     def _x_axis(self, axes: Axes) -> dict[Any, float]:
-        """Each level's place. Numbers keep their distances, on a log scale if they span a wide range.
+        """Each level's position. Numbers keep their distances, on a log scale if they span a wide range.
 
         They are spaced evenly where two would otherwise be drawn on top of each other.
         """
         levels = self.levels[self.figure.x]
-        places = list(map(float, range(len(levels))))
+        positions = list(map(float, range(len(levels))))
         if all(type(level) in (int, float) and math.isfinite(level) for level in levels):
             levels = sorted(levels)
             scaled = [math.log(level) for level in levels] if 0 < 15 * levels[0] < levels[-1] else levels
             gaps = np.diff(scaled)
             if len(gaps) and gaps.min() > gaps.mean() / 20:
-                places = scaled
-        names = [canvas.clipped(level_text(level)) for level in levels]
+                positions = scaled
+        names = [canvas.clipped(format_level(level)) for level in levels]
         step = math.ceil(len(names) / 12)
         crowded = (max(map(len, names)) + 1) * len(names[::step]) > 36
         slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        axes.set_xticks(places[::step], names[::step], **slant)
-        return dict(zip(levels, places, strict=True))
+        axes.set_xticks(positions[::step], names[::step], **slant)
+        return dict(zip(levels, positions, strict=True))
 
     def _y_limits(self) -> tuple[float, float]:
         """The same in all panels."""
         ends = [end for point in self.points + self.baseline for end in interval(point)]
-        ends = [end for end in ends if math.isfinite(end)] + ([] if self.aim is None else [self.aim])
+        ends = [end for end in ends if math.isfinite(end)] + ([] if self.nominal is None else [self.nominal])
         low, high = min(ends, default=0), max(ends, default=1)
         if self.figure.measure in SHARES:
             low = low if low > 0.3 else 0
@@ -151,57 +149,55 @@ class Curves:
         legend = [canvas.key(label, **style) for label, style in self.legend()]
         return Panels(images, across if across <= 4 else 3, legend, self.caption)
 
-    def save(self, path: Path, *, captioned: bool = True) -> Sequence[str]:
-        """Write a PNG, SVG or PDF file, and return notes for the user."""
+    def to_figure(self, *, captioned: bool = True) -> canvas.Canvas:
+        """All panels in one figure, whose size in inches follows from their number and from the text around them."""
         down, across = len(self.levels[self.figure.rows]), len(self.levels[self.figure.columns])
         entries, width = self.legend(), max(5.2, 0.6 + (2.9 if across == 2 else 2.3) * across)
         lengths = [0.5 + 0.066 * min(30, len(label)) for label, _ in entries]  # inches
-        side_by_side = len(entries) if sum(lengths) < width else max(1, int(width / max(lengths)))
+        legend_columns = len(entries) if sum(lengths) < width else max(1, int(width / max(lengths)))
         title = textwrap.fill(self.figure.title, int(10.5 * width)) if captioned else ""
         caption = textwrap.fill(self.caption, int(17 * width)) if captioned else ""
-        head = 0.25 * len(title.splitlines()) + 0.2 * math.ceil(len(entries) / side_by_side) + 0.24
-        foot = 0.14 * len(caption.splitlines()) + 0.1 if captioned else 0
-        height = head + foot + 0.5 + down * (2.7 if down == across == 1 else 2.15)
-        with canvas.styled(), warnings.catch_warnings(record=True, action="always") as caught, replacing(path) as draft:
-            sheet = Sheet((width, height))
-            sheet.set_layout_engine("constrained", rect=(0, foot / height, 1, 1 - (head + foot) / height))
+        top = 0.25 * len(title.splitlines()) + 0.2 * math.ceil(len(entries) / legend_columns) + 0.24
+        bottom = 0.14 * len(caption.splitlines()) + 0.1 if captioned else 0
+        height = top + bottom + 0.5 + down * (2.7 if down == across == 1 else 2.15)
+        with canvas.styled():
+            drawn = canvas.Canvas((width, height))
+            drawn.set_layout_engine("constrained", rect=(0, bottom / height, 1, 1 - (top + bottom) / height))
             for axes, (fixed, name) in zip(
-                sheet.subplots(down, across, squeeze=False).flat, self.panels(), strict=True
+                drawn.subplots(down, across, squeeze=False).flat, self.panels(), strict=True
             ):
                 self.draw(fixed, axes)
                 axes.set_title("\n".join(canvas.clipped(line, 32) for line in name.splitlines()), fontsize=8.5)
                 axes.label_outer()
-            sheet.text(0.5, 1 - 0.08 / height, title, ha="center", va="top", fontsize=11, weight="bold")
-            sheet.text(0.1 / width, 0.06 / height, caption, va="bottom", fontsize=7.5, color="#454c55")
-            sheet.legend(
+            drawn.text(0.5, 1 - 0.08 / height, title, ha="center", va="top", fontsize=11, weight="bold")
+            drawn.text(0.1 / width, 0.06 / height, caption, va="bottom", fontsize=7.5, color="#454c55")
+            drawn.legend(
                 [Line2D([], [], **style) for _, style in entries],
                 [" " + canvas.clipped(label, 30) for label, _ in entries],  # a label that starts with _ is dropped
                 loc="lower center",
-                bbox_to_anchor=(0.5, 1 - (head - 0.08) / height),
-                ncols=side_by_side,
+                bbox_to_anchor=(0.5, 1 - (top - 0.08) / height),
+                ncols=legend_columns,
                 handletextpad=0.3,
                 borderaxespad=0,
             )
-            sheet.savefig(draft, dpi=300)
-        lacking = path.suffix.lower() != ".svg" and any("Glyph" in str(warning.message) for warning in caught)
-        return ["The font lacks some letters of these names. Write SVG, which keeps them."] if lacking else []
+        return drawn
 
 
-def _aim(summaries: Summaries, measure: str, methods: list[str]) -> float | None:
+def _nominal(summaries: Summaries, measure: str, methods: list[str]) -> float | None:
     """What the measure should be, if that is the same for all these methods."""
     if measure != "coverage":
         return {"type_i_error": summaries.alpha, "bias": 0, "relative_bias": 0}.get(measure)
     # An analysis's own intervals are taken to be of 95%. Those made from its standard errors follow alpha.
     study = summaries.study
-    aims = {
+    nominal = {
         0.95 if "lower" in study.layout.reports[study.analysis_ids[analysis]] else 1 - summaries.alpha
         for analysis, own in study.definition.methods_of.items()
         if set(own) & set(methods)
     }
-    return aims.pop() if len(aims) == 1 else None
+    return nominal.pop() if len(nominal) == 1 else None
 
 
-def _apart(summaries: Summaries, where: Point, baseline: Point) -> tuple[Point, Point]:
+def _split_baseline(summaries: Summaries, where: Point, baseline: Point) -> tuple[Point, Point]:
     """What the solid lines are kept to, which leaves out the baseline's levels; and what the baseline fixes.
 
     Naming one column of a table level may fix its other columns too.

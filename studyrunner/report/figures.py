@@ -3,7 +3,7 @@
 from typing import Any
 
 from studyrunner.errors import UserError
-from studyrunner.report.measures import Summaries, name_of
+from studyrunner.report.measures import Summaries, measure_label
 from studyrunner.study.definition.schema import Figure
 
 
@@ -16,34 +16,34 @@ def default_figures(summaries: Summaries) -> list[Figure]:
     numeric = [name for name, kind in definition.columns.items() if kind in ("integer", "real") and sizes[name] > 1]
     if not (x := max(numeric or sizes, key=sizes.__getitem__, default=None)):
         return []
-    firsts = [next(iter(levels[0])) for levels in definition.levels.values() if x not in levels[0]]
-    columns, rows, *_ = [*(name for name in firsts if 1 < sizes[name] <= 4), None, None]
+    others = [next(iter(levels[0])) for levels in definition.levels.values() if x not in levels[0]]
+    columns, rows, *_ = [*(name for name in others if 1 < sizes[name] <= 4), None, None]
     return [
-        Figure(title=f"{name_of(measure)} by {x}", measure=measure, x=x, rows=rows, columns=columns)
+        Figure(title=f"{measure_label(measure)} by {x}", measure=measure, x=x, rows=rows, columns=columns)
         for measure in summaries.measures
         if measure not in ("relative_bias", "mse")  # drawn as bias and RMSE
     ]
 
 
-def choose_figure(summaries: Summaries, number: int | None, where: dict[str, Any], **asked: Any) -> Figure:
-    """A figure of the report with the changes that are `asked`, or, given `x` or `measure` alone, a new one."""
-    asked = {name: value for name, value in asked.items() if value}
+def choose_figure(summaries: Summaries, number: int | None, where: dict[str, Any], **changes: Any) -> Figure:
+    """A figure of the report with the `changes`, or, given `x` or `measure` alone, a new one."""
+    changes = {name: value for name, value in changes.items() if value}
     declared = summaries.study.definition.figures
-    if number is None and "x" in asked:
-        measure = asked.get("measure") or next(iter(summaries.measures), None)
-        figures = [Figure(title="", measure=measure, x=asked["x"])] if measure else []
+    if number is None and "x" in changes:
+        measure = changes.get("measure") or next(iter(summaries.measures), None)
+        figures = [Figure(title="", measure=measure, x=changes["x"])] if measure else []
     else:
         figures = declared or default_figures(summaries)
     if not figures:
         raise UserError(f"The study {summaries.study.name} has nothing to draw. It needs a factor, and results.")
-    if (number or 1) > len(figures):
+    if number is not None and not 1 <= number <= len(figures):
         titles = "; ".join(f"{place}, {figure.title}" for place, figure in enumerate(figures, 1))
         raise UserError(f"There is no figure {number}. Choose from {titles}.")
-    matching = (figure for figure in figures if figure.measure == asked.get("measure"))
+    matching = (figure for figure in figures if figure.measure == changes.get("measure"))
     base = figures[number - 1] if number else next(matching, figures[0])
-    taken = [asked[name] for name in ("x", "rows", "columns") if name in asked]
+    taken = [changes[name] for name in ("x", "rows", "columns") if name in changes]
     freed = {name: None for name in ("rows", "columns") if getattr(base, name) in taken}
-    figure = base.model_copy(update=freed | asked | {"where": base.where | where})
-    if "title" not in asked and (not base.title or where or (figure.measure, figure.x) != (base.measure, base.x)):
-        return figure.model_copy(update={"title": f"{name_of(figure.measure)} by {figure.x}"})
+    figure = base.model_copy(update=freed | changes | {"where": base.where | where})
+    if "title" not in changes and (not base.title or where or (figure.measure, figure.x) != (base.measure, base.x)):
+        return figure.model_copy(update={"title": f"{measure_label(figure.measure)} by {figure.x}"})
     return figure

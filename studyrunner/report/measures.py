@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from studyrunner.report.page import MOST_ROWS, Estimate, Grid, Z
+from studyrunner.report.page import MAX_ROWS, Estimate, Grid, Z
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.summary import summary
 from studyrunner.study.definition import columns, where
 
-_NAMES = {
+_LABELS = {
     "type_i_error": "Type I error",
     "empirical_se": "Empirical SE",
     "model_se": "Model SE",
@@ -27,7 +27,7 @@ class Summaries:
     study: StoredStudy
     alpha: float = 0.05
 
-    def of(self, measure: str, by: Sequence[str], chosen: Mapping[str, Any]) -> list[Record]:
+    def records(self, measure: str, by: Sequence[str], chosen: Mapping[str, Any]) -> list[Record]:
         found = summary(self.study, by, {**chosen, "measure": measure}, self.alpha).records()
         return [record for record in found if record["value"] is not None]
 
@@ -60,18 +60,18 @@ class Summaries:
         return [name for name in definition.columns if cells([*by, name]) > cells(by)]
 
 
-def name_of(measure: str) -> str:
-    return _NAMES.get(measure, measure.replace("_", " ").capitalize())
+def measure_label(measure: str) -> str:
+    return _LABELS.get(measure, measure.replace("_", " ").capitalize())
 
 
-def level_text(value: Any) -> str:
+def format_level(value: Any) -> str:
     if isinstance(value, list):
-        return " or ".join(map(level_text, value))
+        return " or ".join(map(format_level, value))
     return repr(float(value)).removesuffix(".0") if isinstance(value, float) else columns.shown(value, "text") or ""
 
 
-def setting(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {level_text(value)}" for name, value in values.items())
+def format_levels(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {format_level(value)}" for name, value in values.items())
 
 
 def interval(record: Record) -> tuple[float, float]:
@@ -87,25 +87,25 @@ def interval(record: Record) -> tuple[float, float]:
         return value - Z * mcse, value + Z * mcse
     size = value * (1 - value) / mcse**2 if mcse and 0 < value < 1 else record["n_used"]
     shrinkage = Z**2 / (size + Z**2)
-    middle = value + shrinkage * (0.5 - value)
-    reach = shrinkage * math.sqrt(size * value * (1 - value) / Z**2 + 0.25)
-    return min(max(middle - reach, 0), value), max(min(middle + reach, 1), value)
+    centre = value + shrinkage * (0.5 - value)
+    half_width = shrinkage * math.sqrt(size * value * (1 - value) / Z**2 + 0.25)
+    return min(max(centre - half_width, 0), value), max(min(centre + half_width, 1), value)
 
 
-def wide(found: list[Record], by: Sequence[str], methods: Sequence[str]) -> Grid:
+def measure_grid(found: list[Record], by: Sequence[str], methods: Sequence[str]) -> Grid:
     """One measure, with a row for each level of `by` and a column for each method."""
     errors = sorted(record["mcse"] for record in found if record["mcse"] and math.isfinite(record["mcse"]))
     decimals = 3
     if errors and found[0]["measure"] not in columns.SHARES:
-        # Two significant digits of the median interval's reach.
+        # Two significant digits of the median interval's half-width.
         decimals = min(8, max(0, 1 - math.floor(math.log10(Z * errors[len(errors) // 2]))))
     cells: dict[tuple[str, ...], dict[str, Estimate]] = {}
     for record in found:
-        row = cells.setdefault(tuple(level_text(record[name]) for name in by), {})
+        row = cells.setdefault(tuple(format_level(record[name]) for name in by), {})
         row[record["method"]] = _estimate(record, decimals)
     rows = [[*levels, *(own.get(method, "") for method in methods)] for levels, own in cells.items()]
     numeric = [False] * len(by) + [True] * len(methods)
-    return Grid([*by, *methods], rows[:MOST_ROWS], numeric, left_out=max(0, len(rows) - MOST_ROWS))
+    return Grid([*by, *methods], rows[:MAX_ROWS], numeric, left_out=max(0, len(rows) - MAX_ROWS))
 
 
 def _estimate(record: Record, decimals: int) -> Estimate:

@@ -1,19 +1,19 @@
 """The parts of a report, and the page that they make. All text is escaped by the template, and no script runs."""
 
 import base64
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from studyrunner import __version__
-from studyrunner.tables import text as tables
+from studyrunner.tables.columns import Table, columns, is_empty
+from studyrunner.tables.readable import readable
 from studyrunner.tables.write import write_text
 
-MOST_ROWS = 2_000
+MAX_ROWS = 2_000
 Z = 1.96  # standard errors to each side of a 95% interval
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("studyrunner.report"),
@@ -122,18 +122,15 @@ class Page:
         write_text(Path(path), self.html())
 
 
-def grid(columns: Sequence[str], rows: Iterable[Sequence[Any]], marked: str | None = None) -> Grid:
-    """A table of plain values, rounded for reading. Rows are in bold where the column `marked` is true."""
-    rows = iter(rows)
-    held = list(islice(rows, MOST_ROWS))
-    texts, numeric = tables.readable_table(columns, held)
-    bold = {number for number, row in enumerate(held) if marked in columns and row[columns.index(marked)]}
-    return Grid(columns, texts, numeric, bold, sum(1 for _ in rows))
+def grid(table: Table, marked: str | None = None) -> Grid:
+    """A table, rounded for reading. Rows are in bold where the column `marked` is true."""
+    found, length = columns(table, MAX_ROWS)
+    shown = list(map(readable, found))
+    rows = list(zip(*(column.cells for column in shown), strict=True))
+    bold = {row for column in found if column.name == marked for row, value in enumerate(column.values) if value}
+    return Grid([own.heading for own in shown], rows, [own.numeric for own in shown], bold, length - len(rows))
 
 
 def grid_of(table: Mapping[str, Any], marked: str | None = None) -> Grid:
-    """The same from a table held by column, without the columns that are empty."""
-    filled = {
-        name: table[name] for name in table if any(tables.plain(value) not in (None, "") for value in table[name])
-    }
-    return grid(*tables.split(filled), marked)
+    """The same, without the columns that are empty."""
+    return grid({name: values for name, values in table.items() if not is_empty(values)}, marked)

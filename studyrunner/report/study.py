@@ -9,7 +9,15 @@ from studyrunner.errors import UserError
 from studyrunner.phrases import counted, joined
 from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
-from studyrunner.report.measures import Record, Summaries, interval, level_text, name_of, setting, wide
+from studyrunner.report.measures import (
+    Record,
+    Summaries,
+    format_level,
+    format_levels,
+    interval,
+    measure_grid,
+    measure_label,
+)
 from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid
 from studyrunner.store.queries import history
 from studyrunner.store.queries.compare import compare
@@ -20,9 +28,9 @@ from studyrunner.store.queries.summary import summary
 from studyrunner.study.definition.columns import MEASURES
 from studyrunner.study.definition.schema import Function
 
-OPEN_ROWS = 24  # a longer table is folded away
-MOST_CAUSES = 50
-LONGEST_FILE = 100_000  # bytes of a study's file that are shown
+MAX_UNFOLDED_ROWS = 24  # a longer table is folded away
+MAX_CAUSES = 50
+MAX_FILE_SIZE = 100_000  # bytes of a study's file that are shown
 
 
 def page(study: StoredStudy, by: By = None, alpha: float = 0.05) -> Page:
@@ -54,11 +62,11 @@ def _design(study: StoredStudy) -> list[Block]:
     for name, levels in definition.levels.items():
         keys = list(levels[0])
         if keys == [name]:
-            factors.append((name, ", ".join(level_text(level[name]) for level in levels)))
+            factors.append((name, ", ".join(format_level(level[name]) for level in levels)))
         else:
             factors.append((name, f"{len(levels)} levels of {joined(keys)}"))
-            rows = ([level_text(level[key]) for key in keys] for level in levels)
-            tables.append(Folded(f"The levels of {name}", [grid(keys, rows)]))
+            table = {key: [format_level(level[key]) for level in levels] for key in keys}
+            tables.append(Folded(f"The levels of {name}", [grid(table)]))
     functions = [("data", _call(definition.generate))]
     for name, analysis in definition.analyses.items():
         functions.append((name, _call(analysis) + (f", giving {joined(analysis.methods)}" if analysis.methods else "")))
@@ -73,7 +81,7 @@ def _design(study: StoredStudy) -> list[Block]:
 
 
 def _call(function: Function) -> str:
-    return function.call + (f" with {setting(function.model_extra)}" if function.model_extra else "")
+    return function.call + (f" with {format_levels(function.model_extra)}" if function.model_extra else "")
 
 
 def _progress(study: StoredStudy, progress: Progress) -> list[Block]:
@@ -92,9 +100,9 @@ def _progress(study: StoredStudy, progress: Progress) -> list[Block]:
             for row in table.records()
         ]
         if causes:
-            blocks += [Heading(f"{title}, by cause"), Findings(causes[:MOST_CAUSES])]
-        if len(causes) > MOST_CAUSES:
-            blocks.append(f"{counted(len(causes) - MOST_CAUSES, 'rarer cause')} not shown.")
+            blocks += [Heading(f"{title}, by cause"), Findings(causes[:MAX_CAUSES])]
+        if len(causes) > MAX_CAUSES:
+            blocks.append(f"{counted(len(causes) - MAX_CAUSES, 'rarer cause')} not shown.")
     return blocks
 
 
@@ -110,14 +118,14 @@ def _figures(summaries: Summaries) -> Iterator[Block]:
 def _by_measure(summaries: Summaries, found: list[Record], by: list[str]) -> Iterator[Block]:
     for measure in (*MEASURES, "failed"):
         if own := [record for record in found if record["measure"] == measure]:
-            table = wide(own, by, summaries.levels("method", own))
+            table = measure_grid(own, by, summaries.levels("method", own))
             used = sorted(record["n_used"] for record in own)
             count = f"{used[0]:,}" if used[0] == used[-1] else f"{used[0]:,} to {used[-1]:,}"
             blocks: list[Block] = [table, f"A value rests on {count} replications."]
-            if len(table.rows) > OPEN_ROWS:
-                yield Folded(f"{name_of(measure)}: {len(table.rows) + table.left_out:,} rows", blocks)
+            if len(table.rows) > MAX_UNFOLDED_ROWS:
+                yield Folded(f"{measure_label(measure)}: {len(table.rows) + table.left_out:,} rows", blocks)
             else:
-                yield from (Heading(name_of(measure)), *blocks)
+                yield from (Heading(measure_label(measure)), *blocks)
 
 
 def _results(summaries: Summaries, by: list[str]) -> list[Block]:
@@ -139,18 +147,27 @@ def _published(summaries: Summaries) -> list[Block]:
         return ["There are no results yet for the conditions that were published."]
     groups: dict[tuple[str, str], list[Record]] = {}
     for record in found:
-        groups.setdefault((name_of(record["measure"]), record["method"]), []).append(record)
+        groups.setdefault((measure_label(record["measure"]), record["method"]), []).append(record)
     overview = [(*names, *_agreement(own)) for names, own in sorted(groups.items(), key=lambda pair: pair[0][0])]
     renamed = [f"{ours} for their {theirs}" for theirs, ours in published.methods.items() if theirs != ours]
     facts = [
         f"Source: {published.source}" if published.source else "",
-        f"Our conditions: {setting(published.where)}." if published.where else "",
+        f"Our conditions: {format_levels(published.where)}." if published.where else "",
         f"Our methods: {joined(renamed)}." if renamed else "",
         "Our intervals leave out the Monte Carlo error of the published values.",
     ]
-    heads = ["Measure", "Method", "Values", "Our mean", "Their mean", "Mean absolute difference", "Inside our interval"]
+    headings = [
+        "Measure",
+        "Method",
+        "Values",
+        "Our mean",
+        "Their mean",
+        "Mean absolute difference",
+        "Inside our interval",
+    ]
     by = table.columns[: table.columns.index("method")]
-    return [Notes([fact for fact in facts if fact]), grid(heads, overview), *_by_measure(summaries, found, by)]
+    agreement = grid(dict(zip(headings, zip(*overview, strict=True), strict=True)))
+    return [Notes([fact for fact in facts if fact]), agreement, *_by_measure(summaries, found, by)]
 
 
 def _agreement(own: list[Record]) -> tuple[Any, ...]:
@@ -177,7 +194,7 @@ def _reproduction(study: StoredStudy, progress: Progress) -> list[Block]:
         options += f" --{name.replace('_', '-')} {request[name]}" if request.get(name) else ""
     files: list[Block] = [Folded(f"{study.name}.toml", [Code(study.source)])]
     for name, content in study.files().items():
-        if name.endswith(".py") and len(content) <= LONGEST_FILE:
+        if name.endswith(".py") and len(content) <= MAX_FILE_SIZE:
             files.append(Folded(name, [Code(content.decode(errors="replace"))]))
         elif not name.endswith(".toml"):
             files.append(f"{name} ({len(content):,} bytes) is stored in the database, and not shown here.")

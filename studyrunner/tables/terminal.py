@@ -1,89 +1,120 @@
-"""A table laid out for a terminal of a given width. No value is ever cut short."""
+"""A table for a terminal of a given width, or for a pipe. No value is ever cut short."""
 
+import io
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby, zip_longest
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
-from studyrunner.tables.text import Rows, readable_columns
-from studyrunner.tables.values import one_line
+from studyrunner.tables.readable import TextColumn
 
-GAP = 2
+GAP = 2  # spaces between columns, or one where that makes the table fit
 PROSE = 28  # text longer than this may wrap
 
 
-@dataclass
-class Column:
-    name: str
-    cells: list[str]
-    numeric: bool
-
-    @cached_property
-    def is_ascii(self) -> bool:
-        return "".join(self.cells).isascii()
-
-    @cached_property
-    def widest(self) -> int:
-        return max(map(len if self.is_ascii else cell_len, self.cells), default=0)
-
-    @property
-    def full(self) -> int:
-        return max(self.widest, cell_len(self.name))
-
-    @property
-    def least(self) -> int:
-        """The width with the heading broken at its underscores and spaces, and prose wrapped."""
-        return min(PROSE, max([1, self.widest, *(cell_len(word.rstrip()) for word in _words(self.name))]))
-
-    def padded(self, text: str, width: int) -> str:
-        pad = " " * (width - cell_len(text))
-        return pad + text if self.numeric else text + pad
+def unbounded(columns: list[TextColumn]) -> Iterator[str]:
+    """Each row on one line, as wide as it needs. This is for pipes, where rich would take minutes over many rows."""
+    padded = []
+    for column in columns:
+        measure = len if "".join([column.heading, *column.cells]).isascii() else cell_len
+        width = max(map(measure, [column.heading, *column.cells]))
+        pad = str.rjust if column.numeric else str.ljust
+        cells = [column.heading, "-" * width, *column.cells]
+        padded.append([pad(text, width + len(text) - measure(text)) for text in cells])
+    return ((" " * GAP).join(row).rstrip() for row in zip(*padded, strict=True))
 
 
-def lines(names: Sequence[str], rows: Rows, width: int) -> Iterator[str]:
-    """A table that is too wide gives up, in turn: columns that never change, which are stated once; leading
-    columns that change slowly, which become headings; and its last columns, which continue below."""
-    held = list(rows)
-    done = zip(names, readable_columns(len(names), held), strict=True)
-    columns = [Column(one_line(name), cells, numeric) for name, (cells, numeric) in done]
-    if not _fits(columns, width) and len(held) == 1:
-        yield from lines(["column", "value"], [(column.name, column.cells[0]) for column in columns], width)
-        return
-    if not _fits(columns, width) and held:
-        constant = [column for column in columns[1:] if len(set(column.cells)) == 1 and "=" not in column.name]
+def fitted(columns: list[TextColumn], width: int) -> Iterator[str]:
+    """A table no wider than `width`.
+
+    Headings break and prose wraps first. If that is not enough, a single row is turned on its side. A longer table
+    states its constant columns once, and turns its leading columns into subheadings. Only what then still does not
+    fit continues below.
+    """
+    console = Console(file=(text := io.StringIO()), width=width, color_system=None, force_jupyter=False)
+    if not _fits(columns, width) and len(columns[0].cells) == 1:
+        names, values = [column.heading for column in columns], [column.cells[0] for column in columns]
+        columns = [TextColumn("column", names, False), TextColumn("value", values, False)]
+    elif not _fits(columns, width):
+        constant = [column for column in columns[1:] if len(set(column.cells)) == 1 and "=" not in column.heading]
         if stated := [column for column in constant if column.cells[0]]:
-            yield from _wrapped("In every row below: " + _settings(stated, 0), width)
+            console.print(Text("In every row below: " + _settings(stated, 0)))
         columns = [column for column in columns if not any(column is other for other in constant)]
-    folded = _foldable(columns, width)
-    for number, block in enumerate(_blocks(columns[folded:], width)):
-        if number:
-            yield ""
-        yield from _block(columns[:folded], block, width)
+    leading = _count_subheadings(columns, width)
+    for number, block in enumerate(_blocks(columns[leading:], width)):
+        console.line(bool(number))
+        _print(console, block, columns[:leading])
+    return (line.rstrip() for line in text.getvalue().split("\n")[:-1])
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^ _]*[ _]+|[^ _]+", text)
+def _print(console: Console, columns: list[TextColumn], subheadings: list[TextColumn]) -> None:
+    gap = GAP if _fits(columns, console.width, GAP) else 1
+    widths = _widths(columns, console.width - gap * (len(columns) - 1))
+
+    def grid(rows: Iterable[Iterable[str]]) -> Table:
+        table = Table.grid(padding=(0, gap, 0, 0))
+        for column, width in zip(columns, widths, strict=True):
+            table.add_column(width=width, overflow="fold", justify="right" if column.numeric else "left")
+        for row in rows:
+            table.add_row(*map(Text, row))  # as Text, a name is never markup
+        return table
+
+    headings = [_broken(column.heading, width) for column, width in zip(columns, widths, strict=True)]
+    console.print(grid([headings, ["-" * width for width in widths]]))
+    for subheading, rows in groupby(range(len(columns[0].cells)), lambda row: _settings(subheadings, row)):
+        if subheading:
+            console.print(Text("\n" + subheading))
+        console.print(grid([column.cells[row] for column in columns] for row in rows))
 
 
-def _fits(columns: list[Column], width: int) -> bool:
-    return sum(column.least + GAP for column in columns) - GAP <= width
+def _words(heading: str) -> list[str]:
+    return re.findall(r"[^ _]*[ _]+|[^ _]+", heading)
 
 
-def _settings(columns: list[Column], row: int) -> str:
-    return ", ".join(f"{column.name}={column.cells[row]}" for column in columns)
+def _broken(heading: str, width: int) -> str:
+    """rich breaks lines only at spaces, and most headings have underscores."""
+    return heading if cell_len(heading) <= width else "\n".join(word.rstrip() for word in _words(heading))
 
 
-def _foldable(columns: list[Column], width: int) -> int:
-    """How many leading columns become headings: the fewest that make room, if their values come in runs."""
+def _least_width(column: TextColumn) -> int:
+    """With the heading broken into its words, and prose wrapped."""
+    return min(PROSE, max(map(cell_len, [" ", *map(str.rstrip, _words(column.heading)), *column.cells])))
+
+
+def _fits(columns: list[TextColumn], width: int, gap: int = 1) -> bool:
+    return sum(_least_width(column) + gap for column in columns) - gap <= width
+
+
+def _widths(columns: list[TextColumn], room: int) -> list[int]:
+    """Spare room goes first to the columns that need least of it: to unbreak a heading, or to wrap prose less."""
+    widths = [_least_width(column) for column in columns]
+    wanted = [max(map(cell_len, [" ", column.heading, *column.cells])) for column in columns]
+    for place in sorted(range(len(columns)), key=lambda place: wanted[place] - widths[place]):
+        widest = widths[place] + max(0, room - sum(widths))
+        if wanted[place] <= widest or widths[place] == PROSE:
+            widths[place] = min(wanted[place], widest)
+    return widths
+
+
+def _settings(columns: list[TextColumn], row: int) -> str:
+    return ", ".join(f"{column.heading}={column.cells[row]}" for column in columns)
+
+
+def _count_runs(columns: list[TextColumn]) -> int:
+    return sum(1 for _ in groupby(zip(*(column.cells for column in columns), strict=True)))
+
+
+def _count_subheadings(columns: list[TextColumn], width: int) -> int:
+    """The fewest leading columns that make room, if their subheadings would stand over two rows each on average."""
     count = next((count for count in range(len(columns)) if _fits(columns[count:], width)), 0)
-    runs = sum(1 for _ in groupby(zip(*(column.cells for column in columns[:count]), strict=True)))
-    return count if count and 2 * runs <= len(columns[0].cells) else 0
+    return count if 2 * _count_runs(columns[:count]) <= len(columns[0].cells) else 0
 
 
-def _blocks(columns: list[Column], width: int) -> Iterator[list[Column]]:
+def _blocks(columns: list[TextColumn], width: int) -> Iterator[list[TextColumn]]:
     """Sets of columns that fit, each led by those that tell the rows apart."""
     keys = 1
     while keys < len(columns) and _fits(columns[: keys + 1], 2 * width // 3):
@@ -97,47 +128,3 @@ def _blocks(columns: list[Column], width: int) -> Iterator[list[Column]]:
             block = columns[:keys]
         block.append(column)
     yield block
-
-
-def _widths(columns: list[Column], width: int) -> list[int]:
-    """Spare room goes first to the columns that need least of it: to unbreak a heading, or to wrap prose less."""
-    widths = [column.least for column in columns]
-    for place in sorted(range(len(columns)), key=lambda place: columns[place].full - widths[place]):
-        column, spare = columns[place], max(0, width - sum(widths) - GAP * (len(widths) - 1))
-        if column.full <= widths[place] + spare or column.widest > widths[place]:
-            widths[place] = max(1, min(column.full, widths[place] + spare))
-    return widths
-
-
-def _block(headings: list[Column], columns: list[Column], width: int) -> Iterator[str]:
-    widths = _widths(columns, width)
-
-    def row(cells: Sequence[str]) -> Iterator[str]:
-        for parts in zip_longest(*map(_wrapped, cells, widths), fillvalue=""):
-            yield (" " * GAP).join(map(Column.padded, columns, parts, widths)).rstrip()
-
-    # Where nothing wraps and every letter is one space wide, as in a table of persons, a template lays out a row.
-    places = list(zip(columns, widths, strict=True))
-    is_simple = all(column.is_ascii and column.widest <= room for column, room in places)
-    template = (" " * GAP).join(f"%{room if column.numeric else -room}s" for column, room in places)
-
-    yield from row([column.name for column in columns])
-    yield from row(["-" * room for room in widths])
-    last = ""
-    for number, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
-        if headings and (heading := _settings(headings, number)) != last:
-            yield from ["", *_wrapped(heading, width)]
-            last = heading
-        yield from [(template % cells).rstrip()] if is_simple else row(cells)
-
-
-def _wrapped(text: str, width: int) -> list[str]:
-    if cell_len(text) <= width:
-        return [text]
-    done = [""]
-    for word in re.findall(r"\S+ *", text):
-        for part in _words(word) if cell_len(word.rstrip()) > width else [word]:
-            if done[-1] and cell_len(done[-1] + part.rstrip()) > width:
-                done.append("")
-            done[-1] += part
-    return [piece for line in done for piece in chop_cells(line.rstrip(), width)]

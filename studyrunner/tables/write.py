@@ -2,19 +2,18 @@
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import chain
+from importlib.util import find_spec
 from pathlib import Path
 
 from studyrunner.errors import UserError
-from studyrunner.files.optional import library
-from studyrunner.tables import text as tables
-from studyrunner.tables import workbook
+from studyrunner.tables import formats
+from studyrunner.tables.columns import Table
 
-BATCH = 20_000  # rows turned into Arrow's arrays at a time
-LIBRARIES = {".xlsx": "openpyxl", ".parquet": "pyarrow"}
+TEXT_FORMATS = {".csv": formats.csv, ".json": formats.json, ".md": formats.markdown, ".tex": formats.latex}
+BINARY_FORMATS = {".parquet": formats.parquet, ".xlsx": formats.excel}
+TABLE_SUFFIXES = (*TEXT_FORMATS, *BINARY_FORMATS)
 
 
 def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], inputs: Iterable[Path | None]) -> None:
@@ -32,8 +31,8 @@ def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], inputs
             raise UserError(f"{path} is a folder. Give the name of a file.")
         if not path.parent.is_dir():
             raise UserError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
-        if needed := LIBRARIES.get(path.suffix.lower()):
-            library(needed, path)
+        if path.suffix.lower() == ".xlsx" and not find_spec("openpyxl"):
+            raise UserError(f"{path} needs the package openpyxl. Install it: pip install openpyxl")
         taken.append((path, "which this command also writes"))
 
 
@@ -60,29 +59,12 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def write_table(path: Path, columns: Sequence[str], rows: tables.Rows) -> None:
+def write_table(path: Path, table: Table) -> None:
     """Write a table to a file of the format that its name ends in."""
+    suffix = path.suffix.lower()
     with replacing(path) as draft:
-        WRITERS[path.suffix.lower()](draft, list(columns), rows)
-
-
-def _text(lines: Callable[..., Iterator[str]], path: Path, columns: list[str], rows: tables.Rows) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(line + "\n" for line in lines(columns, rows))
-
-
-def _parquet(path: Path, columns: list[str], rows: tables.Rows) -> None:
-    arrow, parquet = library("pyarrow", "Parquet"), library("pyarrow.parquet", "Parquet")
-    batches = ([arrow.array(values, from_pandas=True) for values in batch] for batch in tables.batches(rows, BATCH))
-    parts = [arrow.table(arrays, names=columns) for arrays in chain([[arrow.array([])] * len(columns)], batches)]
-    parquet.write_table(arrow.concat_tables(parts, promote_options="permissive"), path)
-
-
-WRITERS: dict[str, Callable[[Path, list[str], tables.Rows], None]] = {
-    ".csv": partial(_text, tables.csv_lines),
-    ".parquet": _parquet,
-    ".xlsx": workbook.write,
-    ".json": partial(_text, tables.json_lines),
-    ".md": partial(_text, tables.markdown_lines),
-    ".tex": partial(_text, tables.latex_lines),
-}
+        if suffix in BINARY_FORMATS:
+            BINARY_FORMATS[suffix](table, draft)
+        else:
+            with draft.open("wb") as file:
+                file.writelines(TEXT_FORMATS[suffix](table))

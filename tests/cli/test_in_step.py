@@ -54,6 +54,12 @@ def test_each_keyword_is_an_option_with_the_same_default(name, function):
             assert option.default == parameter.default, keyword
 
 
+@pytest.mark.parametrize("name", ["report", "plot", "export"])
+def test_each_option_is_a_keyword(name):
+    keywords = {OPTIONS.get(keyword, keyword) for keyword in inspect.signature(getattr(studyrunner, name)).parameters}
+    assert {option.name for option in COMMANDS[name].params} <= keywords
+
+
 @pytest.mark.parametrize("name", ["itemfit", "qcheck", "reduce", "modelfit"])
 def test_other_commands_fit_as_fit_does(name):
     own, fit = ({option.name: option.default for option in COMMANDS[each].params} for each in (name, "fit"))

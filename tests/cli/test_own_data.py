@@ -197,10 +197,10 @@ def test_a_closed_pipe_is_quiet_and_fit_needs_no_pandas(files):
 
 
 def test_only_a_terminal_is_spared_a_long_table(capsys, monkeypatch):
-    output.show(["n"], ([number] for number in range(4284)))
+    output.show({"n": range(4284)})
     assert len(capsys.readouterr().out.splitlines()) == 4286
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    output.show(["n"], ([number] for number in range(4284)))
+    output.show({"n": range(4284)})
     shown = capsys.readouterr()
     assert len(shown.out.splitlines()) == 42
     assert "4,244 more rows" in shown.err
@@ -208,7 +208,7 @@ def test_only_a_terminal_is_spared_a_long_table(capsys, monkeypatch):
 
 def test_output_is_utf8_whatever_the_code_page(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", newline=""))
-    output.show(["name"], [["漢é"]], output.Format.csv)
+    output.show({"name": ["漢é"]}, output.Format.csv)
     assert sys.stdout.buffer.getvalue() == "name\n漢é\n".encode()
 
 

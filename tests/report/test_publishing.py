@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,7 +11,7 @@ from statsmodels.stats.proportion import proportion_confint
 import studyrunner
 from studyrunner.errors import UserError
 from studyrunner.report.curves import Curves
-from studyrunner.report.measures import Summaries, interval, wide
+from studyrunner.report.measures import Summaries, interval, measure_grid
 from studyrunner.store.queries.reading import open_study
 from studyrunner.study.definition import schema as definition
 from tests.files.commands import command
@@ -28,9 +30,11 @@ def test_a_rate_has_wilsons_interval(count):
 
 def test_a_table_has_each_kind_of_interval_and_a_row_for_each_of_two_close_levels():
     record = {"method": "a", "measure": "power", "value": 1.0, "mcse": 0.0, "n_used": 100, "n_failed": 0, "x": 0.1}
-    assert wide([record], [], ["a"]).rows[0][0].details == ["0.963 to 1.000"]
-    assert wide([record | {"measure": "bias", "mcse": 0.01}], [], ["a"]).rows[0][0].details == ["0.980 to 1.020"]
-    rows = wide([record, record | {"x": 0.100000000001}], ["x"], ["a"]).rows
+    assert measure_grid([record], [], ["a"]).rows[0][0].details == ["0.963 to 1.000"]
+    assert measure_grid([record | {"measure": "bias", "mcse": 0.01}], [], ["a"]).rows[0][0].details == [
+        "0.980 to 1.020"
+    ]
+    rows = measure_grid([record, record | {"x": 0.100000000001}], ["x"], ["a"]).rows
     assert [row[0] for row in rows] == ["0.1", "0.100000000001"]
 
 
@@ -66,7 +70,7 @@ def test_the_aim_of_coverage_is_the_level_of_the_intervals(tmp_path, ends, aim):
     studyrunner.run(path, db=tmp_path / "toy.db", workers=1)
     with open_study("toy", tmp_path / "toy.db") as study:
         curves = Curves.of(Summaries(study, alpha=0.2), definition.Figure(title="", measure="coverage", x="n"))
-    assert curves.aim == aim
+    assert curves.nominal == aim
 
 
 @slow
@@ -81,6 +85,40 @@ def test_names_stay_text_in_a_plot(db, tmp_path):
 def test_plot_writes_the_format_of_its_name(db, tmp_path, suffix, start):
     command("plot", "odd", "-o", tmp_path / f"plot.{suffix}", "--db", db)
     assert (tmp_path / f"plot.{suffix}").read_bytes().startswith(start)
+
+
+@slow
+def test_plot_returns_its_figure_and_needs_no_file(db, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    figure = studyrunner.plot("odd", x="n", methods="_$x^$", where={"label": "$x$"}, db=db)
+    assert isinstance(figure, Figure)
+    (axes,) = figure.axes
+    assert list(axes.containers[0].lines[0].get_ydata()) == [0.25, 0.5, 1]
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert not list(tmp_path.iterdir())
+
+
+@slow
+def test_report_is_a_function_before_and_after_its_package_is_imported(db, tmp_path):
+    script = f"""
+import inspect, studyrunner
+studyrunner.report("odd", "first.html", by="n", db={str(db)!r})
+from studyrunner.report import page
+studyrunner.report("odd", "second.html", by="n", db={str(db)!r})
+assert "alpha" in inspect.signature(studyrunner.report).parameters and page.Page
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "first.html").read_bytes() == (tmp_path / "second.html").read_bytes()
+
+
+@slow
+def test_an_unfinished_study_is_a_warning_in_python_and_a_note_in_a_command(tmp_path):
+    studyrunner.register(write(tmp_path), db=(db := tmp_path / "toy.db"))
+    with pytest.warns(UserWarning, match="not finished: 0 of") as caught:
+        studyrunner.export("toy", tmp_path / "none.parquet", db=db)
+    assert caught[0].filename == __file__
+    assert list(pd.read_parquet(tmp_path / "none.parquet")) == list(studyrunner.results("toy", db=db))
+    assert command("export", "toy", "-o", tmp_path / "t.csv", "--db", db).stderr.startswith("The study is not finished")
 
 
 @slow
@@ -99,7 +137,7 @@ def test_exported_results_are_those_of_the_view(db, tmp_path):
 @slow
 def test_a_summary_goes_to_excel_in_a_papers_layout(db, tmp_path):
     command("export", "odd", "-o", tmp_path / "t.xlsx", "--pivot", "n", "--where", "method=_$x^$", "--db", db)
-    sheet = pd.read_excel(tmp_path / "t.xlsx", index_col="label")
+    sheet = pd.read_excel(tmp_path / "t.xlsx", index_col="label", engine="openpyxl")
     assert sheet.index.tolist() == HOSTILE
     assert sheet["n=20"].tolist() == [0.5, 0.5, 0, 0.5]
 

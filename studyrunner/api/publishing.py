@@ -1,0 +1,241 @@
+"""Turning a stored study into a report, a figure or a file of data. Nothing here runs a study's code.
+
+Each function imports Matplotlib or pandas only if it needs it, since either takes longer than most of the work.
+"""
+
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from studyrunner.errors import UserError
+from studyrunner.store.connection.address import Address
+from studyrunner.store.queries.reading import StoredStudy, open_study
+from studyrunner.store.queries.results import Coded, results
+from studyrunner.store.queries.selecting import By, selection
+from studyrunner.study.definition.where import Where
+from studyrunner.tables.write import TABLE_SUFFIXES, check_outputs, write_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STREAMED = (".csv", ".parquet", ".json")  # the formats that can be written a chunk at a time
+ARROW_TYPES = {"boolean": "bool", "integer": "int64", "real": "double", "text": "string"}
+
+
+def report(name: str, output: str | Path, *, by: By = None, alpha: float = 0.05, db: Address = None) -> None:
+    """Write a study's report as one HTML file.
+
+    It holds the design, the failures, the figures, each measure with its 95% Monte Carlo interval, any published
+    values, and what is needed to reproduce the study.
+
+    Parameters
+    ----------
+    name : str
+        A registered study.
+    output : str or Path
+        The file to write, which ends in ``.html``.
+    by : str or list of str, optional
+        The factor columns and tags whose levels are the rows of the tables. The others are pooled.
+    alpha : float, default 0.05
+        A p-value below this is a rejection.
+    db : str or Path, optional
+        The database's path or URL. By default, ``$STUDYRUNNER_DB``, or else ``studyrunner.db``.
+
+    Warns
+    -----
+    UserWarning
+        If the study is not finished.
+
+    Examples
+    --------
+    >>> studyrunner.report("demo", "demo.html", by=["n"])  # doctest: +SKIP
+    """
+    with _publishing(name, db, output, (".html", ".htm")) as study:
+        from studyrunner.report.study import page
+
+        page(study, by, alpha).write(output)
+
+
+def plot(
+    name: str,
+    output: str | Path | None = None,
+    *,
+    figure: int | None = None,
+    measure: str | None = None,
+    x: str | None = None,
+    rows: str | None = None,
+    columns: str | None = None,
+    methods: str | Sequence[str] | None = None,
+    where: Where | None = None,
+    baseline: Where | None = None,
+    title: str | None = None,
+    bare: bool = False,
+    alpha: float = 0.05,
+    db: Address = None,
+) -> "Figure":
+    """Draw a measure against a factor, with a line for each method and 95% Monte Carlo intervals.
+
+    With neither `measure` nor `x`, it draws the first figure of the study's report. Factors that are neither on the
+    axis nor in panels are pooled, and the caption names them.
+
+    Parameters
+    ----------
+    name : str
+        A registered study.
+    output : str or Path, optional
+        A file to write, which ends in ``.png``, ``.svg`` or ``.pdf``.
+    figure : int, optional
+        The number of the report's figure to start from, counted from 1. The other keywords change it.
+    measure : str, optional
+        The measure on the y axis.
+    x : str, optional
+        The factor on the x axis.
+    rows, columns : str, optional
+        A factor or a tag, each of whose levels gets a row, or a column, of panels.
+    methods : str or list of str, optional
+        The methods to draw. By default, all.
+    where : dict, optional
+        The conditions to draw: for a column, a value, or a list of values of which any will do.
+    baseline : dict, optional
+        Conditions to draw as dashed lines, in the form of `where`.
+    title : str, optional
+        The title.
+    bare : bool, default False
+        Leave out the title and the caption, as for a journal.
+    alpha : float, default 0.05
+        A p-value below this is a rejection.
+    db : str or Path, optional
+        The database's path or URL. By default, ``$STUDYRUNNER_DB``, or else ``studyrunner.db``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Its `axes` are the panels, row by row. A notebook shows it; pyplot does not know of it.
+
+    Warns
+    -----
+    UserWarning
+        If the study is not finished, or the font of a PNG or PDF file lacks some letters.
+
+    Examples
+    --------
+    >>> figure = studyrunner.plot("demo", measure="coverage", x="n", bare=True)  # doctest: +SKIP
+    >>> figure.axes[0].set_xlabel("Persons in each group")  # doctest: +SKIP
+    >>> figure.savefig("coverage.pdf")  # doctest: +SKIP
+    """
+    with _publishing(name, db, output, (".png", ".svg", ".pdf")) as study:
+        from studyrunner.report import canvas
+        from studyrunner.report.curves import Curves
+        from studyrunner.report.figures import choose_figure
+        from studyrunner.report.measures import Summaries
+
+        summaries = Summaries(study, alpha)
+        changes = {"measure": measure, "x": x, "rows": rows, "columns": columns, "title": title, "baseline": baseline}
+        lines = [methods] if isinstance(methods, str) else list(methods or ())
+        chosen = choose_figure(summaries, figure, dict(where or {}), methods=lines, **changes)
+        drawn = Curves.of(summaries, chosen).to_figure(captioned=not bare)
+        if output is not None:
+            canvas.save(drawn, Path(output))
+        return drawn
+
+
+def export(
+    name: str,
+    output: str | Path,
+    *,
+    table: str | None = None,
+    by: By = None,
+    where: Where | None = None,
+    pivot: By = None,
+    alpha: float = 0.05,
+    db: Address = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> None:
+    """Write a study's results, or a summary of them, to a file.
+
+    Parameters
+    ----------
+    name : str
+        A registered study.
+    output : str or Path
+        The file to write. Results go to ``.csv``, ``.parquet`` or ``.json``, a chunk at a time, so that memory does not
+        grow with the study. A summary may also go to ``.xlsx``, ``.md`` or ``.tex``.
+    table : {"results", "summary", "compare"}, optional
+        The table of the function of this name. By default the results, unless `output`, `by` or `pivot` calls for the
+        summary.
+    by : str or list of str, optional
+        The factor columns and tags that a summary is grouped by. The others are pooled.
+    where : dict, optional
+        The rows to keep: for a column, a value, or a list of values of which any will do.
+    pivot : str or list of str, optional
+        Columns of a summary to spread across the page. Each value has its Monte Carlo error beside it, or, for
+        ``table="compare"``, the published value.
+    alpha : float, default 0.05
+        A p-value below this is a rejection.
+    db : str or Path, optional
+        The database's path or URL. By default, ``$STUDYRUNNER_DB``, or else ``studyrunner.db``.
+    progress : callable, optional
+        While results are written, it is called with the number of conditions that are done, and the number in all.
+
+    Warns
+    -----
+    UserWarning
+        If the study is not finished.
+
+    Examples
+    --------
+    >>> studyrunner.export("demo", "results.parquet")  # doctest: +SKIP
+    >>> studyrunner.export("demo", "power.tex", where={"measure": "power"}, pivot="method")  # doctest: +SKIP
+    """
+    path = Path(output)
+    needs_summary = by is not None or pivot is not None or path.suffix.lower() not in STREAMED
+    table = table or ("summary" if needs_summary else "results")
+    if table not in ("results", "summary", "compare"):
+        raise UserError(f"There is no table {table!r}. Choose results, summary or compare.")
+    if table == "results" and needs_summary:
+        raise UserError(f"Results are written as they are, to {' or '.join(STREAMED)}. Choose --table summary.")
+    with _publishing(name, db, path, TABLE_SUFFIXES) as study:
+        if table == "results":
+            write_table(path, _result_chunks(study, where, progress))
+            return
+        from studyrunner.api.reading import compare, summary
+        from studyrunner.tables.pivot import pivot as widen
+
+        compute, beside = (compare, "published") if table == "compare" else (summary, "mcse")
+        across = [pivot] if isinstance(pivot, str) else pivot or ()
+        write_table(path, widen(compute(name, by=by, where=where, alpha=alpha, db=db), across, ["value", beside]))
+
+
+@contextmanager
+def _publishing(name: str, db: Address, output: str | Path | None, suffixes: Collection[str]) -> Iterator[StoredStudy]:
+    """Open a study, refuse an output that is one of its own files, and warn afterwards if it is not finished."""
+    with open_study(name, db) as study:
+        own = [*study.files(), *([study.definition.published.file] if study.definition.published else [])]
+        inputs = [study.database.path, Path(study.path), *(Path(study.path).parent / file for file in own)]
+        check_outputs([(None if output is None else Path(output), suffixes)], inputs)
+        yield study
+        if (state := study.progress()).done < state.total:
+            message = f"The study is not finished: {state.done:,} of {state.total:,} units are done."
+            warnings.warn(message, stacklevel=4)  # the line that called report, plot or export
+
+
+def _result_chunks(
+    study: StoredStudy, where: Where | None, progress: Callable[[int, int], None] | None
+) -> Iterator[dict[str, Any]]:
+    """The results as Arrow's arrays, after a chunk of no rows that gives even an empty file its columns."""
+    import pyarrow as pa
+
+    types = {name: ARROW_TYPES[kind] for name, kind in study.result_columns.items()}
+    chosen = selection(study, where)
+    places = {id: place for place, id in enumerate(chosen.conditions or study.condition_ids)}
+    yield {name: pa.array([], kind) for name, kind in types.items()}
+    for chunk in results(study, chosen):
+        if progress:
+            ids, _ = chunk["condition_id"]
+            progress(min(places[id] for id in ids), len(places))
+        yield {
+            name: pa.array(values.levels, types[name]).take(values.codes) if isinstance(values, Coded) else values
+            for name, values in chunk.items()
+        }
