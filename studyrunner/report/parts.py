@@ -13,7 +13,6 @@ from studyrunner.files.read import describe
 from studyrunner.phrases import joined, named
 from studyrunner.report import canvas
 from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes
-from studyrunner.tables.text import split
 
 UNCONVERGED = "The estimation has not converged, so nothing below is final. "
 GUESS_AND_SLIP = (
@@ -26,8 +25,8 @@ FLAGGING = (
 
 
 def rows_of(table: Mapping[str, Any]) -> list[dict[str, Any]]:
-    names, rows = split(table)
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    columns = (values.tolist() if hasattr(values, "tolist") else values for _, values in table.items())
+    return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def count_of(names: Sequence[str], total: int, one: str, many: str, rest: str) -> str:

@@ -12,7 +12,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _TYPED_DIGITS = 10  # a number with no more significant digits than this may have been typed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TextColumn:
     heading: str
     cells: list[str]

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
@@ -32,43 +33,52 @@ def fitted(columns: list[TextColumn], width: int) -> Iterator[str]:
     """A table no wider than `width`.
 
     Headings break and prose wraps first. If that is not enough, a single row is turned on its side. A longer table
-    states its constant columns once, and turns its leading columns into subheadings. Only what then still does not
-    fit continues below.
+    states its constant columns once, and turns its leading columns into subheadings. Failing that, it states the usual
+    value of a column once, and any other under its row. Only what then still does not fit continues below.
     """
-    console = Console(file=(text := io.StringIO()), width=width, color_system=None, force_jupyter=False)
     if not _fits(columns, width) and len(columns[0].cells) == 1:
         names, values = [column.heading for column in columns], [column.cells[0] for column in columns]
         columns = [TextColumn("column", names, False), TextColumn("value", values, False)]
-    elif not _fits(columns, width):
-        constant = [column for column in columns[1:] if len(set(column.cells)) == 1 and "=" not in column.heading]
-        if stated := [column for column in constant if column.cells[0]]:
-            console.print(Text("In every row below: " + _settings(stated, 0)))
-        columns = [column for column in columns if not any(column is other for other in constant)]
+    # rich pads the last column too, and that padding is stripped below.
+    console = Console(file=(text := io.StringIO()), width=width + GAP, color_system=None, force_jupyter=False)
+    usual = {} if _fits(columns, width) else _usual_values(columns, width)
+    remarks = [
+        ", ".join(_setting(column, row) for column, value in usual.items() if column.cells[row] != value)
+        for row in range(len(columns[0].cells))
+    ]
+    if stated := ", ".join(f"{column.heading}={value}" for column, value in usual.items() if value):
+        lead = "Unless a row says otherwise" if any(remarks) else "In every row below"
+        console.print(Text(f"{lead}: {stated}"), width=width)
+    columns = [column for column in columns if column not in usual]
     leading = _count_subheadings(columns, width)
     for number, block in enumerate(_blocks(columns[leading:], width)):
         console.line(bool(number))
-        _print(console, block, columns[:leading])
+        _print(console, width, block, columns[:leading], remarks)
     return (line.rstrip() for line in text.getvalue().split("\n")[:-1])
 
 
-def _print(console: Console, columns: list[TextColumn], subheadings: list[TextColumn]) -> None:
-    gap = GAP if _fits(columns, console.width, GAP) else 1
-    widths = _widths(columns, console.width - gap * (len(columns) - 1))
+def _print(
+    console: Console, width: int, columns: list[TextColumn], subheadings: list[TextColumn], remarks: list[str]
+) -> None:
+    gap = GAP if _fits(columns, width, GAP) else 1
+    widths = _widths(columns, width - gap * (len(columns) - 1))
 
-    def grid(rows: Iterable[Iterable[str]]) -> Table:
-        table = Table.grid(padding=(0, gap, 0, 0))
-        for column, width in zip(columns, widths, strict=True):
-            table.add_column(width=width, overflow="fold", justify="right" if column.numeric else "left")
+    def print_rows(rows: Iterable[Iterable[str]]) -> None:
+        table = Table.grid(padding=(0, gap, 0, 0), pad_edge=True, collapse_padding=False)
+        for column, room in zip(columns, widths, strict=True):
+            table.add_column(width=room, overflow="fold", justify="right" if column.numeric else "left")
         for row in rows:
             table.add_row(*map(Text, row))  # as Text, a name is never markup
-        return table
+        console.print(table)
 
-    headings = [_broken(column.heading, width) for column, width in zip(columns, widths, strict=True)]
-    console.print(grid([headings, ["-" * width for width in widths]]))
-    for subheading, rows in groupby(range(len(columns[0].cells)), lambda row: _settings(subheadings, row)):
+    print_rows([map(_broken, (column.heading for column in columns), widths), ("-" * room for room in widths)])
+    for subheading, rows in groupby(range(len(remarks)), lambda row: ", ".join(_setting(c, row) for c in subheadings)):
         if subheading:
-            console.print(Text("\n" + subheading))
-        console.print(grid([column.cells[row] for column in columns] for row in rows))
+            console.print(Text("\n" + subheading), width=width)
+        for remark, run in groupby(rows, lambda row: remarks[row] and (row, remarks[row])):
+            print_rows([column.cells[row] for column in columns] for row in run)
+            if remark:
+                console.print(Text("  " + remark[1]), width=width)
 
 
 def _words(heading: str) -> list[str]:
@@ -77,7 +87,12 @@ def _words(heading: str) -> list[str]:
 
 def _broken(heading: str, width: int) -> str:
     """rich breaks lines only at spaces, and most headings have underscores."""
-    return heading if cell_len(heading) <= width else "\n".join(word.rstrip() for word in _words(heading))
+    lines = [""]
+    for word in _words(heading):
+        if lines[-1] and cell_len(lines[-1] + word.rstrip()) > width:
+            lines.append("")
+        lines[-1] += word
+    return "\n".join(map(str.rstrip, lines))
 
 
 def _least_width(column: TextColumn) -> int:
@@ -100,8 +115,25 @@ def _widths(columns: list[TextColumn], room: int) -> list[int]:
     return widths
 
 
-def _settings(columns: list[TextColumn], row: int) -> str:
-    return ", ".join(f"{column.heading}={column.cells[row]}" for column in columns)
+def _setting(column: TextColumn, row: int) -> str:
+    return f"{column.heading}={column.cells[row]}"
+
+
+def _usual_values(columns: list[TextColumn], width: int) -> dict[TextColumn, str]:
+    """The columns to take out of a table that is too wide, each with its commonest value.
+
+    They are the constant ones. If subheadings then cannot make room, they are also the fewest of those with one value
+    in most rows that can. A heading with = in it is a level of a pivoted factor, and stays.
+    """
+    length = len(columns[0].cells)
+    modes = {own: Counter(own.cells).most_common(1)[0] for own in columns[1:] if length and "=" not in own.heading}
+    constant = [column for column in modes if modes[column][1] == length]
+    others = sorted((own for own in modes if length / 2 < modes[own][1] < length), key=_least_width, reverse=True)
+    for count in range(len(others) + 1):
+        kept = [column for column in columns if column not in constant + others[:count]]
+        if _fits(kept[_count_subheadings(kept, width) :], width):
+            return {column: modes[column][0] for column in columns if column not in kept}
+    return {column: modes[column][0] for column in constant}
 
 
 def _count_runs(columns: list[TextColumn]) -> int:

@@ -151,6 +151,10 @@ def test_tables_fit_eighty_columns(words):
     assert max(map(len, lines)) <= 80
 
 
+def test_the_default_dif_test_is_one_table_at_eighty_columns(files):
+    assert command("dif", *files, "--group", "group").stdout.count("item01") == 1
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -216,6 +216,19 @@ def test_a_wide_summary_gets_subheadings_and_stays_one_table():
     assert sum(line.startswith("---") for line in lines) == 1
 
 
+def test_a_rare_value_goes_under_its_row_before_a_table_is_split():
+    verdicts = ["no difference", "different parameters", "no difference"]
+    table = {"item": ["a", "b", "c"], "verdict": verdicts, **{name * 12: [1, 2, 3] for name in "xyz"}}
+    lines = shown(table, 50)
+    assert lines[0] == "Unless a row says otherwise: verdict=no difference"
+    assert [" ".join(line.split()) for line in lines[3:]] == [
+        "a 1 1 1",
+        "b 2 2 2",
+        "verdict=different parameters",
+        "c 3 3 3",
+    ]
+
+
 WORDS = st.text("abc_漢", min_size=1, max_size=13)
 
 
