@@ -16,7 +16,7 @@ import numpy as np
 
 import studyrunner
 from benchmarks.harness import DATA, Row
-from studyrunner.engine.backends.cluster import Place
+from studyrunner.engine.backends.cluster import ClusterSpec
 from studyrunner.engine.pool import Pool
 from studyrunner.engine.schedule import Plan
 from studyrunner.folders import bundled_studies
@@ -39,7 +39,7 @@ def sample(path: Path) -> list[Packet]:
     job = bind(load(path), print)
     order = np.random.default_rng(1).permutation(len(job.conditions)).tolist()
     packets: list[Packet] = []
-    with Pool(job, Place(workers=1), None, print) as pool:
+    with Pool(path.stem, job, ClusterSpec(workers=1), None, print) as pool:
         for packet in pool.compute(Plan({place: [Piece(place, 1, 10**6, tuple(job.analyses))] for place in order})):
             packets.append(packet)
             if len(packets) > 5 and sum(later.seconds for later in packets[1:]) > SAMPLE_SECONDS:

@@ -1,19 +1,20 @@
-"""Commands that make, run and remove studies."""
+"""Commands that make, run and remove studies. Each calls the function of its name in `api.running`, and prints."""
 
+import faulthandler
 import logging
 import os
 import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import studyrunner
 from studyrunner.cli.options import DbOption, NameArgument, WhereOption, parse_where
 from studyrunner.cli.output import Format, FormatOption, note, show
 from studyrunner.errors import OutageError, RunError, UserError
@@ -26,6 +27,8 @@ StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="A TOML file
 WorkersOption = Annotated[int | None, typer.Option(help="Worker processes on this machine. Default: one a core.")]
 SchedulerOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this running Dask scheduler.")]
 SlurmOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Submit workers to SLURM, as this file says.")]
+DashboardOption = Annotated[bool, typer.Option("--dashboard", help="Serve Dask's dashboard, and print its address.")]
+LogsOption = Annotated[bool, typer.Option("--dask-logs", help="Show Dask's log messages.")]
 TimeoutOption = Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail a unit that takes longer.")]
 RetryOption = Annotated[bool, typer.Option("--retry-failed", help="Also try the units that failed again.")]
 RedoOption = Annotated[bool, typer.Option("--redo", help="Delete and recompute the results that a change affects.")]
@@ -37,6 +40,7 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before 
 
 @app.command()
 def run(
+    context: typer.Context,
     study: StudyArgument,
     replications: Annotated[int | None, typer.Option(help="For each condition. Default: the study file's.")] = None,
     target_mcse: Annotated[
@@ -47,6 +51,8 @@ def run(
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
     slurm: SlurmOption = None,
+    dashboard: DashboardOption = False,
+    dask_logs: LogsOption = False,
     timeout: TimeoutOption = None,
     retry_failed: RetryOption = False,
     redo: RedoOption = False,
@@ -56,24 +62,18 @@ def run(
     format: FormatOption = Format.table,
 ) -> None:
     """Run what is missing of a study, and print its summary."""
-    with _resumable(db, workers=workers, scheduler=scheduler, slurm=slurm) as names:
-        from studyrunner.engine import actions, finding
-
-        asked = actions.request(replications, parse_where(where), target_mcse, max_replications, timeout)
-        place = actions.Place(workers, scheduler, slurm)
-        may = actions.Permissions(retry_failed, redo, accept_code_change, partial(_may_lose, yes=yes))
-        found = finding.find(study, db, note)
-        names.append(found.definition.name)
-        summary = actions.run(found, asked, db, place, may, actions.Reporter())
-    show(*summary, format)
+    _compute("run", context.params | {"where": parse_where(where)}, format)
 
 
 @app.command()
 def resume(
+    context: typer.Context,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Default: the unfinished study.")] = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
     slurm: SlurmOption = None,
+    dashboard: DashboardOption = False,
+    dask_logs: LogsOption = False,
     timeout: TimeoutOption = None,
     retry_failed: RetryOption = False,
     redo: RedoOption = False,
@@ -83,31 +83,27 @@ def resume(
     format: FormatOption = Format.table,
 ) -> None:
     """Carry on with what was last asked for."""
-    with _resumable(db, workers=workers, scheduler=scheduler, slurm=slurm) as names:
-        from studyrunner.engine import actions
-
-        place = actions.Place(workers, scheduler, slurm)
-        may = actions.Permissions(retry_failed, redo, accept_code_change, partial(_may_lose, yes=yes))
-        found, asked = actions.last_asked(name, db, timeout, note)
-        names.append(found.definition.name)
-        summary = actions.run(found, asked, db, place, may, actions.Reporter())
-    show(*summary, format)
+    _compute("resume", context.params, format)
 
 
-def _agrees(question: str, yes: bool) -> bool:
+def _compute(function: str, options: dict[str, Any], format: Format) -> None:
+    """Call `run` or `resume`, with each of the command's options as the keyword of its name, and print the summary."""
+    keywords = {name: value for name, value in options.items() if name != "format"} | {"yes": options["yes"] or _ask}
+    with _resumable(options) as on_start:  # it also covers the slow imports that the first use of a function makes
+        summary = getattr(studyrunner, function)(**keywords, on_start=on_start)
+    show(summary, format)
+
+
+def _ask(question: str) -> bool:
     try:
-        return yes or typer.confirm(question, err=True)
+        return typer.confirm(question, err=True)
     except typer.Abort:
         raise UserError("There was no answer, so nothing was deleted. Add --yes to delete without asking.") from None
 
 
-def _may_lose(loss: str, yes: bool) -> bool:
-    return _agrees(f"{loss} Delete them?", yes)
-
-
 @contextmanager
-def _resumable(db: str | None, **options: Any) -> Iterator[list[str]]:
-    """Stop promptly on Ctrl-C or SIGTERM, saying how to go on. The caller adds the study's name to the list."""
+def _resumable(options: dict[str, Any]) -> Iterator[Callable[[str], None]]:
+    """Stop promptly on Ctrl-C or SIGTERM, saying how to go on. Gives a function to call with the study's name."""
     names: list[str] = []
     received: list[int] = []
 
@@ -116,7 +112,9 @@ def _resumable(db: str | None, **options: Any) -> Iterator[list[str]]:
             return "Nothing was started."
         from studyrunner.store.connection.address import display, locate
 
-        given = options | {"db": display(locate(db)) if db and "://" in db else db}
+        given = {name: options[name] for name in ("workers", "scheduler", "slurm", "db")}
+        if "://" in (given["db"] or ""):
+            given["db"] = display(locate(given["db"]))
         words = [word for name, value in given.items() if value for word in (f"--{name}", str(value))]
         return f"What was stored is safe. Carry on with: {shlex.join(['studyrunner', 'resume', *names, *words])}"
 
@@ -136,7 +134,7 @@ def _resumable(db: str | None, **options: Any) -> Iterator[list[str]]:
     deadline = threading.Timer(GRACE_SECONDS, leave)
     previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield names
+        yield names.append
     except OutageError as error:
         raise RunError(f"{error} {hint()}") from None
     finally:
@@ -150,18 +148,14 @@ def _resumable(db: str | None, **options: Any) -> Iterator[list[str]]:
 @app.command()
 def register(study: StudyArgument, db: DbOption = None) -> None:
     """Check a study and store its definition, running nothing."""
-    from studyrunner.engine import actions, coordinator, finding
-
-    found = coordinator.register(finding.find(study, db, note), db, actions.Reporter())
+    found = studyrunner.register(study, db=db)
     note(f"Registered {found.name}: {found.design}. Start it with: studyrunner run {found.name}")
 
 
 @app.command()
 def new(name: Annotated[str, typer.Argument(metavar="NAME", help="Such as my_study.")]) -> None:
     """Write a small study to edit: NAME.toml and NAME.py."""
-    from studyrunner.study.definition.template import write_template
-
-    path = write_template(name)
+    path = studyrunner.new(name)
     note(f"Wrote {path} and {path.with_suffix('.py')}. Run it with: studyrunner run {shlex.quote(str(path))}")
 
 
@@ -176,27 +170,17 @@ def replay(
     format: FormatOption = Format.table,
 ) -> None:
     """Run one replication again in this process, with the real traceback. Nothing is stored."""
-    import faulthandler
-
-    from studyrunner.engine import actions
-
     faulthandler.enable(2)
-    show(*actions.rerun(name, condition, replication, analysis or [], save, db, note), format)
+    table = studyrunner.replay(
+        name, condition=condition, replication=replication, analyses=analysis or (), save=save, db=db
+    )
+    show(table, format)
 
 
 @app.command()
-def delete(
-    name: NameArgument,
-    yes: YesOption = False,
-    db: DbOption = None,
-) -> None:
+def delete(name: NameArgument, yes: YesOption = False, db: DbOption = None) -> None:
     """Remove a study and all its results, after asking."""
-    from studyrunner.engine import actions
-
-    with actions.open_study(name, db) as study:
-        question = f"Delete {name} and its {study.progress().done:,} computed units from {study.database.name}?"
-    if not _agrees(question, yes):
+    if not studyrunner.delete(name, yes=yes or _ask, db=db):
         note("Nothing was deleted.")
         raise typer.Exit(1)
-    actions.delete(name, db, note)
     note(f"Deleted {name}.")

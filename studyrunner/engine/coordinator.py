@@ -12,7 +12,7 @@ from studyrunner.engine.admission import admit as admission
 from studyrunner.engine.admission.admit import Admission, Permissions, Verdict
 from studyrunner.engine.admission.ledger import Ledger
 from studyrunner.engine.admission.watched import WatchedPool
-from studyrunner.engine.backends.cluster import Place
+from studyrunner.engine.backends.cluster import ClusterSpec
 from studyrunner.engine.reporter import Reporter
 from studyrunner.engine.schedule import Plan, analyses_in, count_units
 from studyrunner.engine.trial import try_first
@@ -22,6 +22,8 @@ from studyrunner.store.connection.address import Address
 from studyrunner.store.connection.database import Database, connect
 from studyrunner.store.queries.progress import Progress
 from studyrunner.store.queries.reading import StoredStudy, open_study, study_names
+from studyrunner.store.queries.summary import summary
+from studyrunner.store.queries.table import Table
 from studyrunner.store.request import Request
 from studyrunner.store.writing import catalogue, provenance
 from studyrunner.store.writing.missing import missing
@@ -47,7 +49,8 @@ def register(study: Study, db: Address, reporter: Reporter) -> Progress:
         return database.read(lambda _: stored.progress())
 
 
-def run(study: Study, request: Request, db: Address, place: Place, may: Permissions, reporter: Reporter) -> None:
+def run(study: Study, request: Request, db: Address, spec: ClusterSpec, may: Permissions, reporter: Reporter) -> Table:
+    """Compute what is missing, and return the summary of the conditions that were asked for."""
     definition = study.definition
     replications = request.replications or definition.replications
     wanted = dict.fromkeys(select(definition.conditions, request.where), replications)
@@ -55,12 +58,14 @@ def run(study: Study, request: Request, db: Address, place: Place, may: Permissi
     with (
         connect(db, write=True, tell=reporter.tell) as database,
         lease.hold(database, definition.name),
-        WatchedPool(job, place, request.timeout or definition.timeout, reporter.tell) as pool,
+        WatchedPool(definition.name, job, spec, request.timeout or definition.timeout, reporter.tell) as pool,
     ):
         started = time.monotonic()
         pool.follow(Ledger(definition, job, _record(database, definition.name), reporter.tell, pool.look))
         verdict = Admission(database, pool, request, wanted, may).decide()
         _Run(_save(database, study, pool.ledger, verdict, request), pool, may, reporter).complete(wanted, started)
+    with open_study(definition.name, db) as stored:
+        return summary(stored, where=request.where)
 
 
 def _record(database: Database, name: str) -> provenance.Record:

@@ -1,4 +1,4 @@
-"""Which file a study's name stands for."""
+"""Which study a name stands for, and where its file now is."""
 
 import os
 from pathlib import Path, PurePath
@@ -9,7 +9,8 @@ from studyrunner.errors import Tell, UserError
 from studyrunner.folders import bundled_studies
 from studyrunner.store import schema
 from studyrunner.store.connection.address import Address
-from studyrunner.store.connection.database import NoDatabaseError, connect
+from studyrunner.store.connection.database import Database, NoDatabaseError, connect
+from studyrunner.store.queries.progress import all_progress
 from studyrunner.store.queries.reading import StoredStudy, study_names
 from studyrunner.study.definition.columns import suggest
 from studyrunner.study.definition.load import Study, load, read_toml
@@ -38,6 +39,17 @@ def find(study: str | os.PathLike[str], db: Address, tell: Tell) -> Study:
         return load(path)
     cure = suggest(name, [*registered, *bundled_studies()])
     raise UserError(f"{name} is neither a study file nor a registered or bundled study. {cure}")
+
+
+def name_to_resume(database: Database) -> str:
+    """The one unfinished study, or else the last that ran."""
+    if not (studies := all_progress(database)):
+        raise NoDatabaseError(database.url)
+    unfinished = [study for study in studies if study.state in ("interrupted", "stopped", "registered")]
+    begun = [study for study in unfinished if study.state != "registered"] or unfinished
+    if len(begun) > 1:
+        raise UserError(f"Several studies are unfinished. Name one: {', '.join(study.name for study in begun)}.")
+    return max(begun or studies, key=lambda study: study.updated or "").name
 
 
 def current(stored: StoredStudy, tell: Tell) -> Study:

@@ -1,4 +1,7 @@
-"""Sending batches to the workers and getting packets back, whatever happens to the workers meanwhile."""
+"""Sending batches to the workers and getting packets back, whatever happens to the workers meanwhile.
+
+Dask, and so `worker.plugin`, is imported only once there is something to compute: it takes half a second.
+"""
 
 import asyncio
 import math
@@ -8,7 +11,7 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -16,7 +19,7 @@ from typing import Any
 from studyrunner import __version__
 from studyrunner.engine.backends import cluster
 from studyrunner.engine.schedule import Plan, isolate
-from studyrunner.engine.worker.task import PROCESSES, Ended, Process, run_batch
+from studyrunner.engine.worker.process import Ended, StudyProcesses
 from studyrunner.errors import OutageError, RunError, Tell, UserError
 from studyrunner.study.replication.job import GENERATING, IDLE, Job, Piece, count_replications, cut
 from studyrunner.study.replication.packet import Packet, Problem
@@ -25,15 +28,18 @@ BATCH_SECONDS = 0.5  # long enough to hide Dask's cost for a task, and no more t
 ATTEMPTS = 3  # at a unit whose process dies: the first death may have had another cause
 MAX_UNEXPLAINED = 10  # deaths in a row, for each worker, outside any unit
 LOST = "The connection to the Dask scheduler was lost."
+OTHER_VERSION = f"{{}} is refused: it cannot run studyrunner {__version__} ({{}}). Install that version there."
 
 
 class Pool(ExitStack):
-    """The workers of one run. Nothing is started until there is something to compute."""
+    """The workers of one run of the study `name`. Nothing is started until there is something to compute."""
 
-    def __init__(self, job: Job, place: cluster.Place, timeout: float | None, tell: Tell) -> None:
+    def __init__(self, name: str, job: Job, spec: cluster.ClusterSpec, timeout: float | None, tell: Tell) -> None:
         super().__init__()
-        self.job, self.place, self.timeout, self.tell = job, place, timeout, tell
-        self.run = uuid.uuid4().hex
+        self.job, self.spec, self.timeout, self.tell = job, spec, timeout, tell
+        # It names the run's plugins and begins its tasks' keys, which the dashboard groups by the study's name.
+        self.run_id = f"{name}-{uuid.uuid4().hex}"
+        self.generation = self.batches = 0
         self.pace = math.inf  # seconds a replication, lately
         self.deaths: Counter[Piece] = Counter()
         self.unexplained = 0
@@ -41,25 +47,37 @@ class Pool(ExitStack):
 
     @cached_property
     def client(self) -> Any:
-        job = pickle.dumps((self.job, self.timeout is not None))
-        self.callback(PROCESSES.end, self.run)
-        for _ in range(self.place.local_workers()):  # they import the study while this process imports Dask
-            PROCESSES.give(self.run, Process(job))
-        client = self.enter_context(cluster.connect(self.place, self.tell))
-        self.callback(PROCESSES.end, self.run)  # first of all, or closing the cluster would wait for its tasks
-        # As a task's result the job goes to each worker once, and the scheduler can make it again if they all leave.
-        self.sent_job = client.submit(bytes, job, key=f"job-{self.run}")
+        early = self.enter_context(closing(StudyProcesses(self.job, self.timeout)))
+        early.start(self.spec.local_workers())  # they import the study while this process imports Dask
+        client = self.enter_context(cluster.connect(self.spec, self.tell))
+        from studyrunner.engine.worker.plugin import CleanupPlugin
+
+        if self.spec.scheduler:  # a cluster of the run's own tears its plugins down as it closes
+            self._register(client, CleanupPlugin(self.run_id, client.id))
+        self._send_job(client)
+        if early.idle:
+            client.cluster.workers[0].plugins[self.run_id].processes = early
         return client
+
+    def _send_job(self, client: Any) -> None:
+        from studyrunner.engine.worker.plugin import StudyPlugin
+
+        self.generation += 1
+        self._register(client, StudyPlugin(self.run_id, self.generation, self.job, self.timeout))
+
+    def _register(self, client: Any, plugin: Any) -> None:
+        try:
+            with suppress(OSError):  # a worker has just left; if the scheduler has, the next batch shows it
+                client.register_plugin(plugin)
+        except ImportError as error:
+            raise UserError(OTHER_VERSION.format("The scheduler", error)) from None
 
     def renew(self, job: Job) -> None:
         """Go on with another job, in new processes of the same workers."""
         self.job = job
         if "client" in vars(self):
-            PROCESSES.end(self.run)
-            self.run = uuid.uuid4().hex
-            self.callback(PROCESSES.end, self.run)
-            sent = pickle.dumps((job, self.timeout is not None))
-            self.sent_job = self.client.submit(bytes, sent, key=f"job-{self.run}")
+            self._check_scheduler()
+            self._send_job(self.client)
 
     def compute(self, plan: Plan, waiting: Callable[[], None] = lambda: None) -> Iterator[Packet]:
         """Packets that hold each unit of the plan once, in any order. `waiting` is called while none comes."""
@@ -76,8 +94,7 @@ class Pool(ExitStack):
                 share = math.ceil(plan.remaining / (2 * self.slots))
                 size = min(seconds / self.pace, max(share, 0.05 / self.pace))
                 pieces = alone.popleft() if alone else plan.take(max(1, int(size)))
-                arguments = __version__, self.run, self.sent_job, pickle.dumps((pieces, 2 * seconds)), self.timeout
-                future = self.client.submit(run_batch, *arguments, pure=False)
+                future = self._submit(pickle.dumps((pieces, 2 * seconds)))
                 flying[future] = pieces
                 future.add_done_callback(arrived.put)
 
@@ -103,6 +120,13 @@ class Pool(ExitStack):
                 raise
             if packet:
                 yield packet
+
+    def _submit(self, batch: bytes) -> Any:
+        from studyrunner.engine.worker.plugin import run_batch
+
+        self.batches += 1
+        key = f"{self.run_id}-{self.batches}"
+        return self.client.submit(run_batch, __version__, self.run_id, self.generation, batch, key=key)
 
     def _count_slots(self) -> int:
         client = self.client
@@ -144,10 +168,7 @@ class Pool(ExitStack):
         except CancelledError:
             raise OutageError(LOST) from None
         except (ImportError, AttributeError, TypeError) as error:
-            raise UserError(
-                f"A worker is refused: it cannot run studyrunner {__version__}'s task ({error}). "
-                "Install that version there."
-            ) from None
+            raise UserError(OTHER_VERSION.format("A worker", error)) from None
         finally:
             future.release()
 

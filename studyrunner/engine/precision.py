@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from studyrunner.errors import UserError
-from studyrunner.store.queries.columns import Selection
-from studyrunner.store.queries.measures import measures
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.summary import summarise
-from studyrunner.store.writing.views import ALPHA
+from studyrunner.store.sql.columns import Selection
+from studyrunner.store.sql.measures import measures
+from studyrunner.store.sql.views import ALPHA
 from studyrunner.study.definition.columns import SHARES, shown
 
 DEFAULT_CAP = 10_000
@@ -50,8 +50,8 @@ def raised(study: StoredStudy, wanted: Mapping[int, int], target: float, cap: in
 
 def _explain_unjudged(study: StoredStudy, conditions: int) -> None:
     """Some conditions have no rate to judge: because none of the study's analyses gives one, or because they failed."""
-    given = {measure.name for measure in measures(study.layout, ALPHA)}
-    if any(study.layout.reports.values()) and given.isdisjoint(SHARES):
+    given = {measure.name for measure in measures(study.columns, ALPHA)}
+    if any(study.columns.returned.values()) and given.isdisjoint(SHARES):
         raise UserError(
             f"--target-mcse applies to rejection rates and coverage, and {study.name} gives neither. Its results so "
             "far are stored. Run it with --replications instead: four times as many halve each Monte Carlo error."

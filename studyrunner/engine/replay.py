@@ -8,9 +8,15 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from studyrunner.engine.finding import current
 from studyrunner.errors import Tell, UserError
+from studyrunner.store.connection.address import Address
+from studyrunner.store.queries.reading import open_study
+from studyrunner.store.queries.table import Table
 from studyrunner.study.definition.bind import bind, imported
+from studyrunner.study.definition.columns import suggest
 from studyrunner.study.definition.load import Study
+from studyrunner.study.definition.where import describe
 from studyrunner.study.replication.collect import Codes, Results, Targets
 from studyrunner.study.replication.packet import Packet
 from studyrunner.study.replication.replicate import Step
@@ -18,14 +24,35 @@ from studyrunner.study.replication.returned import data_and_columns
 
 
 def replay(
-    study: Study,
-    condition: dict[str, Any],
-    replication: int,
-    analyses: Sequence[str],
-    save: Path | None,
-    tell: Tell,
-) -> list[dict[str, Any]]:
+    name: str, condition_id: int, replication: int, analyses: Sequence[str], save: Path | None, db: Address, tell: Tell
+) -> Table:
     """The replication's results. Nothing is stored. The data are pickled to `save` before any analysis sees them."""
+    with open_study(name, db) as stored:
+        if condition_id not in stored.condition_ids:
+            raise UserError(
+                f"{name} has no condition {condition_id}. Its ids run from {min(stored.condition_ids)} to "
+                f"{max(stored.condition_ids)}; `studyrunner failures` and the view {name}_results show them."
+            )
+        condition = stored.definition.conditions[stored.condition_ids.index(condition_id)]
+        study = current(stored, tell)
+        if study.source != stored.source or not study.files.items() <= stored.files().items():
+            tell("The study's files have been edited since its last run. They are replayed as they are now.")
+    if replication < 1:
+        raise UserError(f"There is no replication {replication}. They count from 1.")
+    if study.definition.columns.keys() != condition.keys():
+        raise UserError(f"The factors in {study.path} are no longer those of the stored conditions. Undo that edit.")
+    for analysis in analyses:
+        if analysis not in study.definition.analyses:
+            raise UserError(f"{name} has no analysis {analysis!r}. {suggest(analysis, study.definition.analyses)}")
+    tell(f"Replication {replication} of {describe(condition) or name}")
+    records = _compute(study, condition, replication, analyses, save, tell)
+    columns = list(dict.fromkeys(column for record in records for column in record))
+    return Table(columns, [tuple(map(record.get, columns)) for record in records])
+
+
+def _compute(
+    study: Study, condition: dict[str, Any], replication: int, analyses: Sequence[str], save: Path | None, tell: Tell
+) -> list[dict[str, Any]]:
     job = bind(study, tell)
     targets, strata, blocks = Targets(list(condition)), Codes(), []
     with imported(study), threadpool_limits(1):
@@ -40,7 +67,7 @@ def replay(
                 raise UserError(f"The data cannot be saved as {save}: {error.strerror}. Name a new file.") from None
             tell(f"The data are in {save}. Read them with pickle.load.")
         rows = targets.add(columns)
-        for name in analyses:
+        for name in analyses or steps:
             step, results = steps[name], Results(name, job.methods[name], targets)
             results.add(step.bound(condition)(replication, copy.deepcopy(data)), rows, 0, replication)
             blocks.append(results.block(strata))

@@ -2,11 +2,13 @@
 
 import os
 import random
+import re
 import shutil
 import sys
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
@@ -77,6 +79,93 @@ def test_an_interrupted_run_frees_a_shared_worker_from_code_that_hangs():
         run.kill()
         run.communicate()
         wait_for(lambda: not is_alive(child))
+
+
+def test_two_runs_share_a_worker_and_each_takes_only_its_own_plugin_away():
+    from distributed import Client
+
+    def plugins():
+        on_scheduler = client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.worker_plugins])
+        on_scheduler += client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.plugins])
+        (on_worker,) = client.run(lambda dask_worker: [*dask_worker.plugins]).values()
+        return [sum(name.startswith("toy-") for name in names) for names in (on_scheduler, on_worker)]
+
+    started, gate = Path("started").resolve(), Path("gate").resolve()
+    waiting = f"open({str(started)!r}, 'w')\nwhile not os.path.exists({str(gate)!r}):\n    time.sleep(0.1)\n"
+    with Dask() as dask, Client(dask.address, set_as_default=False) as client:
+        worker = psutil.Process(dask.worker(threads=2).pid)
+        slow = start("run", write_simple("slow", waiting + "return fine(u / 2)"), "--scheduler", dask.address)
+        wait_for(started.exists)
+        (busy,) = worker.children()
+        quick = write_simple("quick", "return fine(u)")
+        studyrunner.run(quick, db="quick.db", scheduler=dask.address)
+        wait_for(lambda: plugins() == [2, 1] and worker.children() == [busy])
+        gate.touch()
+        said = slow.communicate(timeout=120)[1]
+        assert slow.returncode == 0, said
+        wait_for(lambda: plugins() == [0, 0] and not worker.children())
+    assert list(studyrunner.results("toy").p_value) == list(studyrunner.results("toy", db="quick.db").p_value / 2)
+
+
+def test_a_worker_that_is_restarted_gets_the_plugin_again():
+    from distributed import Client, LocalCluster
+
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        (before,) = client.nthreads()
+        path = write_simple(".", "time.sleep(0.2)\nreturn fine(u)")
+        run = start("run", path, "--scheduler", cluster.scheduler_address)
+        wait_for(lambda: done(None))
+        client.restart_workers([before])
+        assert done(None) < 12
+        said = run.communicate(timeout=120)[1]
+    assert (run.returncode, done(None), studyrunner.status("toy").failed) == (0, 12, 0), said
+
+
+def test_the_dashboard_is_served_on_loopback_and_names_the_study():
+    pytest.importorskip("bokeh")
+    body = "open('started', 'w')\nwhile not os.path.exists('gate'):\n    time.sleep(0.1)\nreturn fine(u)"
+    run = start("run", write_simple(".", body), "--workers", 1, "--dashboard")
+    try:
+        link = re.fullmatch(r"Dask's dashboard is at (http://127.0.0.1:\d+)/status\n", run.stderr.readline())[1]
+        wait_for(Path("started").exists)
+        direct = build_opener(ProxyHandler({}))
+        assert b"Bokeh.embed" in direct.open(f"{link}/status").read()
+        assert b"toy-" in direct.open(f"{link}/info/main/logs.html").read()
+        sockets = psutil.Process(run.pid).net_connections()
+        assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
+    finally:
+        Path("gate").touch()
+        said = run.communicate(timeout=120)[1]
+    assert (run.returncode, "distributed." in said) == (0, False), said
+
+
+def test_a_dashboard_without_bokeh_is_refused_before_anything_is_stored(monkeypatch):
+    monkeypatch.setitem(sys.modules, "bokeh", None)
+    with pytest.raises(UserError, match="pip install bokeh"):
+        studyrunner.run(write("."), dashboard=True)
+    assert not Path("studyrunner.db").exists()
+
+
+def test_dasks_logs_are_shown_if_asked_for():
+    finished = command("run", write("."), "--workers", 1, "--dask-logs")
+    assert (finished.returncode, "distributed.scheduler - INFO" in finished.stderr) == (0, True), finished.stderr
+
+
+def test_a_run_does_not_need_the_private_attribute_of_dask_that_it_sets(monkeypatch):
+    from distributed.comm import inproc
+
+    class Manager(inproc.Manager):
+        ip = "127.0.0.1"
+
+    monkeypatch.setattr(inproc, "global_manager", manager := Manager())
+    monkeypatch.setattr(inproc.InProcBackend, "manager", manager)
+    del manager._ip
+    studyrunner.run(write("."), workers=1)
+    assert done(None) == 48
 
 
 def tls_settings():

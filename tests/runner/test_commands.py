@@ -1,6 +1,7 @@
 """The study commands as a user meets them, from the checkout and from the wheel."""
 
 import csv
+import inspect
 import io
 import json
 import os
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
 import studyrunner
@@ -63,6 +65,26 @@ def test_a_mistake_gets_its_cause_and_cure(arguments, message):
     studyrunner.register(write("."))
     with pytest.raises(studyrunner.errors.UserError, match=message):
         call(*arguments)
+
+
+@pytest.mark.parametrize("name", ["new", "register", "run", "resume", "replay", "delete"])
+def test_every_option_of_a_command_is_a_documented_keyword_of_its_function(name):
+    function = getattr(studyrunner, name)
+    options = {option.name for option in typer.main.get_command(app).commands[name].params} - {"format"}
+    keywords = set(inspect.signature(function).parameters)
+    assert {"analyses" if option == "analysis" else option for option in options} <= keywords
+    entries = [line.partition(" : ")[0] for line in inspect.getdoc(function).splitlines()]
+    assert keywords <= {word for entry in entries for word in entry.split(", ")}
+
+
+def test_delete_asks_with_the_size_of_the_loss_and_heeds_the_answer():
+    studyrunner.register(write("."))
+    declined = CliRunner().invoke(app, ["delete", "toy"], input="n\n")
+    assert (declined.exit_code, "Delete toy and its 0 computed units" in declined.stderr) == (1, True)
+    assert studyrunner.delete("toy", yes=False) is False
+    assert list(studyrunner.list_studies().name) == ["toy"]
+    call("delete", "toy", "--yes")
+    assert studyrunner.list_studies().empty
 
 
 @pytest.mark.parametrize("argument", ["--help", "list"])

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import studyrunner
-from studyrunner.engine.worker import task
+from studyrunner.engine.worker import process
 from studyrunner.errors import RunError
 from tests.runner.support import after_first_results, edit, run, write_simple
 
@@ -65,7 +65,7 @@ return fine(u + 0 * np.empty(2**22).size)"""
 
 def test_a_type_error_in_the_task_is_reported_as_itself(monkeypatch):
     write_simple(".", "return fine(u)")
-    monkeypatch.setattr(task, "MAX_PREPARATION", None)
+    monkeypatch.setattr(process, "MAX_PREPARATION", None)
     edit("toy.py", "return fine(u)", "time.sleep(1)\n    return fine(u)")
     with pytest.raises(RunError, match=r"(?s)TypeError: '<' not supported.*The task failed on the worker"):
         run()

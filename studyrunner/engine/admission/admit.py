@@ -27,7 +27,7 @@ class Permissions:
     retry_failed: bool = False
     redo: bool = False
     accept_code_change: bool = False
-    confirm: Callable[[str], bool] = lambda _: False  # asked before results are deleted for good
+    yes: bool | Callable[[str], bool] = False  # whether results may be deleted for good, or whom to ask
 
 
 @dataclass(frozen=True)
@@ -169,6 +169,7 @@ class Admission:
             f"--redo deletes {units}, and this run would not compute {lost:,} of them again: they are of conditions "
             "that are hidden or not asked for, or of later replications."
         )
-        if lost and not self.may.confirm(question):
+        yes = self.may.yes
+        if lost and not (yes(f"{question} Delete them?") if callable(yes) else yes):
             raise UserError(f"{question} Nothing was deleted. Ask for them too, or add --yes (in Python, yes=True).")
         self.pool.tell(f"Deleting {units}, to compute {'some of ' if lost else ''}them again.")

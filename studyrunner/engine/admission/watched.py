@@ -23,7 +23,7 @@ class WatchedPool(Pool):
 
     def look(self, names: list[str], folder: str) -> sources.Digests:
         """The digests of sources that are not stored. On a cluster a worker is asked, as only it may have them."""
-        if self.place.local_workers():
+        if self.spec.local_workers():
             return sources.look(names, folder)
         self.tell("Asking a worker for the state of the files and variables that the study reads.")
         try:

@@ -22,7 +22,7 @@ LONGEST_PAUSE = 120.0  # seconds between submissions while SLURM refuses them
 LEAST_MEMORY = 100e6  # bytes; Python with Dask needs more
 
 
-def _options(path: Path, tell: Tell) -> tuple[int, dict[str, Any]]:
+def _options(path: Path, serving: dict[str, Any], tell: Tell) -> tuple[int, dict[str, Any]]:
     """The number of jobs, and the options of `dask_jobqueue.SLURMCluster`."""
     _, given = read_toml(path)
     with at(str(path)):
@@ -47,7 +47,7 @@ def _options(path: Path, tell: Tell) -> tuple[int, dict[str, Any]]:
         "processes": 1,  # Dask notices the end of a job only if the job has one worker
         # The scheduler must listen on the cluster's network, so by default only holders of its key may connect.
         "security": given.get("security", True) or None,
-        "scheduler_options": {"dashboard_address": "127.0.0.1:0"} | given.get("scheduler_options", {}),
+        "scheduler_options": serving | given.get("scheduler_options", {}),
     }
     return jobs, defaults | given | fixed
 
@@ -99,18 +99,23 @@ async def _submit(cluster: Any, jobs: int) -> int:
 
 
 @contextmanager
-def slurm_cluster(path: Path, tell: Tell) -> Iterator[Any]:
-    """Keep `jobs` jobs submitted, replacing those that end or are refused, and cancel them at the end."""
+def slurm_cluster(path: Path, serving: dict[str, Any], dask_logs: bool, tell: Tell) -> Iterator[Any]:
+    """Keep `jobs` jobs submitted, replacing those that end or are refused, and cancel them at the end.
+
+    `serving` has the scheduler's options for its dashboard.
+    """
     job_class = _job_class(tell)
     from dask_jobqueue import SLURMCluster
 
-    jobs, options = _options(path, tell)
+    jobs, options = _options(path, serving, tell)
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch command on this machine. Run --slurm from the cluster's login node.")
     descriptors.make_room(jobs)  # for the scheduler's connections
     try:
         with warnings.catch_warnings(action="ignore"):
-            cluster: Any = SLURMCluster(**options | {"job_cls": job_class})
+            cluster: Any = SLURMCluster(
+                **options | {"job_cls": job_class} | ({"silence_logs": False} if dask_logs else {})
+            )
     except (TypeError, ValueError) as error:
         cause = str(error).partition(". Very likely")[0]
         raise UserError(

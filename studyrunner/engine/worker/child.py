@@ -19,16 +19,17 @@ from typing import IO, Any
 
 from threadpoolctl import threadpool_limits
 
+from studyrunner.study.provenance import sources
 from studyrunner.study.provenance.events import listening, unheard
 from studyrunner.study.provenance.importer import importing
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.provenance.workspace import prepare
-from studyrunner.study.replication.job import OUT_OF_MEMORY, Job, versions
+from studyrunner.study.replication.job import IS_PREPARING, OUT_OF_MEMORY, PREPARATION, Job, versions
 from studyrunner.study.replication.repeat import Repeater
 
 PR_SET_PDEATHSIG = 1
 # The modules at work during an import, a compilation, or the digest of a file.
-PREPARING = ("importlib._bootstrap", "numba.core.", "studyrunner.study.provenance.sources")
+PREPARING = ("importlib._bootstrap", "numba.core.", sources.__name__)
 
 
 def die_with(parent: int) -> None:
@@ -68,9 +69,9 @@ def count_preparation(marker: MutableSequence[int]) -> None:
         before = time.monotonic_ns()
         time.sleep(0.02)
         modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._current_frames()[main]))
-        marker[3] = is_preparing = any(str(module).startswith(PREPARING) for module in modules)
+        marker[IS_PREPARING] = is_preparing = any(str(module).startswith(PREPARING) for module in modules)
         if is_preparing:
-            marker[4] += time.monotonic_ns() - before
+            marker[PREPARATION] += time.monotonic_ns() - before
 
 
 def other_versions(job: Job) -> list[str]:

@@ -7,6 +7,14 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+# The variables that keep a study's libraries to one thread.
+ONE_THREAD = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
 INSTRUCTION_CHOICES = ("NUMBA_CPU_NAME", "OPENBLAS_CORETYPE", "NPY_DISABLE_CPU_FEATURES")
 
 

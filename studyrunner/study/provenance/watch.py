@@ -14,10 +14,9 @@ from types import FrameType
 from studyrunner.study.definition.code import Files
 from studyrunner.study.provenance import events, sources
 from studyrunner.study.provenance.fingerprint import labels_at
-from studyrunner.study.provenance.observed import Observed, processor
+from studyrunner.study.provenance.observed import ONE_THREAD, Observed, processor
 from studyrunner.study.provenance.scratch import Scratch
 from studyrunner.study.provenance.workspace import Workspace
-from studyrunner.study.replication.job import ONE_THREAD
 
 RAN: set[int] = set()  # the probes of the functions that have run in this step
 

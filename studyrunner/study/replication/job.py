@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import platform
+import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,15 +12,13 @@ from typing import Any, Literal, NamedTuple
 from studyrunner import __version__
 from studyrunner.study.definition.code import Files, split_call
 
-IDLE, GENERATING = -2, -1  # steps of a replication, beside the places of its analyses
+# The marker is memory that a study's process shares with its worker, which reads there which unit hung or crashed. It
+# holds the index in the batch of the replication under way, the step within that, a count of the batches begun, whether
+# the process is importing or compiling, and its nanoseconds of that so far.
+MARKER = struct.Struct("5q")
+REPLICATION, STEP, BATCHES, IS_PREPARING, PREPARATION = range(5)
+IDLE, GENERATING = -2, -1  # the steps other than an analysis, which is given by its index
 OUT_OF_MEMORY = 71  # the status with which a process ends after a MemoryError
-ONE_THREAD = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
 Mode = Literal["once", "twice", "afresh"]  # the last is once, in newly imported modules
 
 

@@ -20,7 +20,7 @@ from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.replication.collect import Codes, Results, Targets
 from studyrunner.study.replication.copying import own_copy
 from studyrunner.study.replication.generators import global_states
-from studyrunner.study.replication.job import GENERATING, IDLE, Call, Job, Piece
+from studyrunner.study.replication.job import BATCHES, GENERATING, IDLE, REPLICATION, STEP, Call, Job, Piece
 from studyrunner.study.replication.packet import Packet, Problem
 from studyrunner.study.replication.returned import data_and_columns
 from studyrunner.study.replication.streams import Stream, condition_key
@@ -64,8 +64,7 @@ class Step:
 class Replicator:
     """Runs a job's functions in this process, which must be able to import them.
 
-    `marker` always holds the place in the batch of the replication under way, of the analysis within it, and a count of
-    the batches begun. In shared memory, it tells another process which unit hung or crashed.
+    It keeps `marker` up to date with the unit under way; see `job.MARKER`.
 
     A MemoryError is not a unit's failure but is raised, since the memory may be held by what ran before.
     """
@@ -93,16 +92,16 @@ class Replicator:
         done = 0
         with _recording() as caught:
             for _ in self._replications(pieces, batch, caught):
-                self.marker[1] = IDLE
-                self.marker[0] = done = done + 1
+                self.marker[STEP] = IDLE
+                self.marker[REPLICATION] = done = done + 1
                 if time.perf_counter() - started > seconds or batch.rows > MAX_ROWS:
                     break
         return batch.packet(done, time.perf_counter() - started)
 
     def _replications(self, pieces: Sequence[Piece], batch: "_Batch", caught: list[Any]) -> Iterator[None]:
         marker, watcher, end_step = self.marker, self.watcher, self.watcher.end_step
-        marker[0] = 0
-        marker[2] += 1
+        marker[REPLICATION] = 0
+        marker[BATCHES] += 1
         watcher.begin_step()
         ran_in_generator = watcher.ran.setdefault("", set())
         for place, start, stop, names, _ in pieces:
@@ -113,7 +112,7 @@ class Replicator:
                 for name in names
             ]
             for replication in range(start, stop):
-                marker[1] = GENERATING
+                marker[STEP] = GENERATING
                 has_failed = False
                 try:
                     data, columns = data_and_columns(generate(replication))
@@ -129,7 +128,7 @@ class Replicator:
                 if caught:
                     batch.warn(place, replication, names, caught)
                 for index, (name, analyse, results, ran) in enumerate(() if has_failed else steps):
-                    marker[1] = index
+                    marker[STEP] = index
                     has_failed = False
                     try:
                         # The last too gets a copy: the data may hold an array that the generator gives out every time.
