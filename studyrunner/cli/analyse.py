@@ -195,7 +195,7 @@ def _show_tests(result: "ItemTests", format: Format) -> None:
 
 
 def _for_reading(table: "Columns") -> "Columns":
-    """Without other methods' columns, and the verdict before the effect sizes, which a narrow terminal puts below."""
+    """Without other methods' columns, and with the verdict beside the flag."""
     names = [name for name in table if name == "p_value" or not is_empty(table[name])]
     if "dif_class" in names:  # the default's answer, without the workings
         names = [name for name in names if name not in ("statistic", "df", "delta_guess", "delta_slip")]

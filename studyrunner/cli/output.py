@@ -48,7 +48,8 @@ def show(table: Table, format: Any = Format.table, *old: Any) -> None:
     is_sampled = sys.stdout.isatty() and length > SCREENFUL
     shown = [readable(column.rows(0, SAMPLE) if is_sampled else column) for column in found]
     width = shutil.get_terminal_size(fallback=(80 if sys.stdout.isatty() else 0, 0)).columns
-    emit(terminal.fitted(shown, width) if width and (is_sampled or length <= SCREENFUL) else terminal.unbounded(shown))
+    is_fitted = width and (is_sampled or 0 < length <= SCREENFUL)
+    emit(terminal.fitted(shown, width) if is_fitted else terminal.unbounded(shown))
     if is_sampled:
         left_out = length - SAMPLE
         note(f"{left_out:,} more rows. Ask for fewer, pipe the output into a pager, or save it with --format csv.")

@@ -68,23 +68,10 @@ def plot(
 
     With neither --measure nor --x, it draws the first figure of the report.
     """
+    drawn = {"figure": figure, "measure": measure, "x": x, "rows": rows, "columns": columns, "methods": method}
+    conditions = {"where": parse_where(where), "baseline": parse_where(baseline, "--baseline")}
     with _writing(output):
-        studyrunner.plot(
-            name,
-            output,
-            figure=figure,
-            measure=measure,
-            x=x,
-            rows=rows,
-            columns=columns,
-            methods=method,
-            where=parse_where(where),
-            baseline=parse_where(baseline, "--baseline"),
-            title=title,
-            bare=bare,
-            alpha=alpha,
-            db=db,
-        )
+        studyrunner.plot(name, output, **drawn, **conditions, title=title, bare=bare, alpha=alpha, db=db)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from studyrunner.errors import UserError
 from studyrunner.phrases import joined
 from studyrunner.report import canvas
-from studyrunner.report.measures import Summaries, format_level, format_levels, interval, measure_label
+from studyrunner.report.measures import Summaries, format_level, format_levels, interval, label
 from studyrunner.report.page import Panels
 from studyrunner.store.queries.selecting import selection
 from studyrunner.study.definition.columns import SHARES
@@ -46,11 +46,8 @@ class Curves:
             raise UserError(
                 f"No stored result gives {figure.measure} for these conditions. Run them, or choose others."
             )
-        baseline = (
-            summaries.records(figure.measure, [name for name in by if name not in dashed], where | dashed)
-            if dashed
-            else []
-        )
+        varying = [name for name in by if name not in dashed]
+        baseline = summaries.records(figure.measure, varying, where | dashed) if dashed else []
         levels: dict[str | None, list[Any]] = {None: [None]}
         levels |= {name: summaries.levels(name, points) for name in (*by, "method")}
         if (panels := len(levels[figure.rows]) * len(levels[figure.columns])) > MAX_PANELS:
@@ -98,7 +95,7 @@ class Curves:
             axes.text(0.5, 0.5, "no results", transform=axes.transAxes, ha="center", color=canvas.GREY)
         if self.nominal is not None:
             axes.axhline(self.nominal, color=canvas.INK, linestyle=":", linewidth=0.9, zorder=1)
-        axes.set(ylim=self._y_limits(), ylabel=measure_label(self.figure.measure), xlabel=canvas.clipped(x, 40))
+        axes.set(ylim=self._y_limits(), ylabel=label(self.figure.measure), xlabel=canvas.clipped(x, 40))
         axes.set_xlim(min(positions.values()) - 0.35 * gap, max(positions.values()) + 0.35 * gap)
         axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
         axes.grid(axis="y")
@@ -146,40 +143,34 @@ class Curves:
             for fixed, title in self.panels()
         ]
         across = len(self.levels[self.figure.columns])
-        legend = [canvas.key(label, **style) for label, style in self.legend()]
+        legend = [canvas.key(name, **style) for name, style in self.legend()]
         return Panels(images, across if across <= 4 else 3, legend, self.caption)
 
     def to_figure(self, *, captioned: bool = True) -> canvas.Canvas:
         """All panels in one figure, whose size in inches follows from their number and from the text around them."""
         down, across = len(self.levels[self.figure.rows]), len(self.levels[self.figure.columns])
         entries, width = self.legend(), max(5.2, 0.6 + (2.9 if across == 2 else 2.3) * across)
-        lengths = [0.5 + 0.066 * min(30, len(label)) for label, _ in entries]  # inches
+        lengths = [0.5 + 0.066 * min(30, len(name)) for name, _ in entries]  # inches
         legend_columns = len(entries) if sum(lengths) < width else max(1, int(width / max(lengths)))
         title = textwrap.fill(self.figure.title, int(10.5 * width)) if captioned else ""
         caption = textwrap.fill(self.caption, int(17 * width)) if captioned else ""
-        top = 0.25 * len(title.splitlines()) + 0.2 * math.ceil(len(entries) / legend_columns) + 0.24
-        bottom = 0.14 * len(caption.splitlines()) + 0.1 if captioned else 0
-        height = top + bottom + 0.5 + down * (2.7 if down == across == 1 else 2.15)
+        text_height = 0.25 * len(title.splitlines()) + 0.2 * math.ceil(len(entries) / legend_columns) + 0.74
+        height = text_height + 0.16 * len(caption.splitlines()) + down * (2.7 if down == across == 1 else 2.15)
         with canvas.styled():
-            drawn = canvas.Canvas((width, height))
-            drawn.set_layout_engine("constrained", rect=(0, bottom / height, 1, 1 - (top + bottom) / height))
-            for axes, (fixed, name) in zip(
-                drawn.subplots(down, across, squeeze=False).flat, self.panels(), strict=True
-            ):
+            drawn = canvas.Canvas((width, height), layout="constrained")
+            grid = drawn.subplots(down, across, squeeze=False)
+            for axes, (fixed, name) in zip(grid.flat, self.panels(), strict=True):
                 self.draw(fixed, axes)
                 axes.set_title("\n".join(canvas.clipped(line, 32) for line in name.splitlines()), fontsize=8.5)
                 axes.label_outer()
-            drawn.text(0.5, 1 - 0.08 / height, title, ha="center", va="top", fontsize=11, weight="bold")
-            drawn.text(0.1 / width, 0.06 / height, caption, va="bottom", fontsize=7.5, color="#454c55")
-            drawn.legend(
-                [Line2D([], [], **style) for _, style in entries],
-                [" " + canvas.clipped(label, 30) for label, _ in entries],  # a label that starts with _ is dropped
-                loc="lower center",
-                bbox_to_anchor=(0.5, 1 - (top - 0.08) / height),
-                ncols=legend_columns,
-                handletextpad=0.3,
-                borderaxespad=0,
-            )
+            if captioned:
+                drawn.supxlabel(caption, x=0.1 / width, ha="left", fontsize=7.5, color="#454c55")
+            lines = [Line2D([], [], **style) for _, style in entries]
+            names = [" " + canvas.clipped(name, 30) for name, _ in entries]  # a label that starts with _ is dropped
+            # The legend carries the title, since Matplotlib would draw a figure's own title on top of it.
+            legend = drawn.legend(lines, names, loc="outside upper center", ncols=legend_columns, handletextpad=0.3)
+            legend.set_title(title)
+            legend.get_title().set(size=11, weight="bold", multialignment="center")
         return drawn
 
 

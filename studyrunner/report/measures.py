@@ -60,7 +60,8 @@ class Summaries:
         return [name for name in definition.columns if cells([*by, name]) > cells(by)]
 
 
-def measure_label(measure: str) -> str:
+def label(measure: str) -> str:
+    """A measure's name in a heading or on an axis."""
     return _LABELS.get(measure, measure.replace("_", " ").capitalize())
 
 

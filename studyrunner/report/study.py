@@ -9,15 +9,7 @@ from studyrunner.errors import UserError
 from studyrunner.phrases import counted, joined
 from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
-from studyrunner.report.measures import (
-    Record,
-    Summaries,
-    format_level,
-    format_levels,
-    interval,
-    measure_grid,
-    measure_label,
-)
+from studyrunner.report.measures import Record, Summaries, format_level, format_levels, interval, label, measure_grid
 from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid
 from studyrunner.store.queries import history
 from studyrunner.store.queries.compare import compare
@@ -123,9 +115,9 @@ def _by_measure(summaries: Summaries, found: list[Record], by: list[str]) -> Ite
             count = f"{used[0]:,}" if used[0] == used[-1] else f"{used[0]:,} to {used[-1]:,}"
             blocks: list[Block] = [table, f"A value rests on {count} replications."]
             if len(table.rows) > MAX_UNFOLDED_ROWS:
-                yield Folded(f"{measure_label(measure)}: {len(table.rows) + table.left_out:,} rows", blocks)
+                yield Folded(f"{label(measure)}: {len(table.rows) + table.left_out:,} rows", blocks)
             else:
-                yield from (Heading(measure_label(measure)), *blocks)
+                yield from (Heading(label(measure)), *blocks)
 
 
 def _results(summaries: Summaries, by: list[str]) -> list[Block]:
@@ -147,7 +139,7 @@ def _published(summaries: Summaries) -> list[Block]:
         return ["There are no results yet for the conditions that were published."]
     groups: dict[tuple[str, str], list[Record]] = {}
     for record in found:
-        groups.setdefault((measure_label(record["measure"]), record["method"]), []).append(record)
+        groups.setdefault((label(record["measure"]), record["method"]), []).append(record)
     overview = [(*names, *_agreement(own)) for names, own in sorted(groups.items(), key=lambda pair: pair[0][0])]
     renamed = [f"{ours} for their {theirs}" for theirs, ours in published.methods.items() if theirs != ours]
     facts = [
@@ -156,17 +148,9 @@ def _published(summaries: Summaries) -> list[Block]:
         f"Our methods: {joined(renamed)}." if renamed else "",
         "Our intervals leave out the Monte Carlo error of the published values.",
     ]
-    headings = [
-        "Measure",
-        "Method",
-        "Values",
-        "Our mean",
-        "Their mean",
-        "Mean absolute difference",
-        "Inside our interval",
-    ]
+    names = ["Measure", "Method", "Values", "Our mean", "Their mean", "Mean absolute difference", "Inside our interval"]
     by = table.columns[: table.columns.index("method")]
-    agreement = grid(dict(zip(headings, zip(*overview, strict=True), strict=True)))
+    agreement = grid(dict(zip(names, zip(*overview, strict=True), strict=True)))
     return [Notes([fact for fact in facts if fact]), agreement, *_by_measure(summaries, found, by)]
 
 

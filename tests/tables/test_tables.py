@@ -211,20 +211,20 @@ def test_a_wide_summary_gets_subheadings_and_stays_one_table():
     design = [(first, second) for first in ("a" * 20, "b" * 20) for second in ("c" * 20, "d" * 20)]
     table = pd.DataFrame(design, columns=["first", "second"]).assign(same="e" * 20, value=[0.1, 0.2, 0.3, 0.4])
     lines = shown(table, 40)
-    assert " ".join(lines[:2]).split() == ["In", "every", "row", "below:", "same=" + "e" * 20]
+    assert " ".join(lines[:2]).split() == ["Unless", "a", "row", "says", "otherwise,", "same:", "e" * 20]
     assert [line for line in lines if line.startswith("first")] == ["first=" + "a" * 20, "first=" + "b" * 20]
     assert sum(line.startswith("---") for line in lines) == 1
 
 
-def test_a_rare_value_goes_under_its_row_before_a_table_is_split():
+def test_a_rare_value_goes_under_its_row():
     verdicts = ["no difference", "different parameters", "no difference"]
     table = {"item": ["a", "b", "c"], "verdict": verdicts, **{name * 12: [1, 2, 3] for name in "xyz"}}
-    lines = shown(table, 50)
-    assert lines[0] == "Unless a row says otherwise: verdict=no difference"
+    lines = shown(table, 55)
+    assert lines[0] == "Unless a row says otherwise, verdict: no difference"
     assert [" ".join(line.split()) for line in lines[3:]] == [
         "a 1 1 1",
         "b 2 2 2",
-        "verdict=different parameters",
+        "verdict: different parameters",
         "c 3 3 3",
     ]
 
@@ -237,4 +237,5 @@ WORDS = st.text("abc_漢", min_size=1, max_size=13)
 def test_any_table_fits_eighty_columns_and_loses_no_value(table):
     lines = shown(pd.DataFrame(table[1:], columns=table[0]), 80)
     assert max(map(cell_len, lines)) <= 80
+    assert sum(line.startswith("-") for line in lines) == 1
     assert all(cell in "\n".join(lines) for row in table[1:] for cell in row)
