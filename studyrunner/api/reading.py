@@ -1,92 +1,241 @@
-"""Reading stored studies. Nothing here runs a study's code."""
+"""Reading stored studies. Nothing here runs a study's code.
 
-from dataclasses import asdict, fields
+pandas is slow to import, so it is imported only where a data frame is made: `list` and `status` do without it.
+"""
 
-import numpy as np
-import pandas as pd
+from collections.abc import Iterator
+from dataclasses import astuple, fields
+from itertools import islice
+from typing import TYPE_CHECKING
 
+from studyrunner.errors import UserError
 from studyrunner.store.connection.address import Address
 from studyrunner.store.connection.database import NoDatabaseError, connect
 from studyrunner.store.queries import adhoc, history
-from studyrunner.store.queries.compare import compare as compared
-from studyrunner.store.queries.progress import Progress, Table, all_progress
+from studyrunner.store.queries.compare import compare as comparison_table
+from studyrunner.store.queries.progress import Progress, all_progress
 from studyrunner.store.queries.reading import open_study
-from studyrunner.store.queries.results import Coded
-from studyrunner.store.queries.results import results as results_of
-from studyrunner.store.queries.selecting import By, selection
-from studyrunner.store.queries.summary import summary as summary_of
-from studyrunner.study.definition.columns import Kind
+from studyrunner.store.queries.selecting import By, column_names, selection
+from studyrunner.store.queries.summary import summary as summary_table
+from studyrunner.store.queries.table import Table
 from studyrunner.study.definition.where import Where
 
-DTYPES = {"real": "float64", "integer": "Int64", "boolean": "boolean"}
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def _frame(table: Table) -> pd.DataFrame:
-    frame = pd.DataFrame(table.rows, columns=table.columns)
-    return frame.astype({name: float for name in ("value", "mcse") if name in frame})
+def list_studies(*, db: Address = None, as_frame: bool = True) -> "pd.DataFrame | list[Progress]":
+    """List the registered studies, and say how far each has come.
 
+    Parameters
+    ----------
+    db : str or path, optional
+        A SQLite file or a Postgres URL. By default $STUDYRUNNER_DB, or else studyrunner.db.
+    as_frame : bool, default True
+        If false, return a list with an object for each study, whose attributes are the frame's columns.
 
-def _series(column: Coded | np.ndarray, kind: Kind) -> pd.Series:
-    if not isinstance(column, Coded):
-        return pd.Series(column)
-    levels = pd.Series(column.levels, dtype=DTYPES.get(kind))
-    return pd.Series(levels.array.take(column.codes), dtype=levels.dtype)
+    Returns
+    -------
+    pandas.DataFrame or list
+        A row for each study, in order of name, with the state and the counts that `status` describes. It is empty if
+        the database does not exist.
 
-
-def list_studies(*, db: Address = None) -> pd.DataFrame:
-    """The registered studies, and how far each has come."""
+    Examples
+    --------
+    >>> len(list_studies(db="no such file.db"))
+    0
+    """
     try:
         with connect(db) as database:
-            found = all_progress(database)
+            studies = all_progress(database)
     except NoDatabaseError:
-        found = []
-    return pd.DataFrame(map(asdict, found), columns=[field.name for field in fields(Progress)])
+        studies = []
+    return Table([f.name for f in fields(Progress)], list(map(astuple, studies))).to_frame() if as_frame else studies
 
 
-def status(name: str, *, db: Address = None) -> Progress:
-    """How far a study has come."""
+def status(name: str, *, db: Address = None) -> history.Status:
+    """Say how far a study has come.
+
+    Parameters
+    ----------
+    name : str
+        A registered study.
+    db : str or path, optional
+        A SQLite file or a Postgres URL. By default $STUDYRUNNER_DB, or else studyrunner.db.
+
+    Returns
+    -------
+    Status
+        Its `state` is registered, running, interrupted, stopped (by an error), partial or finished. `conditions`,
+        `analyses` and `replications` give the design. `done`, `total`, `failed` and `warned` count units, each of which
+        is one analysis of one replication of one condition; `done` includes the failed ones. `file` is the study
+        file's path, `request` is what was last asked for, `runs` lists the runs, oldest first, and `updated` is the
+        time of the last write.
+    """
     with open_study(name, db) as study:
-        return study.progress()
+        return history.status(study)
 
 
 def summary(
-    name: str, *, by: By = None, where: Where | None = None, alpha: float = 0.05, db: Address = None
-) -> pd.DataFrame:
-    """The performance measures with their Monte Carlo errors, by method and by these factor columns and tags."""
+    name: str, *, by: By = None, where: Where | None = None, alpha: float = 0.05, pivot: By = None, db: Address = None
+) -> "pd.DataFrame":
+    """Compute a study's performance measures, with their Monte Carlo errors.
+
+    Parameters
+    ----------
+    name : str
+        A registered study.
+    by : str or list of str, optional
+        Factor columns, tags, "target" or "is_null". Each of their levels gets rows of its own, and all else is pooled.
+        By default these are the study file's choice, or else every factor column.
+    where : dict, optional
+        Keep to the results that have, in each of these columns, this value or one of this list. The columns are those
+        that `by` takes, "method" and "measure".
+    alpha : float, default 0.05
+        A p-value below this is a rejection, and an interval made from a standard error has the level 1 − alpha.
+    pivot : str or list of str, optional
+        Give each level of these columns a column of values, as a paper's table does.
+    db : str or path, optional
+        A SQLite file or a Postgres URL. By default $STUDYRUNNER_DB, or else studyrunner.db.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The `by` columns, `method`, `measure`, `value`, its Monte Carlo standard error `mcse`, and the numbers of
+        replications `n_used` and `n_failed`. With `pivot`, only the values are kept.
+
+    Notes
+    -----
+    With one condition and one target in each of R replications, the Monte Carlo error is √(p (1 − p) / R) for a rate
+    p, s / √R for a mean of numbers with the standard deviation s, and s / √(2 (R − 1)) for s itself [1]_. Otherwise
+    replications are taken as clusters and conditions as strata. docs/sql.md defines every measure.
+
+    References
+    ----------
+    .. [1] Morris, T. P., White, I. R., and Crowther, M. J. (2019). Using simulation studies to evaluate statistical
+       methods. Statistics in Medicine, 38, 2074-2102.
+    """
     with open_study(name, db) as study:
-        return _frame(summary_of(study, by, where, alpha))
+        table = summary_table(study, by, where, alpha)
+    return _pivoted(table, pivot, ["value"])
 
 
 def compare(
-    name: str, *, by: By = None, where: Where | None = None, alpha: float = 0.05, db: Address = None
-) -> pd.DataFrame:
-    """The measures beside the study's published values."""
+    name: str, *, by: By = None, where: Where | None = None, alpha: float = 0.05, pivot: By = None, db: Address = None
+) -> "pd.DataFrame":
+    """Set a study's performance measures beside the published values that its file names.
+
+    Parameters
+    ----------
+    name : str
+        A registered study with a [published] section.
+    by : str or list of str, optional
+        By default, the columns of the published table. Where fewer pool its rows, their values are averaged.
+    where, alpha, pivot, db
+        As for `summary`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The rows of `summary` that have a published value, with the further columns `published` and `difference`,
+        which is value − published. With `pivot`, the values and the published values are kept.
+    """
     with open_study(name, db) as study:
-        return _frame(compared(study, by, where, alpha))
+        table = comparison_table(study, by, where, alpha)
+    return _pivoted(table, pivot, ["value", "published"])
 
 
-def results(name: str, *, where: Where | None = None, db: Address = None) -> pd.DataFrame:
-    """The rows of the view NAME_results, in the order of condition, replication, method and target."""
+def _pivoted(table: Table, across: By, values: list[str]) -> "pd.DataFrame":
+    from studyrunner.tables.pivot import pivot
+
+    return pivot(table.to_frame(), column_names(across), values)
+
+
+def results(name: str, *, where: Where | None = None, db: Address = None) -> "pd.DataFrame":
+    """Read a study's results, with a row for each replication, method and target.
+
+    Parameters
+    ----------
+    name : str
+        A registered study.
+    where : dict, optional
+        Keep to the results that have, in each of these columns, this value or one of this list. The columns may be
+        factor columns, tags, "target", "is_null" and "method".
+    db : str or path, optional
+        A SQLite file or a Postgres URL. By default $STUDYRUNNER_DB, or else studyrunner.db.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns of the view NAME_results, in the order of condition, replication, method and target. A unit that
+        failed has no rows. Integers and booleans with missing values have pandas's nullable types.
+    """
+    from studyrunner.store.queries.results import results_frame  # which imports NumPy
+
     with open_study(name, db) as study:
-        kinds = study.result_columns
-        chunks = [
-            pd.DataFrame({name: _series(chunk[name], kind) for name, kind in kinds.items()})
-            for chunk in results_of(study, selection(study, where))
-        ]
-    if not chunks:
-        chunks = [pd.DataFrame({name: pd.Series(dtype=DTYPES.get(kind)) for name, kind in kinds.items()})]
-    frame = pd.concat(chunks, ignore_index=True)
-    whole = [name for name, kind in kinds.items() if kind in ("integer", "boolean") and not frame[name].hasnans]
-    return frame.astype({name: frame[name].dtype.numpy_dtype for name in whole}).infer_objects()
+        return results_frame(study, selection(study, where))
 
 
-def sql(query: str, *, db: Address = None) -> pd.DataFrame:
-    """The rows of one read-only SELECT."""
-    with adhoc.query(query, db) as (columns, rows):
-        return pd.DataFrame(rows, columns=columns)
+def sql(query: str, *, db: Address = None, chunksize: int | None = None) -> "pd.DataFrame | Iterator[pd.DataFrame]":
+    """Run one SELECT statement, which cannot write.
+
+    Parameters
+    ----------
+    query : str
+        The statement, usually on the view NAME_results or NAME_summary.
+    db : str or path, optional
+        A SQLite file or a Postgres URL. By default $STUDYRUNNER_DB, or else studyrunner.db.
+    chunksize : int, optional
+        Read a large result in frames of this many rows. Their columns have the type `object`, so that no value depends
+        on the rows that it happens to share a frame with.
+
+    Returns
+    -------
+    pandas.DataFrame or iterator of pandas.DataFrame
+        The rows. With `chunksize` there is at least one frame, which may be empty.
+    """
+    import pandas as pd
+
+    def chunks(size: int) -> Iterator[pd.DataFrame]:
+        with adhoc.query(query, db) as (columns, rows):
+            yield pd.DataFrame(list(islice(rows, size)), columns=columns, dtype=object)
+            while chunk := list(islice(rows, size)):
+                yield pd.DataFrame(chunk, columns=columns, dtype=object)
+
+    if chunksize is None:
+        with adhoc.query(query, db) as (columns, rows):
+            return pd.DataFrame(rows, columns=columns)
+    if chunksize < 1:
+        raise UserError(f"chunksize is {chunksize}, but it must be a number of rows, 1 or more.")
+    return chunks(chunksize)
 
 
-def failures(name: str, *, db: Address = None) -> pd.DataFrame:
-    """Failures and warnings grouped by cause, each with its first unit."""
+def failures(name: str, *, tracebacks: bool = True, db: Address = None) -> "pd.DataFrame":
+    """Group a study's failures and warnings by cause.
+
+    Parameters
+    ----------
+    name : str
+        A registered study.
+    tracebacks : bool, default True
+        Whether to include the column `traceback`.
+    db : str or path, optional
+        A SQLite file or a Postgres URL. By default $STUDYRUNNER_DB, or else studyrunner.db.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each cause: its `kind` (failure or warning), `analysis`, `category` and number of `units`, and the
+        `condition_id`, `replication`, `message` and `traceback` of its first unit, which `replay` can run again.
+        Failures come first, and the commonest of each kind first.
+
+    Notes
+    -----
+    Two problems have the same cause if the first lines of their messages differ only in their numbers.
+    """
     with open_study(name, db) as study:
-        return _frame(history.problems(study))
+        causes = history.problems(study).to_frame()
+    return causes if tracebacks else causes.drop(columns="traceback")
+
+
+_frame = Table.to_frame

@@ -1,10 +1,11 @@
-"""Commands that read studies. None runs a study's code."""
+"""Commands that read studies. Each calls the function of its name in `api.reading`, and prints what that returns."""
 
-from dataclasses import astuple, fields
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import fields
+from typing import Annotated
 
 import typer
 
+import studyrunner
 from studyrunner.cli.options import (
     AlphaOption,
     ByOption,
@@ -16,11 +17,6 @@ from studyrunner.cli.options import (
     parse_where,
 )
 from studyrunner.cli.output import SCREENFUL, Format, FormatOption, emit, note, show
-from studyrunner.tables.text import pivot as widen
-
-if TYPE_CHECKING:
-    from studyrunner.store.queries.progress import Table
-    from studyrunner.store.queries.reading import StoredStudy
 
 app = typer.Typer()
 
@@ -29,18 +25,15 @@ app = typer.Typer()
 def list_studies(db: DbOption = None, format: FormatOption = Format.table) -> None:
     """List the registered studies, and name the bundled ones."""
     from studyrunner.folders import bundled_studies
-    from studyrunner.store.connection.database import NoDatabaseError, connect
-    from studyrunner.store.queries.progress import all_progress
+    from studyrunner.store.connection.address import locate
+    from studyrunner.store.connection.database import NoDatabaseError
 
-    try:
-        with connect(db) as database:
-            studies = all_progress(database)
-    except NoDatabaseError as error:
-        studies = []
-        note(str(error))
+    studies = studyrunner.list_studies(db=db, as_frame=False)
+    if not studies:
+        note(str(NoDatabaseError(locate(db))))
     columns = ["name", "state", "conditions", "replications", "done", "total", "failed"]
     if studies or format != Format.table:
-        show(columns, [[getattr(study, column) for column in columns] for study in studies], format)
+        show({column: [getattr(study, column) for study in studies] for column in columns}, format)
     if others := [name for name in bundled_studies() if name not in {study.name for study in studies}]:
         note(f"Bundled studies that `studyrunner run` takes by name: {', '.join(others)}.")
 
@@ -48,25 +41,21 @@ def list_studies(db: DbOption = None, format: FormatOption = Format.table) -> No
 @app.command()
 def status(name: NameArgument, db: DbOption = None, format: FormatOption = Format.table) -> None:
     """Say how far a study has come. Counts are of units: one analysis of one replication."""
-    from studyrunner.store.queries import history
-    from studyrunner.store.queries.reading import open_study
     from studyrunner.study.definition.where import describe
 
-    with open_study(name, db) as study:
-        progress, runs, asked = study.progress(), history.runs(study), study.request
+    study = studyrunner.status(name, db=db)
     if format != Format.table:
-        show([field.name for field in fields(progress)], [astuple(progress)], format)
+        show({field.name: [getattr(study, field.name)] for field in fields(study) if field.repr}, format)
         return
     lines = {
-        "study": f"{name}, {progress.state}",
-        "file": study.path,
-        "design": progress.design,
-        "slice": describe({column: " or ".join(map(str, values)) for column, values in asked.where.items()}),
-        "target": asked.target_mcse and f"a Monte Carlo error of {asked.target_mcse}",
-        "units": f"{progress.done:,} of {progress.total:,} done, {progress.failed:,} failed, "
-        f"{progress.warned:,} warned",
+        "study": f"{name}, {study.state}",
+        "file": study.file,
+        "design": study.design,
+        "slice": describe({column: " or ".join(map(str, values)) for column, values in study.request.where.items()}),
+        "target": study.request.target_mcse and f"a Monte Carlo error of {study.request.target_mcse}",
+        "units": f"{study.done:,} of {study.total:,} done, {study.failed:,} failed, {study.warned:,} warned",
     }
-    for run in runs[-5:]:
+    for run in study.runs[-5:]:
         lines[f"run {run.id}"] = f"{run.started}, {run.units:,} units, {run.state}"
     emit(f"{label:8} {text}" for label, text in lines.items() if text)
 
@@ -82,11 +71,10 @@ def summary(
     format: FormatOption = Format.table,
 ) -> None:
     """Print a study's performance measures, with their Monte Carlo errors."""
-    from studyrunner.store.queries.reading import open_study
-    from studyrunner.store.queries.summary import summary
-
-    with open_study(name, db) as study:
-        _show(study, summary(study, parse_by(by), parse_where(where), alpha), pivot, ["value"], format)
+    caveats = _caveats(name, pivot, db)
+    options = {"by": parse_by(by), "where": parse_where(where), "alpha": alpha, "pivot": parse_by(pivot)}
+    show(studyrunner.summary(name, **options, db=db), format)
+    note(*caveats)
 
 
 @app.command()
@@ -100,23 +88,20 @@ def compare(
     format: FormatOption = Format.table,
 ) -> None:
     """Print a study's measures beside its published values."""
-    from studyrunner.store.queries.compare import compare
-    from studyrunner.store.queries.reading import open_study
+    caveats = _caveats(name, pivot, db)
+    options = {"by": parse_by(by), "where": parse_where(where), "alpha": alpha, "pivot": parse_by(pivot)}
+    show(studyrunner.compare(name, **options, db=db), format)
+    note(*caveats)
 
-    with open_study(name, db) as study:
-        _show(study, compare(study, parse_by(by), parse_where(where), alpha), pivot, ["value", "published"], format)
 
-
-def _show(study: "StoredStudy", table: "Table", pivot: str | None, values: list[str], format: Format) -> None:
-    progress = study.progress()
-    study.database.close()  # a pager may hold the output for hours, and a reader can hold up a run
-    across = parse_by(pivot)
-    columns, rows = widen(*table, across, values) if across else table
-    show(columns, rows, format)
-    if progress.done < progress.total:
-        note(f"This is from {progress.done:,} of {progress.total:,} units: {progress.name} is {progress.state}.")
-    if across and progress.failed:
-        note(f"{progress.failed:,} units failed. Without --pivot, n_failed shows where.")
+def _caveats(name: str, pivot: str | None, db: str | None) -> list[str]:
+    """What a table of measures does not show. Ask before reading the table, or a run might finish in between."""
+    study, caveats = studyrunner.status(name, db=db), []
+    if study.done < study.total:
+        caveats.append(f"This is from {study.done:,} of {study.total:,} units: {name} is {study.state}.")
+    if pivot and study.failed:
+        caveats.append(f"{study.failed:,} units failed. Without --pivot, n_failed shows where.")
+    return caveats
 
 
 @app.command()
@@ -126,10 +111,7 @@ def sql(
     format: FormatOption = Format.table,
 ) -> None:
     """Run a read-only SQL query."""
-    from studyrunner.store.queries import adhoc
-
-    with adhoc.query(query, db) as (columns, rows):
-        show(columns, rows, format)
+    show(studyrunner.sql(query, db=db, chunksize=10_000), format)
 
 
 @app.command()
@@ -140,20 +122,17 @@ def failures(
     format: FormatOption = Format.table,
 ) -> None:
     """Group a study's failures and warnings by cause, each with a unit to replay."""
-    from studyrunner.store.queries import history
-    from studyrunner.store.queries.reading import open_study
-
-    with open_study(name, db) as study:
-        columns, rows = history.problems(study)
+    causes = studyrunner.failures(name, tracebacks=tracebacks, db=db)
     if format != Format.table:
-        width = len(columns) if tracebacks else -1
-        show(columns[:width], [row[:width] for row in rows], format)
+        show(causes, format)
         return
-    for kind, analysis, category, units, condition, replication, message, traceback in rows[:SCREENFUL]:
-        emit([f"{analysis}: {units:,} {'failed' if kind == 'failure' else 'warned'} with {category}"])
-        emit(f"  {line}" for line in (traceback if tracebacks and traceback else message).splitlines())
-        emit([f"  studyrunner replay {name} --condition {condition} --replication {replication}"])
-    if len(rows) > SCREENFUL:
-        note(f"{len(rows) - SCREENFUL:,} rarer causes are left out. --format csv gives all.")
-    if not rows:
+    for cause in causes.head(SCREENFUL).itertuples():
+        is_failure = cause.kind == "failure"
+        details = cause.traceback if tracebacks and is_failure and cause.traceback else cause.message
+        emit([f"{cause.analysis}: {cause.units:,} {'failed' if is_failure else 'warned'} with {cause.category}"])
+        emit(f"  {line}" for line in details.splitlines())
+        emit([f"  studyrunner replay {name} --condition {cause.condition_id} --replication {cause.replication}"])
+    if len(causes) > SCREENFUL:
+        note(f"{len(causes) - SCREENFUL:,} rarer causes are left out. --format csv gives all.")
+    if causes.empty:
         note(f"{name} has no failures and no warnings.")

@@ -181,7 +181,7 @@ def _nominal(summaries: Summaries, measure: str, methods: list[str]) -> float | 
     # An analysis's own intervals are taken to be of 95%. Those made from its standard errors follow alpha.
     study = summaries.study
     nominal = {
-        0.95 if "lower" in study.layout.reports[study.analysis_ids[analysis]] else 1 - summaries.alpha
+        0.95 if "lower" in study.columns.returned[study.analysis_ids[analysis]] else 1 - summaries.alpha
         for analysis, own in study.definition.methods_of.items()
         if set(own) & set(methods)
     }

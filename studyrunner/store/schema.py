@@ -1,9 +1,11 @@
-"""The tables as the newest migration leaves them, for writing queries. A test holds the two together.
+"""The tables as the newest migration leaves them, for writing queries. A test checks that the two agree.
 
 Columns of JSON are plain text, so that they read the same on both databases. docs/storage.md explains the layout.
 """
 
-from sqlalchemy import TableClause, column, table
+from typing import Any
+
+from sqlalchemy import Select, TableClause, column, select, table
 
 from studyrunner.study.definition.columns import MAX_FURTHER, STANDARD
 
@@ -48,6 +50,12 @@ warnings = _table("warnings", *UNIT, "position", "category", "cause", "message")
 results = _table("results", *RESULT_KEY, "truth", *STANDARD, *(f"further_{slot}" for slot in range(MAX_FURTHER)))
 
 
+def shown_rows(table: TableClause, study_id: int, *columns: str) -> Select[Any]:
+    """A query for the conditions or the analyses that are in the study's file, in its order."""
+    query = select(*(table.c[name] for name in columns))
+    return query.where(table.c.study_id == study_id, table.c.position.is_not(None)).order_by(table.c.position)
+
+
 def stored_name(name: str, slot: int | None) -> str:
-    """The column of `results` that holds one of an analysis's. Only a further column has a slot."""
+    """The column of `results` that holds a column that an analysis returns. Only a further column has a slot."""
     return name if slot is None else f"further_{slot}"

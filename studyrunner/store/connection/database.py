@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, text
+from sqlalchemy import URL, Connection, Executable
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from studyrunner.errors import OutageError, Tell, UserError
@@ -30,6 +30,8 @@ NOT_PERMITTED = ("42501", "25006", "3F000")
 
 
 class Database:
+    """One connection to SQLite, when `path` is the file's, or to Postgres, when `path` is None."""
+
     def __init__(self, url: URL, write: bool, tell: Tell) -> None:
         self.url, self.name, self.tell = url, display(url), tell
         self.path = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
@@ -48,6 +50,7 @@ class Database:
         return self.connection.connection.driver_connection
 
     def cause(self, error: Exception) -> str:
+        """The database's own words for an error, with no password in them."""
         error = getattr(error, "orig", error)
         primary = getattr(getattr(error, "diag", None), "message_primary", None)  # without a quotation of our SQL
         text = " ".join(str(primary or error).split()).rstrip(".")
@@ -70,9 +73,9 @@ class Database:
                 if self.path and not self.connection.invalidated:
                     self.driver.rollback()  # a COMMIT that met a reader leaves SQLite's transaction open
 
-        return self._patiently(attempt)
+        return self._retrying(attempt)
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
+    def _retrying(self, attempt: Callable[[], T]) -> T:
         waits = 0
         while True:
             driver = self.driver
@@ -92,26 +95,32 @@ class Database:
         self.tell(f"The connection to {self.name} was lost. Trying again for up to {RECONNECT_SECONDS} seconds.")
         deadline = time.monotonic() + RECONNECT_SECONDS
         # The server may still count our old session as holding the study.
-        passing: tuple[type[Exception], ...] = (UserError, *self.errors)
+        transient: tuple[type[Exception], ...] = (UserError, *self.errors)
         while True:
             self.close()
             try:
                 self.connection = self.engine.connect()
                 return self.on_reconnect()
-            except passing:
+            except transient:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.25)
 
     def choose_journal(self) -> None:
+        """Have SQLite use its write-ahead log where that is safe, which is on a local disk."""
         if self.path:
             mode, synchronous = ("WAL", "NORMAL") if is_on_local_disk(self.path) else ("DELETE", "FULL")
-            pragmas = {"page_size": 16384, "journal_mode": mode, "synchronous": synchronous, "cache_size": -8000}
-            for name, value in pragmas.items():
-                self._patiently(partial(self._pragma, name, value))
+            self._set_pragmas(page_size=16384, journal_mode=mode, synchronous=synchronous, cache_size=-8000)
 
-    def _pragma(self, name: str, value: object) -> None:
-        self.driver.execute(f"PRAGMA {name} = {value}").fetchall()
+    def upgrade(self) -> None:
+        # SQLite alters a table by copying and dropping it, and with foreign keys on, the drop would empty its children.
+        self._set_pragmas(foreign_keys="OFF")
+        self.write(lambda connection: migrate.upgrade(connection, self.name))
+        self._set_pragmas(foreign_keys="ON")
+
+    def _set_pragmas(self, **settings: object) -> None:
+        for name, value in settings.items() if self.path else ():
+            self._retrying(partial(self.driver.execute, f"PRAGMA {name} = {value}")).fetchall()
 
     def expect_many_rows(self) -> None:
         """A study's tables grow faster than Postgres's statistics on them, and it would plan for a few rows."""
@@ -120,13 +129,10 @@ class Database:
                 "SET LOCAL enable_nestloop = off; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'"
             )
 
-    def stream(self, sql: str, bound: dict[str, Any]) -> Iterator[Sequence[Any]]:
+    def stream(self, query: Executable) -> Iterator[Sequence[Any]]:
         """A query's rows, few of which are held at a time."""
-        if self.path:
-            yield from self.driver.execute(sql, bound)  # SQLAlchemy's rows would double the time
-            return
-        with self.connection.execute(text(sql).execution_options(yield_per=5_000), bound) as result:
-            yield from result
+        with self.connection.execute(query if self.path else query.execution_options(yield_per=5_000)) as result:
+            yield from result.cursor if self.path else result  # on SQLite, SQLAlchemy's rows would double the time
 
     def close(self) -> None:
         with suppress(SQLAlchemyError, *self.errors):
@@ -165,7 +171,7 @@ def connect(address: Address = None, *, write: bool = False, tell: Tell = lambda
         if write:
             database.choose_journal()
             if revision != migrate.revisions()[-1]:
-                migrate.upgrade(database)
+                database.upgrade()
         elif revision is None:
             raise NoDatabaseError(url)
         else:

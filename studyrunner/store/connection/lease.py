@@ -1,6 +1,7 @@
 """One coordinator holds a study at a time, by a lock that the operating system or the server drops when it dies.
 
-Behind the lock stands a fence: each write checks that its run is still the study's newest (see `writer`).
+In case a coordinator loses its lock and lives on, each write also checks that its run is still the study's newest (see
+`writing.writer`).
 """
 
 import sqlite3
@@ -38,7 +39,7 @@ def hold(database: Database, study: str) -> Iterator[None]:
             # The server then notices a coordinator whose machine has gone, within about a minute.
             for setting in ("tcp_keepalives_idle = 30", "tcp_keepalives_interval = 10", "tcp_keepalives_count = 3"):
                 database.connection.execute(text(f"SET {setting}"))
-            attempt = text(f"SELECT pg_try_advisory_lock(CAST({TABLE_OID} AS integer), {_number(study)})")
+            attempt = text(f"SELECT pg_try_advisory_lock(CAST({TABLE_OID} AS integer), {_lock_number(study)})")
             while not database.connection.scalar(attempt):
                 if time.monotonic() > deadline:
                     raise refusal
@@ -78,7 +79,7 @@ def is_held(database: Database, study: str) -> bool:
         query = f"""
             SELECT count(*) FROM pg_locks JOIN pg_database ON pg_database.oid = pg_locks.database
             WHERE datname = current_database() AND locktype = 'advisory' AND granted
-              AND classid = {TABLE_OID} AND objid = {_number(study)}"""
+              AND classid = {TABLE_OID} AND objid = {_lock_number(study)}"""
         return bool(database.connection.scalar(text(query)))
     try:
         lock = sqlite3.connect(f"{file_uri(_lock_file(database.path, study))}?mode=ro", uri=True, timeout=0)
@@ -102,5 +103,5 @@ def _is_busy(lock: sqlite3.Connection, script: str) -> bool:
     return False
 
 
-def _number(study: str) -> int:
+def _lock_number(study: str) -> int:
     return zlib.crc32(study.encode()) >> 1

@@ -1,7 +1,6 @@
 """Telling our databases from others, and bringing ours to the newest schema."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, inspect, text
 
@@ -9,9 +8,6 @@ from studyrunner.errors import UserError
 from studyrunner.folders import bundled_folder
 from studyrunner.store import schema
 from studyrunner.store.sql import views
-
-if TYPE_CHECKING:
-    from studyrunner.store.connection.database import Database
 
 FOLDER: Path = bundled_folder("migrations")
 UPGRADE_LOCK = 0x5354_5544_5952_554E  # a Postgres advisory lock, so that two first runs do not both create the tables
@@ -45,25 +41,16 @@ def revision(connection: Connection, name: str) -> str | None:
     return current
 
 
-def upgrade(database: "Database") -> None:
-    """Apply the missing revisions and rebuild the views, in one transaction."""
+def upgrade(connection: Connection, name: str) -> None:
+    """Apply the missing revisions and rebuild the views, inside the caller's transaction."""
     from alembic import command
     from alembic.config import Config
 
-    def work(connection: Connection) -> None:
-        if not database.path:
-            connection.execute(text(f"SELECT pg_advisory_xact_lock({UPGRADE_LOCK})"))
-        current = revision(connection, database.name)
-        if current == revisions()[-1]:
-            return
+    if connection.dialect.name == "postgresql":
+        connection.execute(text(f"SELECT pg_advisory_xact_lock({UPGRADE_LOCK})"))
+    current = revision(connection, name)
+    if current != revisions()[-1]:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
         with views.rebuilt(connection, has_tables=current is not None):
             command.upgrade(config, "head")
-
-    # SQLite alters a table by copying and dropping it, and with foreign keys on, the drop would empty its children.
-    if database.path:
-        database.driver.execute("PRAGMA foreign_keys = OFF")
-    database.write(work)
-    if database.path:
-        database.driver.execute("PRAGMA foreign_keys = ON")

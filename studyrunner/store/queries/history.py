@@ -1,14 +1,17 @@
 """What happened as a study ran: its runs, its failures and its warnings."""
 
 import json
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
 from studyrunner.store import schema
-from studyrunner.store.queries.progress import OF_STUDY
+from studyrunner.store.connection import lease
+from studyrunner.store.queries.progress import OF_STUDY, Progress
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.table import Table
+from studyrunner.store.request import Request
 
 
 class Run(NamedTuple):
@@ -21,6 +24,19 @@ class Run(NamedTuple):
     request: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Status(Progress):
+    """A study's progress, with its file's path, what was last asked for, and its runs."""
+
+    file: str = field(repr=False)
+    request: Request = field(repr=False, hash=False)
+    runs: list[Run] = field(repr=False, hash=False)
+
+
+def status(study: StoredStudy) -> Status:
+    return Status(**vars(study.progress()), file=study.path, request=study.request, runs=runs(study))
+
+
 def runs(study: StoredStudy) -> list[Run]:
     """Oldest first."""
     table = schema.runs.c
@@ -29,7 +45,7 @@ def runs(study: StoredStudy) -> list[Run]:
     found = []
     for row in rows:
         # A run that was killed could not say so.
-        was_killed = row.state == "running" and (row is not rows[-1] or study.progress().state != "running")
+        was_killed = row.state == "running" and (row is not rows[-1] or not lease.is_held(study.database, study.name))
         state = "interrupted" if was_killed else row.state
         found.append(Run(row.id, row.started, row.updated, state, row.units, *map(json.loads, row[-2:])))
     return found

@@ -1,4 +1,4 @@
-"""How far each study has come. `list` needs only this, and so starts quickly."""
+"""How far each study has come."""
 
 import json
 import math
@@ -20,7 +20,7 @@ class Progress:
     state: str  # registered, running, interrupted, stopped (by an error), partial or finished
     conditions: int
     analyses: int
-    replications: int  # a condition, as last asked for
+    replications: int  # of each condition, as last asked for
     done: int  # failed ones included
     total: int
     failed: int

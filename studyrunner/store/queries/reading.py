@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
-from sqlalchemy import select, text
+from sqlalchemy import Executable, select, text
 
 from studyrunner.errors import UserError
 from studyrunner.store import schema
@@ -15,8 +15,8 @@ from studyrunner.store.connection.address import Address
 from studyrunner.store.connection.database import Database, connect
 from studyrunner.store.queries.progress import Progress, progress
 from studyrunner.store.request import Request
+from studyrunner.store.sql.ambiguous_levels import with_quotes
 from studyrunner.store.sql.columns import Selection, StudyColumns
-from studyrunner.store.sql.lookalikes import told_apart
 from studyrunner.study.definition.columns import MEASURES, Kind, shown, suggest
 from studyrunner.study.definition.schema import Definition
 
@@ -33,44 +33,44 @@ def study_names(database: Database) -> list[str]:
 
 
 class StoredStudy:
+    """A study in an open database. `as_shown` is its `definition` with the levels spelt as tables show them."""
+
     def __init__(self, database: Database, name: str) -> None:
         self.database, self.name = database, name
         row = database.connection.execute(select(schema.studies).where(schema.studies.c.name == name)).first()
         if row is None:
             raise UserError(f"There is no study {name!r} in {database.name}. {suggest(name, study_names(database))}")
         self.id: int = row.id
-        self.definition = Definition.model_validate(json.loads(row.definition)["table"])
-        self.as_shown = told_apart(self.definition)  # whose levels are those of the views
+        table = json.loads(row.definition)["table"]
+        self.definition = self.as_shown = Definition.model_validate(table)
         self.source: str = row.source
         self.path: str = row.path
         self.published: list[dict[str, Any]] = json.loads(row.published)
         self.request = Request(**json.loads(row.request))
         self.columns = self.layout = StudyColumns.read(database.connection, self.id)
-        self.result_columns = self.columns.result_columns
+        self.result_columns = self.columns.kinds
+        if self.columns.in_quotes:
+            self.as_shown = Definition.model_validate(with_quotes(table))
 
-    def execute(self, sql: str, bound: dict[str, Any] | None = None) -> Any:
-        return self.database.connection.execute(text(sql), bound)
-
-    def _active(self, table: Any, *columns: Any) -> Sequence[Any]:
-        query = select(*columns).where(table.c.study_id == self.id, table.c.position.is_not(None))
-        return self.database.connection.execute(query.order_by(table.c.position)).all()
+    def execute(self, query: str | Executable, bound: dict[str, Any] | None = None) -> Any:
+        return self.database.connection.execute(text(query) if isinstance(query, str) else query, bound)
 
     @cached_property
     def condition_ids(self) -> list[int]:
         """In the order of `definition.conditions`."""
-        return [row.id for row in self._active(schema.conditions, schema.conditions.c.id)]
+        return list(self.execute(schema.shown_rows(schema.conditions, self.id, "id")).scalars())
 
     @cached_property
     def analysis_ids(self) -> dict[str, int]:
-        return dict(self._active(schema.analyses, schema.analyses.c.name, schema.analyses.c.id))
+        return dict(self.execute(schema.shown_rows(schema.analyses, self.id, "name", "id")).all())
 
     @cached_property
     def method_ids(self) -> dict[str, int]:
-        return {row.name: row.id for row in self.execute(self.columns.methods_sql(Selection()))}
+        return {row.name: row.id for row in self.execute(self.columns.methods(Selection()))}
 
     def files(self) -> dict[str, bytes]:
         query = select(schema.files).where(schema.files.c.study_id == self.id).order_by(schema.files.c.path)
-        return {row.path: bytes(row.content) for row in self.database.connection.execute(query)}
+        return {row.path: bytes(row.content) for row in self.execute(query)}
 
     def progress(self) -> Progress:
         return progress(self.database, self.id)
@@ -87,13 +87,14 @@ class StoredStudy:
         if column == "is_null":
             return [True, False]
         if column == "target":
-            sql = f"SELECT DISTINCT label FROM labels WHERE study_id = {self.id}"
+            query = select(schema.labels.c.label).where(schema.labels.c.study_id == self.id)
         else:
-            sql = f"SELECT DISTINCT {self.columns.alias(column)} FROM ({self.columns.strata_sql(Selection(), {})}) s"
-        found = [shown(value, self.groups[column]) for value in self.execute(sql).scalars() if value is not None]
-        return sorted(found, key=self.rank(column))
+            query = select(self.columns.strata(Selection()).subquery().c[self.columns.alias(column)])
+        values = self.execute(query.distinct()).scalars()
+        found = [shown(value, self.groups[column]) for value in values if value is not None]
+        return sorted(found, key=self.sort_key(column))
 
-    def rank(self, column: str) -> Callable[[Any], Any]:
+    def sort_key(self, column: str) -> Callable[[Any], Any]:
         """A key to sort a column's values by.
 
         Factors and methods go as the study file lists them; other text as people count, item2 before item10.
@@ -104,10 +105,10 @@ class StoredStudy:
         places = {value: place for place, value in enumerate(order)}
 
         @cache
-        def rank(value: Any) -> Any:
+        def key(value: Any) -> Any:
             if value in places or value is None:
                 return places.get(value, len(places) + 1), []
             parts = re.split(r"([0-9]+)", value) if isinstance(value, str) else [value]
             return len(places), [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
-        return rank
+        return key

@@ -13,18 +13,24 @@ from studyrunner.study.definition.where import Where, listed, matches, select
 By = str | Sequence[str] | None
 
 
+def column_names(by: By) -> list[str]:
+    """One name, several or none, as a list without repeats."""
+    return list(dict.fromkeys([by] if isinstance(by, str) else () if by is None else by))
+
+
 def grouping(study: StoredStudy, by: By) -> list[str]:
-    """The columns to group by, beside the method and the measure, by which every summary is."""
+    """The columns to group by, apart from the method and the measure, which every summary is grouped by."""
     if by is None:
         own = study.definition.summary.by
         return list(study.definition.columns) if own is None else [name for name in own if name in study.groups]
-    names = [name for name in dict.fromkeys([by] if isinstance(by, str) else by) if name not in ("method", "measure")]
+    names = [name for name in column_names(by) if name not in ("method", "measure")]
     for name in names:
         _check_column(study, name)
     return names
 
 
 def selection(study: StoredStudy, where: Where | None) -> Selection:
+    """The results that `where` keeps. A column or a value that the study does not have is refused."""
     definition = study.as_shown
     asked = {name: listed(value) for name, value in (where or {}).items()}
     methods, measures = asked.pop("method", None), asked.pop("measure", None)

@@ -16,8 +16,15 @@ class Table(NamedTuple):
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
     def to_frame(self) -> "pd.DataFrame":
-        """As a data frame, in which `value` and `mcse` are floats even if all are missing."""
+        """As a data frame. A summary's has `attrs["levels"]`, the columns that name its rows and are never rounded."""
         import pandas as pd  # slow to import, and `list` and `status` do without it
 
         frame = pd.DataFrame(self.rows, columns=self.columns)
-        return frame.astype({name: float for name in ("value", "mcse") if name in frame})
+        if "measure" not in self.columns:
+            return frame
+        frame.attrs["levels"] = levels = self.columns[: self.columns.index("method")]
+        for place, name in enumerate(levels):
+            values = [row[place] for row in self.rows]
+            if set(map(type, values)) == {int, type(None)}:  # a tag, which would turn into floats
+                frame[name] = pd.array(values, dtype="Int64")
+        return frame.astype({"value": float, "mcse": float})

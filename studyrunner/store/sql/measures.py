@@ -1,87 +1,160 @@
-"""The performance measures: what each takes from a result, as SQL. A new one is a line in `measures`."""
+"""The performance measures of Morris, White and Crowther (2019), with their Monte Carlo errors.
 
+A measure takes one number x from each result (a `Quantity`), and an *estimator* turns these into a value and its
+Monte Carlo standard error (MCSE). A new measure is one line in `measures`.
+
+The estimators are written in the columns that `pooling` gives each row of a summary:
+
+    n        N, the number of usable x
+    used     R, the number of replications that gave any
+    mean     m = Σ x / N
+    squares  Σ (x − m)²
+    V        the variance of the sum of the replications' influences on the measure
+
+With one condition and one x a replication, N = R and V = R s² for a mean, where s² = Σ (x − m)² / (N − 1). Each error
+then is the textbook one that its estimator names. Otherwise V allows for the dependence within a replication.
+
+References
+----------
+Morris, T. P., White, I. R., and Crowther, M. J. (2019). Using simulation studies to evaluate statistical methods.
+Statistics in Medicine, 38, 2074-2102. Table 6.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from studyrunner.store.sql.columns import StudyColumns
-from studyrunner.store.sql.estimators import MEAN, RATE, ROOT_MEAN, STANDARD_DEVIATION, Estimator
+from sqlalchemy import Double, and_, case, column, func, literal_column, type_coerce
+
+from studyrunner.store.sql.columns import Expression, StudyColumns
+
+LARGEST = 1e60  # a larger number counts as missing, since the error of `mse` sums fourth powers, which could overflow
+SMALLEST = 1e-50  # on Postgres a smaller one counts as zero, since there a product that underflows is an error
+
+Estimate = tuple[Expression, Expression]  # a value and its Monte Carlo error
+
+n, used, mean, squares, V = (column(name, Double) for name in ("n", "used", "mean", "squares", "influence_variance"))
+is_simple_sample = and_(column("pooled_conditions") == 1, n == used)
 
 
-@dataclass(frozen=True)
+def sqrt(x: Expression) -> Expression:
+    """The square root, or 0 where rounding has taken a variance of zero just below it."""
+    return func.sqrt(case((x > 0, x), else_=0), type_=Double)
+
+
+def average() -> Estimate:
+    """m, with MCSE = √V / N. In a simple sample that is s / √R."""
+    return mean, sqrt(V) / n
+
+
+def proportion() -> Estimate:
+    """The share p = m of events, with MCSE = √(p (1 − p) / R) in a simple sample, and otherwise √V / N."""
+    return mean, case((is_simple_sample, sqrt(mean * (1 - mean) / n)), else_=sqrt(V) / n)
+
+
+def root_of_average() -> Estimate:
+    """√m, with MCSE = (√V / N) / (2 √m) by the delta method."""
+    return sqrt(mean), case((mean > 0, sqrt(V) / n / (2 * sqrt(mean))), else_=0)
+
+
+def standard_deviation() -> Estimate:
+    """s = √(Σ (x − m)² / (N − 1)), with MCSE = s / √(2 (R − 1)) in a simple sample, otherwise √V / (2 (N − 1) s)."""
+    s = case((n > 1, sqrt(squares / (n - 1))))
+    return s, case((is_simple_sample | (squares <= 0), s / sqrt(2 * (used - 1))), else_=sqrt(V) / (2 * (n - 1) * s))
+
+
+@dataclass(frozen=True, eq=False)
 class Quantity:
-    """SQL on a row of `results`: the number to average, where it can be had, and where it is due."""
+    """The number x that a measure takes from a row `r` of `results`.
 
-    number: str
-    usable: str
-    needs: tuple[str, ...]  # columns of the analysis. Nothing is due from a target that never has one of them.
-    due: str = ""
-    is_event: bool = False  # then `number` is a test, which is true only where the quantity is usable
+    A result counts if it is `expected` and `usable`. One that is expected but not usable is a failure, unless its
+    method never gives that target one of the columns that the quantity `needs`.
+    """
+
+    x: Expression
+    usable: Expression
+    needs: tuple[str, ...]
+    expected: Expression | None = None
+    is_event: bool = False  # then x is true or false, and is true only where it is usable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Measure:
+    """A performance measure: a quantity, and the estimator that summarises it."""
+
     name: str
     analyses: tuple[int, ...]  # the ids of those that it applies to
     quantity: Quantity
-    estimator: Estimator = MEAN
-    stratum: str = ""  # SQL on the stratum `s`, where the measure is for some targets only
-    is_fallback: bool = False  # only for a row of the summary that the other measure of its name has nothing for
+    estimator: Callable[[], Estimate] = average
+    strata: Expression | None = None  # a test of the stratum `s`, where the measure is for some targets only
+    is_fallback: bool = False  # only for a row of the summary for which the other measure of its name has nothing
 
 
-def _finite(*columns: str) -> str:
-    """False for a missing or infinite number, and for one whose fourth power could overflow."""
-    return " AND ".join(f"abs(r.{column}) < 1e60" for column in columns)
+def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
+    """The measures for which some analysis of the study gives the columns.
 
+    With the estimate θ̂ of the truth θ, and z the normal quantile at 1 − α/2:
 
-def measures(layout: StudyColumns, alpha: float) -> list[Measure]:
-    """The measures for which some analysis of the study gives the columns."""
-
-    def giving(*columns: str, without: tuple[str, ...] = ()) -> tuple[int, ...]:
-        reports = layout.returned.items()
-        return tuple(key for key, found in reports if found >= set(columns) and found.isdisjoint(without))
-
-    def tame(sql: str) -> str:
-        """Postgres raises an error where a product underflows, so there a number too small to matter counts as zero."""
-        return f"({sql})" if layout.is_sqlite else f"CASE WHEN abs({sql}) < 1e-50 THEN 0 ELSE {sql} END"
-
-    def of_error(number: str) -> Quantity:
-        return Quantity(number, known, ("estimate",), has_truth)
-
-    error, known, has_truth = tame("r.estimate - r.truth"), _finite("estimate", "truth"), "r.truth IS NOT NULL"
-    rejected = Quantity(f"r.p_value < {alpha!r}", "r.p_value IS NOT NULL", ("p_value",), is_event=True)
-    relative = Quantity(
-        tame(f"{error} / r.truth"), f"{known} AND abs(r.truth) > 1e-60 * abs({error})", ("estimate",), "r.truth <> 0"
+    ===================================  =====================================  ==================
+    Measure                              x                                      Estimator
+    ===================================  =====================================  ==================
+    type_i_error, power, rejection_rate  p < α                                  proportion
+    bias                                 θ̂ − θ                                  average
+    relative_bias                        (θ̂ − θ) / θ                            average
+    empirical_se                         θ̂ − θ, or with no truth θ̂              standard_deviation
+    model_se                             se²                                    root_of_average
+    mse                                  (θ̂ − θ)²                               average
+    rmse                                 (θ̂ − θ)²                               root_of_average
+    coverage                             lower ≤ θ ≤ upper, or |θ̂ − θ| ≤ z se   proportion
+    mean_estimate, mean_statistic        θ̂; the statistic                       average
+    ===================================  =====================================  ==================
+    """
+    estimate, truth, se, lower, upper, statistic, p_value = (
+        literal_column(f"r.{name}", Double)
+        for name in ("estimate", "truth", "se", "lower", "upper", "statistic", "p_value")
     )
-    variance = Quantity(f"{tame('r.se')} * {tame('r.se')}", _finite("se"), ("se",))
-    in_interval = Quantity(
-        "r.truth BETWEEN r.lower AND r.upper",
-        "r.lower IS NOT NULL AND r.upper IS NOT NULL",
-        ("lower", "upper"),
-        has_truth,
-        is_event=True,
-    )
-    z = -NormalDist().inv_cdf(alpha / 2)
-    has_se = f"{known} AND {_finite('se')}"
-    is_near = f"CASE WHEN {has_se} THEN abs({error}) <= {z!r} * {tame('r.se')} END"
-    within_z = Quantity(is_near, has_se, ("estimate", "se"), has_truth, is_event=True)
-    estimate = Quantity(tame("r.estimate"), _finite("estimate"), ("estimate",), "r.truth IS NULL")
-    statistic = Quantity(tame("r.statistic"), _finite("statistic"), ("statistic",))
+    is_null = literal_column("s.is_null")
 
-    tests, estimates = giving("p_value"), giving("estimate", "truth")
+    def giving(*names: str, without: tuple[str, ...] = ()) -> tuple[int, ...]:
+        return tuple(id for id, found in columns.returned.items() if found >= set(names) and found.isdisjoint(without))
+
+    def finite(*numbers: Expression) -> Expression:
+        return and_(*(func.abs(x) < LARGEST for x in numbers))
+
+    def no_underflow(x: Expression) -> Expression:
+        return x if columns.is_sqlite else type_coerce(case((func.abs(x) < SMALLEST, 0), else_=x), Double)
+
+    error, scale, z = no_underflow(estimate - truth), no_underflow(se), -NormalDist().inv_cdf(alpha / 2)
+    has_truth, has_error, has_se = truth.is_not(None), finite(estimate, truth), finite(estimate, truth, se)
+    has_ratio = has_error & (func.abs(truth) > 1e-60 * func.abs(error))  # the ratio is below LARGEST
+    has_interval = lower.is_not(None) & upper.is_not(None)
+
+    rejected = Quantity(p_value < alpha, p_value.is_not(None), ("p_value",), is_event=True)
+    errors = Quantity(error, has_error, ("estimate",), has_truth)
+    relative_errors = Quantity(no_underflow(error / truth), has_ratio, ("estimate",), truth != 0)
+    squared_errors = Quantity(error * error, has_error, ("estimate",), has_truth)
+    variances = Quantity(scale * scale, finite(se), ("se",))
+    covered = Quantity(truth.between(lower, upper), has_interval, ("lower", "upper"), has_truth, is_event=True)
+    is_within_z = case((has_se, func.abs(error) <= z * scale))
+    wald_covered = Quantity(is_within_z, has_se, ("estimate", "se"), has_truth, is_event=True)
+    estimates = Quantity(no_underflow(estimate), finite(estimate), ("estimate",), truth.is_(None))
+    statistics = Quantity(no_underflow(statistic), finite(statistic), ("statistic",))
+
+    testing, estimating = giving("p_value"), giving("estimate", "truth")
     table = [
-        Measure("type_i_error", tests, rejected, RATE, "s.is_null"),
-        Measure("power", tests, rejected, RATE, "NOT s.is_null"),
-        Measure("rejection_rate", tests, rejected, RATE, "s.is_null IS NULL"),
-        Measure("bias", estimates, of_error(error)),
-        Measure("relative_bias", estimates, relative),
-        Measure("empirical_se", estimates, of_error(error), STANDARD_DEVIATION),
-        Measure("empirical_se", giving("estimate"), estimate, STANDARD_DEVIATION, is_fallback=True),
-        Measure("model_se", giving("se"), variance, ROOT_MEAN),
-        Measure("mse", estimates, of_error(f"{error} * {error}")),
-        Measure("rmse", estimates, of_error(f"{error} * {error}"), ROOT_MEAN),
-        Measure("coverage", giving("lower", "upper", "truth"), in_interval, RATE),
-        Measure("coverage", giving("estimate", "se", "truth", without=("lower", "upper")), within_z, RATE),
-        Measure("mean_estimate", giving("estimate"), estimate),
-        Measure("mean_statistic", giving("statistic", without=("estimate", "p_value")), statistic),
+        Measure("type_i_error", testing, rejected, proportion, is_null),
+        Measure("power", testing, rejected, proportion, ~is_null),
+        Measure("rejection_rate", testing, rejected, proportion, is_null.is_(None)),
+        Measure("bias", estimating, errors),
+        Measure("relative_bias", estimating, relative_errors),
+        Measure("empirical_se", estimating, errors, standard_deviation),
+        Measure("empirical_se", giving("estimate"), estimates, standard_deviation, is_fallback=True),
+        Measure("model_se", giving("se"), variances, root_of_average),
+        Measure("mse", estimating, squared_errors),
+        Measure("rmse", estimating, squared_errors, root_of_average),
+        Measure("coverage", giving("lower", "upper", "truth"), covered, proportion),
+        Measure("coverage", giving("estimate", "se", "truth", without=("lower", "upper")), wald_covered, proportion),
+        Measure("mean_estimate", giving("estimate"), estimates),
+        Measure("mean_statistic", giving("statistic", without=("estimate", "p_value")), statistics),
     ]
     return [measure for measure in table if measure.analyses]

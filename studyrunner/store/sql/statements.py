@@ -1,135 +1,74 @@
-"""The queries behind the two views and `summary`, written once for both databases."""
+"""The whole queries behind the two views and `summary`, put together from their steps."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from studyrunner.store.schema import stored_name
-from studyrunner.store.sql.absent import absent_steps
-from studyrunner.store.sql.columns import SQL_TYPES, Selection, StudyColumns, commas, quoted
-from studyrunner.store.sql.estimators import POOLED, SQUARES, TOTAL, WEIGHTS
-from studyrunner.store.sql.measures import measures
-from studyrunner.store.sql.sums import SUMS, Sums
-from studyrunner.study.definition.columns import STANDARD
+import sqlalchemy as sa
 
-Query = tuple[str, dict[str, Any]]  # SQL, and the values to bind
+from studyrunner.store.sql import pooling
+from studyrunner.store.sql.columns import Expression, Selection, StudyColumns, step
+from studyrunner.store.sql.measures import Measure, measures, used
+from studyrunner.store.sql.sums import Sums
 
 
-def results_query(layout: StudyColumns) -> str:
-    sources = {name: f"r.{name}" for name in ("condition_id", "replication", "truth", *STANDARD)}
-    sources |= {name: f"c.{layout.alias(name)}" for name in layout.factors}
-    sources |= {name: f"s.{layout.alias(name)}" for name in ("method", "is_null", *layout.tags)}
-    sources["target"] = "(SELECT label FROM labels WHERE id = r.target_id)"
-    for name, (kind, slot) in layout.further.items():
-        stored = f"r.{stored_name(name, slot)}"
-        whole = f"CAST({stored} AS {SQL_TYPES['integer']})"
-        special = {
-            "text": f"(SELECT label FROM labels WHERE id = {whole})",
-            "integer": whole,
-            "boolean": f"{stored} <> 0",
-        }
-        sources[name] = special.get(kind or "", stored)
+def results_query(columns: StudyColumns) -> sa.Select[Any]:
+    """Every result, with its condition's levels and its stratum's method and tags."""
+    sources = {name: f"c.{columns.alias(name)}" for name in columns.factors}
+    sources |= {name: f"s.{columns.alias(name)}" for name in ("method", "is_null", *columns.tags)}
+    sources |= {name: columns.shown_value(name, "r") for name in ("target", *columns.further)}
     # Materialising reads the JSON once for each condition and stratum, not for each row. SQLite takes a CROSS JOIN
     # as the order to loop in, which is then the order of the results on disk.
-    return f"""
-WITH c AS MATERIALIZED ({layout.conditions_sql(Selection())}),
-s AS MATERIALIZED ({layout.strata_sql(Selection(), {})})
-SELECT {commas(*(f"{sources[name]} AS {quoted(name)}" for name in layout.result_columns))}
-FROM c CROSS JOIN results r CROSS JOIN s
-WHERE r.condition_id = c.id AND s.id = r.stratum_id"""
+    return (
+        sa.select(*(_named(sources.get(name, f"r.{name}"), name) for name in columns.kinds))
+        .add_cte(step("c", columns.conditions(Selection()), "MATERIALIZED"))
+        .add_cte(step("s", columns.strata(Selection()), "MATERIALIZED"))
+        .select_from(sa.text("c CROSS JOIN results r CROSS JOIN s"))
+        .where(sa.text("r.condition_id = c.id AND s.id = r.stratum_id"))
+    )
 
 
-def summary_query(layout: StudyColumns, by: Sequence[str], selection: Selection, alpha: float) -> Query:
-    """The measures by the `by` columns and method: `sums` for each condition, which `estimators` then pools."""
-    chosen = [m for m in measures(layout, alpha) if selection.measures is None or m.name in selection.measures]
-    bound: dict[str, Any] = {}
-    tags = [layout.alias(name) for name in by if name not in (*layout.factors, "target")]
-    cell = ["condition_id", "method_id", *(["part"] if tags else []), *(["target"] if "target" in by else [])]
-    tests = layout.row_tests(selection, bound)
+def summary_query(columns: StudyColumns, by: Sequence[str], selection: Selection, alpha: float) -> sa.Select[Any]:
+    """Each measure with its Monte Carlo error and counts, for each method and each level of the `by` columns."""
+    wanted = [m for m in measures(columns, alpha) if selection.measures is None or m.name in selection.measures]
+    group, strata, rows = ["condition_id", "method_id"], columns.strata(selection), columns.results(selection)
+    if tags := [columns.alias(name) for name in by if name in (*columns.tags, "is_null")]:
+        # A method's strata that agree in these tags are one `tag_set`, which goes by the lowest of their ids.
+        own = strata.selected_columns
+        first = sa.func.min(own.id).over(partition_by=[own.method_id, *(own[tag] for tag in tags)])
+        strata = strata.add_columns(first.label("tag_set"))
+        group.append("tag_set")
+    if "target" in by:
+        group.append("target")
     if selection.methods is not None or selection.values.keys() - {"target"}:
         # This spares the first step the other strata's rows. The "+ 0" keeps the planner to one pass.
-        tests.append("r.stratum_id + 0 IN (SELECT id FROM s)")
-    strata = layout.strata_sql(selection, bound)
-    if tags:  # A method's strata with the same values of these are a part, which goes by its first stratum.
-        strata = f"SELECT *, min(id) OVER (PARTITION BY {commas('method_id', *tags)}) AS part FROM ({strata}) s"
+        rows = rows.where(sa.text("stratum_id + 0 IN (SELECT id FROM chosen_strata)"))
     steps = [
-        f"c AS MATERIALIZED ({layout.conditions_sql(selection)})",
-        f"m AS ({layout.methods_sql(selection)})",
-        f"s AS MATERIALIZED ({strata})",
-        *absent_steps(layout, selection),
-        *Sums(layout, chosen, cell, tests).steps(),
-        *_counted(cell, selection, pools=not layout.factors.keys() <= set(by)),
-        *_pooled(layout, by, tags),
+        step("chosen_conditions", columns.conditions(selection), "MATERIALIZED"),
+        step("chosen_methods", columns.methods(selection)),
+        step("chosen_strata", strata, "MATERIALIZED"),
+        step("chosen_rows", rows, "NOT MATERIALIZED"),
+        *Sums(columns, wanted, group).steps(selection),
+        *pooling.with_counts(group, selection, pools_conditions=not columns.factors.keys() <= set(by)),
+        *pooling.pooled(columns, by, group),
     ]
-
-    def formula(part: str, least: int) -> str:
-        cases = dict.fromkeys(f"WHEN measure = '{m.name}' THEN {getattr(m.estimator, part)}" for m in chosen)
-        return f"CAST(CASE WHEN used < {least} THEN NULL {' '.join(cases)} END AS DOUBLE PRECISION)"
-
-    expressions = ",\n".join(steps)
-    sql = f"""
-WITH {expressions}
-SELECT {commas(*(f"{layout.alias(name)} AS {quoted(name)}" for name in by), "method", "measure")},
-  {formula("value", 1)} AS value,
-  {formula("mcse", 2)} AS mcse,
-  CAST(used AS BIGINT) AS n_used, CAST(failed AS BIGINT) AS n_failed
-FROM pooled WHERE preference = 1"""
-    return sql, bound
+    counts = [sa.cast(sa.column(name), sa.BIGINT).label(f"n_{name}") for name in ("used", "failed")]
+    keys = [_named(columns.alias(name), name) for name in (*by, "method", "measure")]
+    query = sa.select(*keys, *_estimates(wanted), *counts).add_cte(*steps)
+    return query.select_from(sa.text("pooled")).where(sa.text("preference = 1"))
 
 
-def _counted(cell: list[str], selection: Selection, pools: bool) -> list[str]:
-    """`sums` with the replications that `failed` and were `tried`, and with rows for the cells in which all failed."""
-    limit = " AND u.replication BETWEEN {:d} AND {:d}".format(*selection.replications) if selection.replications else ""
-
-    def count(table: str) -> str:
-        return f"""
-  SELECT condition_id, m.id AS method_id, units FROM (
-    SELECT u.condition_id, u.analysis_id, count(*) AS units FROM {table} u
-    WHERE u.condition_id IN (SELECT id FROM c){limit} GROUP BY u.condition_id, u.analysis_id
-  ) u JOIN m USING (analysis_id)
-"""
-
-    # Only the weights of pooled conditions depend on how many were tried.
-    tried, marks = ("marks.units", "JOIN marks USING (condition_id, method_id)") if pools else ("used", "")
-    return [
-        f"lost AS MATERIALIZED ({count('failures')})",
-        f"marks AS ({count('units')})",
-        f"""counted AS (
-  SELECT {commas(*cell, "measure, of_squares, is_fallback", *SUMS)},
-    incomplete + COALESCE(lost.units, 0) AS failed, {tried} AS tried
-  FROM sums {marks} LEFT JOIN lost USING (condition_id, method_id)
-  UNION ALL
-  SELECT {commas(*cell)}, COALESCE(measure, 'failed'), 0, COALESCE(is_fallback, 0), {commas(*"0" * len(SUMS))}, units, 0
-  FROM (SELECT condition_id, method_id FROM lost EXCEPT SELECT condition_id, method_id FROM sums) wholly_lost
-  JOIN lost USING (condition_id, method_id)
-  LEFT JOIN (SELECT DISTINCT {commas(*cell[1:])}, measure, is_fallback FROM sums) elsewhere USING (method_id)
-)""",
-    ]
+def _estimates(wanted: Sequence[Measure]) -> list[Expression]:
+    """The columns `value` and `mcse`, each row's by its measure's estimator. An error takes two replications."""
+    values: list[Any] = [(used < 1, None)]
+    errors: list[Any] = [(used < 2, None)]
+    for estimator in dict.fromkeys(measure.estimator for measure in wanted):
+        applies = sa.column("measure").in_([measure.name for measure in wanted if measure.estimator is estimator])
+        value, mcse = estimator()
+        values.append((applies, value))
+        errors.append((applies, mcse))
+    return [sa.cast(sa.case(*x), sa.DOUBLE_PRECISION).label(name) for name, x in (("value", values), ("mcse", errors))]
 
 
-def _pooled(layout: StudyColumns, by: Sequence[str], tags: list[str]) -> list[str]:
-    """From `counted` to a row for each level of `by`, method and measure."""
-    shown = [layout.alias(name) for name in by]
-    sources = [
-        f"{'c' if name in layout.factors else 't' if name == 'target' else 's'}.{layout.alias(name)}" for name in by
-    ]
-    row = commas(*shown, "method", "measure")
-    pool = f"OVER (PARTITION BY {row}, is_fallback)"
-    carried = commas(*sources, "m.name AS method, measure, of_squares, is_fallback, failed, tried", *SUMS)
-    parts = "LEFT JOIN s ON s.id = t.part" if tags else ""
-    return [
-        f"""named AS (
-  SELECT {carried} FROM counted t JOIN c ON c.id = t.condition_id JOIN m ON m.id = t.method_id {parts}
-)""",
-        f"with_gap AS (SELECT *, centre - SUM({TOTAL}) {pool} / NULLIF(SUM(n) {pool}, 0) AS gap FROM named)",
-        f"with_variance AS (SELECT *, SUM({SQUARES}) {pool} / NULLIF(SUM(n) {pool}, 0) AS pool_variance FROM with_gap)",
-        f"weighted AS (SELECT *, {_columns(WEIGHTS)} FROM with_variance)",
-        f"""pooled AS (
-  SELECT {row}, {_columns(POOLED)}, SUM(failed) AS failed,
-    rank() OVER (PARTITION BY {row} ORDER BY SUM(used + incomplete) = 0, is_fallback) AS preference
-  FROM weighted GROUP BY {row}, is_fallback
-)""",
-    ]
-
-
-def _columns(formulas: dict[str, str]) -> str:
-    return commas(*(f"{sql} AS {name}" for name, sql in formulas.items()))
+def _named(sql: str, name: str) -> Expression:
+    """Users' names are always quoted, since DuckDB reserves words that SQLite does not."""
+    return sa.literal_column(sql).label(sa.quoted_name(name, quote=True))

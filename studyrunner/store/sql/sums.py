@@ -1,195 +1,228 @@
-"""The steps of a summary's query from results to `sums`, which has a row for each measure in each cell.
+"""The first half of a summary's query: from the results to `sums`, which has a row for each measure in each group.
 
-A *cell* is a condition and a method, and, where the summary is by those, a target and a `part` of the method's strata.
-Replication i gives it n_i usable numbers x, with the mean x̄_i. Squares of raw numbers would cancel where the spread is
-small beside the mean, so what is summed are deviations from the cell's mean, its `centre`:
+A *group* is a condition and a method, split further by any tags or target that the summary is by. Replication i gives
+it n_i usable numbers x, with the mean x̄_i. Squares of raw numbers would cancel where the spread is small beside the
+mean, so what is summed are deviations from the group's mean, its `centre`:
 
     y_i = Σ (x − centre),        q_i = Σ (x − x̄_i)² − within · n_i + y_i² / n_i,
 
-where `within` is the cell's mean of (x − x̄_i)². A row of `sums` has the sums over replications of n_i, y_i, q_i and
-their products; how many replications are `used`; and how many are `incomplete`. Events are counted exactly, so they
-need no centre, and only a standard deviation needs q_i.
+where `within` is the group's mean of (x − x̄_i)². A row of `sums` has the sums over replications of n_i, y_i and q_i,
+and of their products, such as `ny` = Σ n_i y_i. It also counts the replications that are `used`, and those that are
+`incomplete` because an expected number is missing. Events are counted exactly, so they need no centre, and only a
+standard deviation needs q_i.
 
-A column's name ends in the place of its quantity in the first step, and of its series in the later ones.
+All measures are summed side by side, so that the results are read once. A column's name therefore ends in a number:
+that of its quantity in the first step, and that of its series in the later ones.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
-from studyrunner.store.sql.absent import is_absent
-from studyrunner.store.sql.columns import StudyColumns, among, commas
-from studyrunner.store.sql.measures import Measure, Quantity
+from sqlalchemy import CTE
+
+from studyrunner.store.sql.columns import Expression, Selection, StudyColumns, commas, step
+from studyrunner.store.sql.measures import Measure, standard_deviation
+from studyrunner.study.definition.columns import STANDARD
 
 PRODUCTS = ("n", "y", "q", *map("".join, combinations_with_replacement("nyq", 2)))
 SUMS = ("centre", "within", *PRODUCTS, "used", "incomplete")
+MAIN_RESULTS = ("estimate", "p_value")
 # Σ x² − (Σ x)² / n has lost four digits where it is this share of Σ x². Those replications are read a second time.
-CANCELLED = 1e-4
+CANCELLATION = 1e-4
 
 
-@dataclass(frozen=True)
-class Series:
-    """A quantity in some strata. Measures such as `mse` and `rmse` share one."""
+class Series(NamedTuple):
+    """A quantity in some strata, as SQL text. Measures such as `mse` and `rmse` share one."""
 
-    quantity: Quantity
-    applies: str  # SQL on the stratum `s`
-
-    @classmethod
-    def of(cls, measure: Measure, layout: StudyColumns) -> "Series":
-        analyses = "" if len(measure.analyses) == len(layout.returned) else among("s.analysis_id", measure.analyses)
-        return cls(measure.quantity, _all(measure.stratum, analyses))
+    quantity: int  # its number
+    x: str
+    usable: str  # and expected
+    in_strata: str
 
 
-def _all(*tests: str) -> str:
-    return " AND ".join(filter(None, tests)) or "1 = 1"
-
-
-def _count(*tests: str) -> str:
-    return f"count(*) FILTER (WHERE {_all(*tests)})" if any(tests) else "count(*)"
+def _where(*tests: str) -> str:
+    return f" FILTER (WHERE {' AND '.join(filter(None, tests))})" if any(tests) else ""
 
 
 class Sums:
-    """`cell` names the columns of a cell, and `tests` choose among the rows of `results r`."""
+    """Writes the steps, which follow `chosen_conditions`, `chosen_strata` and `chosen_rows`.
 
-    def __init__(
-        self, layout: StudyColumns, chosen: Sequence[Measure], cell: Sequence[str], tests: Sequence[str]
-    ) -> None:
-        self.columns, self.cell, self.tests = layout, cell, tests
-        self.series = list(dict.fromkeys(Series.of(measure, layout) for measure in chosen))
-        self.places = {measure: self.series.index(Series.of(measure, layout)) for measure in chosen}
-        self.quantities = list(dict.fromkeys(series.quantity for series in self.series))
-        self.centred = [place for place, series in enumerate(self.series) if not series.quantity.is_event]
-        self.squared = [place for measure, place in self.places.items() if measure.estimator.of_squares]
-        # A cell of one target has one number a replication, and so no spread within it.
-        self.spread = [] if "target" in cell else self.squared
+    `group` names the columns that make a group.
+    """
 
-    def steps(self) -> list[str]:
-        """Common table expressions, which follow `c`, the chosen conditions, and `s`, the chosen strata."""
-        steps = [self._by_stratum(), self._by_replication()]
-        source = "by_replication"
+    def __init__(self, columns: StudyColumns, measures: Sequence[Measure], group: Sequence[str]) -> None:
+        self.columns, self.group = columns, group
+        self.quantities = list(dict.fromkeys(measure.quantity for measure in measures))
+        self.texts = [(self._sql(q.x), self._sql(q.expected), self._sql(q.usable)) for q in self.quantities]
+        of_measure = {measure: self._series(measure) for measure in measures}
+        self.series = list(dict.fromkeys(of_measure.values()))
+        # These hold the numbers of series.
+        self.numbers = {measure: self.series.index(series) for measure, series in of_measure.items()}
+        self.centred = {k for measure, k in self.numbers.items() if not measure.quantity.is_event}
+        self.squared = sorted({k for measure, k in self.numbers.items() if measure.estimator is standard_deviation})
+        # A group of one target has one number a replication, and so no spread within it.
+        self.spread = [] if "target" in group else self.squared
+
+    def _sql(self, expression: Expression | None) -> str:
+        return "" if expression is None else f"({self.columns.render(expression)})"
+
+    def _series(self, measure: Measure) -> Series:
+        number, strata = self.quantities.index(measure.quantity), [self._sql(measure.strata)]
+        if len(measure.analyses) < len(self.columns.returned):
+            strata.append(f"s.analysis_id IN ({commas(*map(str, measure.analyses))})")
+        x, *tests = self.texts[number]
+        return Series(number, x, " AND ".join(filter(None, tests)), " AND ".join(filter(None, strata)))
+
+    def steps(self, selection: Selection) -> list[CTE]:
+        steps = [*self._columns_given(selection), self._by_stratum(), self._by_replication()]
         if self.spread:
             steps += self._with_spread()
-            source = "with_spread"
         if self.centred:
-            steps += self._deviations(source)
-            source = "deviations"
-        return [*steps, self._by_cell(source), self._by_measure()]
+            steps += self._deviations(steps[-1].name)
+        return [*steps, self._by_group(steps[-1].name), self._by_measure()]
 
-    def _by_stratum(self) -> str:
+    def _columns_given(self, selection: Selection) -> list[CTE]:
+        """Which columns each method gives each target: in some first replication, and in any at all.
+
+        A database computes a step only when a row asks for it, so `given_ever`, which reads every result, is rarely
+        computed. Both look beyond the chosen conditions, so that choosing changes no condition's counts. Only a range
+        of replications is judged on the chosen conditions alone.
+        """
+        every = f"conditions WHERE study_id = {self.columns.study_id} AND position IS NOT NULL"
+        conditions = "chosen_conditions" if selection.replications else every
+        given = commas(*(f"CASE WHEN r.{name} IS NULL THEN 0 ELSE 1 END AS has_{name}" for name in STANDARD))
+        # A method has many strata, and a target may have several ids.
+        pooled = commas(*(f"max(has_{name}) OVER (PARTITION BY method_id, label) AS has_{name}" for name in STANDARD))
+        query = f"""
+  SELECT stratum_id, target_id, {pooled} FROM (
+    SELECT DISTINCT r.stratum_id, r.target_id, {given} FROM results r
+    WHERE r.condition_id IN (SELECT id FROM {conditions}) {{}}
+  ) r JOIN strata ON strata.id = r.stratum_id JOIN labels ON labels.id = r.target_id"""
+        steps = {"given_first": "AND r.replication = 1", "given_ever": ""}
+        return [step(name, query.format(test), "MATERIALIZED") for name, test in steps.items()]
+
+    def _is_never_given(self, column: str) -> str | None:
+        """A test of whether the result `r` lacks a column only because its method never gives that target one.
+
+        A method may give a standard error for a slope and none for a variance, and that is no failure. A target that
+        never has an estimate or a p-value either has failed. None is returned if no analysis could be in this position.
+        """
+        others = [name for name in MAIN_RESULTS if name != column]
+        if not any(column in found and not found.isdisjoint(others) for found in self.columns.returned.values()):
+            return None
+        has_other = " + ".join(f"has_{name}" for name in others)
+        is_in = "(r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM"
+        return f"""CASE WHEN r.{column} IS NOT NULL THEN FALSE
+    WHEN {is_in} given_first WHERE has_{column} = 1) THEN FALSE
+    WHEN {is_in} given_ever WHERE has_{column} = 0 AND {has_other} > 0) THEN TRUE ELSE FALSE END"""
+
+    def _by_stratum(self) -> CTE:
         """The one step that reads every chosen result. It groups them in their stored order, so it needs no sort."""
-        squared, columns = [self.series[place].quantity for place in self.spread], []
-        for place, quantity in enumerate(self.quantities):
-            number, usable = quantity.number, _all(quantity.due, quantity.usable)
-            total = _count(number) if quantity.is_event else f"SUM({number}) FILTER (WHERE {usable})"
-            missing = f"{_count(quantity.due)} - {_count(usable)}"
-            if absent := [test for column in quantity.needs if (test := is_absent(self.columns, column))]:
-                missing += f" - {_count(quantity.due, '(' + ' OR '.join(absent) + ')')}"
-            columns += [f"{_count(usable)} AS n{place}", f"{total} AS y{place}", f"{missing} AS missing{place}"]
-            if quantity in squared:
-                columns.append(f"SUM({number} * {number}) FILTER (WHERE {usable}) AS raw{place}")
-        stored = "r.condition_id, r.replication, r.stratum_id" + (", r.target_id" if "target" in self.cell else "")
-        return f"""by_stratum AS (
-  SELECT {commas(stored, *columns)}
-  FROM results r WHERE {_all("r.condition_id IN (SELECT id FROM c)", *self.tests)} GROUP BY {stored}
-)"""
+        needs_squares, columns = [self.series[k].quantity for k in self.spread], []
+        for k, (quantity, (x, expected, usable)) in enumerate(zip(self.quantities, self.texts, strict=True)):
+            counts = _where(expected, usable)
+            total = f"count(*){_where(x)}" if quantity.is_event else f"SUM({x}){counts}"
+            missing = f"count(*){_where(expected)} - count(*){counts}"
+            if never_given := " OR ".join(filter(None, map(self._is_never_given, quantity.needs))):
+                missing += f" - count(*){_where(expected, f'({never_given})')}"
+            columns += [f"count(*){counts} AS n{k}", f"{total} AS y{k}", f"{missing} AS missing{k}"]
+            if k in needs_squares:
+                columns.append(f"SUM({x} * {x}){counts} AS raw_squares{k}")
+        keys = "r.condition_id, r.replication, r.stratum_id" + (", r.target_id" if "target" in self.group else "")
+        query = f"""
+  SELECT {commas(keys, *columns)}
+  FROM chosen_rows r WHERE r.condition_id IN (SELECT id FROM chosen_conditions) GROUP BY {keys}"""
+        return step("by_stratum", query)
 
-    def _by_replication(self) -> str:
-        sources = {"condition_id": "b.condition_id", "target": "(SELECT label FROM labels WHERE id = b.target_id)"}
-        keys = [f"{sources.get(name, f's.{name}')} AS {name}" for name in self.cell] + ["b.replication"]
+    def _by_replication(self) -> CTE:
+        """Adds up each series' strata, which gives n_i and Σ x."""
+        sources = {"condition_id": "b.condition_id", "target": self.columns.shown_value("target", "b")}
+        keys = [f"{sources.get(name, f's.{name}')} AS {name}" for name in self.group] + ["b.replication"]
         columns = ["min(s.id) AS first_stratum", "max(s.id) AS last_stratum"] if self.spread else []
-        for place, series in enumerate(self.series):
-            source = self.quantities.index(series.quantity)
-            for term in ("n", "y", "missing", *(["raw"] if place in self.spread else [])):
-                total = f"SUM({term}{source}) FILTER (WHERE {series.applies})"
-                columns.append(f"CAST({total} AS DOUBLE PRECISION) AS {term}{place}")
-        # In this order the rows come all but sorted.
-        order = [1, len(keys), *range(2, len(keys))]
-        return f"""by_replication AS {"MATERIALIZED " if self.centred else ""}(
+        for k, series in enumerate(self.series):
+            for term in ("n", "y", "missing", *(["raw_squares"] if k in self.spread else [])):
+                total = f"SUM({term}{series.quantity}){_where(series.in_strata)}"
+                columns.append(f"CAST({total} AS DOUBLE PRECISION) AS {term}{k}")
+        order = [1, len(keys), *range(2, len(keys))]  # by condition and replication first, as the rows come
+        query = f"""
   SELECT {commas(*keys, *columns)}
-  FROM by_stratum b CROSS JOIN s WHERE s.id = b.stratum_id GROUP BY {commas(*map(str, order))}
-)"""
+  FROM by_stratum b CROSS JOIN chosen_strata s WHERE s.id = b.stratum_id GROUP BY {commas(*map(str, order))}"""
+        return step("by_replication", query, "MATERIALIZED" if self.centred else "")
 
-    def _with_spread(self) -> list[str]:
-        """Adds Σ (x − x̄_i)², as `spread`."""
-        cancelled, again, columns = [], [], []
-        for place in self.spread:
-            series, n, y = self.series[place], f"b.n{place}", f"b.y{place}"
-            direct, deviation = f"b.raw{place} - {y} * {y} / {n}", f"({series.quantity.number} - {y} / {n})"
-            usable = f"FILTER (WHERE {_all(series.applies, series.quantity.due, series.quantity.usable)})"
-            cancelled.append(f"CASE WHEN {n} > 1 THEN {direct} < {CANCELLED} * b.raw{place} END")
-            drift = f"SUM({deviation}) {usable}"  # the rounding error of x̄_i, n_i times
-            again.append(f"SUM({deviation} * {deviation}) {usable} - {drift} * {drift} / max({n}) AS spread{place}")
-            columns.append(f"CASE WHEN {n} > 1 THEN COALESCE(a.spread{place}, {direct}) ELSE 0 END AS spread{place}")
-        keys = [*self.cell, "replication"]
-        own = commas(*(f"b.{key}" for key in keys))
-        same = [f"{'r' if key in ('condition_id', 'replication') else 's'}.{key} = b.{key}" for key in keys]
-        same += ["r.stratum_id BETWEEN b.first_stratum AND b.last_stratum", "s.id = r.stratum_id"]
+    def _with_spread(self) -> list[CTE]:
+        """Adds `spread`, Σ (x − x̄_i)². It is Σ x² − (Σ x)² / n_i, or where that cancels, is summed in a second pass."""
+        cancelled, second_pass, columns = [], [], []
+        for k in self.spread:
+            series, n, y = self.series[k], f"b.n{k}", f"b.y{k}"
+            one_pass, deviation = f"b.raw_squares{k} - {y} * {y} / {n}", f"({series.x} - {y} / {n})"
+            counts = _where(series.in_strata, series.usable)
+            cancelled.append(f"CASE WHEN {n} > 1 THEN {one_pass} < {CANCELLATION} * b.raw_squares{k} END")
+            drift = f"SUM({deviation}){counts}"  # the rounding error of x̄_i, n_i times
+            second_pass.append(f"SUM({deviation} * {deviation}){counts} - {drift} * {drift} / max({n}) AS spread{k}")
+            columns.append(f"CASE WHEN {n} > 1 THEN COALESCE(a.spread{k}, {one_pass}) ELSE 0 END AS spread{k}")
+        names = [*self.group, "replication"]
+        keys = commas(*(f"b.{name}" for name in names))
+        same = " AND ".join(f"{'r' if k in ('condition_id', 'replication') else 's'}.{k} = b.{k}" for k in names)
+        read_again = f"""
+  SELECT {commas(keys, *second_pass)} FROM by_replication b CROSS JOIN chosen_rows r CROSS JOIN chosen_strata s
+  WHERE ({" OR ".join(cancelled)}) AND {same}
+    AND r.stratum_id BETWEEN b.first_stratum AND b.last_stratum AND s.id = r.stratum_id GROUP BY {keys}"""
+        both = f"SELECT {commas('b.*', *columns)} FROM by_replication b LEFT JOIN read_again a USING ({commas(*names)})"
+        return [step("read_again", read_again, "MATERIALIZED"), step("with_spread", both, "NOT MATERIALIZED")]
+
+    def _deviations(self, source: str) -> list[CTE]:
+        """Finds each group's `centre` and `within`, and from them y_i and q_i."""
+        means, columns, group = [], [], commas(*self.group)
+        for k in range(len(self.series)):
+            n, y = f"n{k}", f"y{k}"
+            if k in self.centred:
+                means.append(f"SUM({y}) / NULLIF(SUM({n}), 0) AS centre{k}")
+                y = f"({y} - centre{k} * {n})"
+                columns.append(f"centre{k}")
+            columns += [n, f"{y} AS y{k}", f"missing{k}"]
+            if k in self.spread:
+                means.append(f"SUM(spread{k}) / NULLIF(SUM({n}), 0) AS within{k}")
+                columns += [f"within{k}", f"spread{k} - within{k} * {n} + {y} * {y} / {n} AS q{k}"]
+            elif k in self.squared:
+                columns.append(f"{y} * {y} AS q{k}")
         return [
-            f"""read_again AS MATERIALIZED (
-  SELECT {commas(own, *again)} FROM by_replication b CROSS JOIN results r CROSS JOIN s
-  WHERE ({" OR ".join(cancelled)}) AND {_all(*same, *self.tests)} GROUP BY {own}
-)""",
-            f"""with_spread AS NOT MATERIALIZED (
-  SELECT {commas("b.*", *columns)} FROM by_replication b LEFT JOIN read_again a USING ({commas(*keys)})
-)""",
+            step("centres", f"SELECT {commas(group, *means)} FROM {source} GROUP BY {group}", "MATERIALIZED"),
+            step("deviations", f"SELECT {commas(group, *columns)} FROM {source} JOIN centres USING ({group})"),
         ]
 
-    def _deviations(self, source: str) -> list[str]:
-        means, columns = [], []
-        for place in range(len(self.series)):
-            n, y = f"n{place}", f"y{place}"
-            if place in self.centred:
-                means.append(f"SUM({y}) / NULLIF(SUM({n}), 0) AS centre{place}")
-                y = f"({y} - centre{place} * {n})"
-                columns.append(f"centre{place}")
-            columns += [n, f"{y} AS y{place}", f"missing{place}"]
-            if place in self.spread:
-                means.append(f"SUM(spread{place}) / NULLIF(SUM({n}), 0) AS within{place}")
-                columns += [f"within{place}", f"spread{place} - within{place} * {n} + {y} * {y} / {n} AS q{place}"]
-            elif place in self.squared:
-                columns.append(f"{y} * {y} AS q{place}")
-        cell = commas(*self.cell)
-        return [
-            f"centres AS MATERIALIZED (SELECT {commas(cell, *means)} FROM {source} GROUP BY {cell})",
-            f"deviations AS (SELECT {commas(cell, *columns)} FROM {source} JOIN centres USING ({cell}))",
-        ]
+    def _sums_of(self, k: int) -> dict[str, str]:
+        """Those of `SUMS` that series k has. The others are zero."""
+        products = [product for product in PRODUCTS if k in self.squared or "q" not in product]
+        sums = {product: f"SUM({' * '.join(f'{term}{k}' for term in product)})" for product in products}
+        for name, numbers in (("centre", self.centred), ("within", self.spread)):
+            if k in numbers:
+                sums[name] = f"max({name}{k})"
+        return sums | {"used": f"count(*){_where(f'n{k} > 0')}", "incomplete": f"count(*){_where(f'missing{k} > 0')}"}
 
-    def _sums_of(self, place: int) -> dict[str, str]:
-        """Those of `SUMS` that a series has. The others are zero."""
-        terms = set("nyq" if place in self.squared else "ny")
-        sums = {
-            product: f"SUM({' * '.join(f'{term}{place}' for term in product)})"
-            for product in PRODUCTS
-            if terms >= set(product)
-        }
-        for name, places in {"centre": self.centred, "within": self.spread}.items():
-            if place in places:
-                sums[name] = f"max({name}{place})"
-        sums["used"] = _count(f"n{place} > 0")
-        sums["incomplete"] = _count(f"missing{place} > 0")
-        return sums
+    def _by_group(self, source: str) -> CTE:
+        group = commas(*self.group)
+        columns = [f"{sql} AS {name}{k}" for k in range(len(self.series)) for name, sql in self._sums_of(k).items()]
+        return step("by_group", f"SELECT {commas(group, *columns)} FROM {source} GROUP BY {group}", "MATERIALIZED")
 
-    def _by_cell(self, source: str) -> str:
-        places, cell = range(len(self.series)), commas(*self.cell)
-        columns = [f"{sql} AS {name}{place}" for place in places for name, sql in self._sums_of(place).items()]
-        return f"by_cell AS MATERIALIZED (SELECT {commas(cell, *columns)} FROM {source} GROUP BY {cell})"
+    def _by_measure(self) -> CTE:
+        """Turns each group's wide row into a row for each measure.
 
-    def _by_measure(self) -> str:
-        """A join, not a union of a query for each measure: SQLite would compile all the steps above for each."""
-        kinds = [
-            f"SELECT {place} AS series, '{measure.name}' AS measure, "
-            f"{measure.estimator.of_squares:d} AS of_squares, {measure.is_fallback:d} AS is_fallback"
-            for measure, place in self.places.items()
+        It is a join, since for a union of a query for each measure SQLite would compile all the steps above each time.
+        """
+        measures = [
+            f"SELECT {k} AS series, '{measure.name}' AS measure, "
+            f"{measure.estimator is standard_deviation:d} AS of_squares, {measure.is_fallback:d} AS is_fallback"
+            for measure, k in self.numbers.items()
         ] or ["SELECT 0 AS series, '' AS measure, 0 AS of_squares, 0 AS is_fallback"]
-        columns = []
+        columns, sums = [], list(map(self._sums_of, range(len(self.series))))
         for name in SUMS:
-            places = [place for place in range(len(self.series)) if name in self._sums_of(place)]
-            cases = " ".join(f"WHEN {place} THEN {name}{place}" for place in places)
-            number = f"COALESCE(CASE series {cases} END, 0)" if places else "0"
+            cases = " ".join(f"WHEN {k} THEN {name}{k}" for k, own in enumerate(sums) if name in own)
+            number = f"COALESCE(CASE series {cases} END, 0)" if cases else "0"
             columns.append(f"CAST({number} AS DOUBLE PRECISION) AS {name}")
-        return f"""sums AS MATERIALIZED (
+        query = f"""
   SELECT * FROM (
-    SELECT {commas(*self.cell, "measure, of_squares, is_fallback", *columns)}
-    FROM by_cell CROSS JOIN ({" UNION ALL ".join(kinds)}) kinds
-  ) every_measure WHERE used + incomplete > 0
-)"""
+    SELECT {commas(*self.group, "measure, of_squares, is_fallback", *columns)}
+    FROM by_group CROSS JOIN ({" UNION ALL ".join(measures)}) measures
+  ) every_measure WHERE used + incomplete > 0"""
+        return step("sums", query, "MATERIALIZED")

@@ -1,4 +1,4 @@
-"""A study's two views. They are plain SQL, so that any client can read them."""
+"""Creating and replacing a study's two views. They are plain SQL, so that any client can read them."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -10,10 +10,10 @@ from sqlalchemy.exc import DBAPIError
 
 from studyrunner.store import schema
 from studyrunner.store.sql import privileges
-from studyrunner.store.sql.columns import Selection, StudyColumns, quoted
+from studyrunner.store.sql.columns import Selection, StudyColumns
 from studyrunner.store.sql.statements import results_query, summary_query
 
-ALPHA = 0.05
+ALPHA = 0.05  # the significance level of the view <name>_summary
 LOCK_NOT_AVAILABLE, DEPENDENT_OBJECTS, INSUFFICIENT_PRIVILEGE = "55P03", "2BP01", "42501"
 COLUMNS_DIFFER = "42P16"
 
@@ -29,13 +29,14 @@ def refresh(connection: Connection, study_id: int) -> bool:
     Postgres cannot replace a view that a client is reading or that another role owns, nor change the columns of one
     that a user's own view rests on. None of these may stop a run.
     """
-    layout, studies = StudyColumns.read(connection, study_id), schema.studies.c
-    queries = dict(zip(_names(layout.name), _queries(layout), strict=True))
+    columns, studies = StudyColumns.read(connection, study_id), schema.studies.c
+    statements = results_query(columns), summary_query(columns, list(columns.factors), Selection(), ALPHA)
+    queries = dict(zip(_names(columns.name), map(columns.render, statements), strict=True))
     digest = hashlib.sha256("".join(queries.values()).encode()).hexdigest()
     if connection.scalar(select(studies.views).where(studies.id == study_id)) == digest:
         return True
-    if layout.is_sqlite:
-        drop(connection, layout.name)
+    if columns.is_sqlite:
+        drop(connection, columns.name)
         for view, query in queries.items():
             connection.execute(text(f"CREATE VIEW {view} AS {query}"))
     else:
@@ -110,9 +111,4 @@ def _succeeds(connection: Connection, work: Callable[[], object], *obstacles: st
 
 
 def _names(study: str) -> list[str]:
-    return [quoted(f"{study}_{view}") for view in ("results", "summary")]
-
-
-def _queries(layout: StudyColumns) -> list[str]:
-    summary, _ = summary_query(layout, list(layout.factors), Selection(), ALPHA)
-    return [results_query(layout), summary]
+    return ['"' + study.replace('"', '""') + f'_{view}"' for view in ("results", "summary")]
