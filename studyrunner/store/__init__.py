@@ -1,1 +1,8 @@
-"""The database: its tables, the coordinator's writes, and the SQL that turns results into tables."""
+"""The database of studies. Each part imports only those above it:
+
+schema       the tables
+sql/         the SQL of the views and of the performance measures
+connection/  opening SQLite or Postgres, upgrading its schema, and locking a study
+queries/     reading a stored study
+writing/     what the coordinator stores
+"""

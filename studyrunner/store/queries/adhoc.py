@@ -59,11 +59,13 @@ def query(sql: str, db: Address = None) -> Iterator[tuple[list[str], Iterator[tu
             if sqlite_code(error) == sqlite3.SQLITE_INTERRUPT:
                 raise
             raise UserError(
-                f"The query failed: {database.cause(error)}. `sql` is read-only, and runs one SELECT.{_views(database)}"
+                f"The query failed: {database.cause(error)}. `sql` is read-only, and runs one SELECT."
+                + _view_names(database)
             ) from None
 
 
-def _views(database: Database) -> str:
+def _view_names(database: Database) -> str:
+    """A sentence that names the first few studies' views, for an error message."""
     if database.path:
         database.driver.set_authorizer(None)
     else:

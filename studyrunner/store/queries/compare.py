@@ -19,20 +19,20 @@ def compare(study: StoredStudy, by: By = None, where: Where | None = None, alpha
     """By default a row for each published value that we have results for. Where `by` pools rows, they are averaged."""
     if not study.definition.published or not study.published:
         raise UserError(f"The study {study.name} has no published values. Add a [published] section to its file.")
-    theirs = [column for column in study.published[0] if column in study.groups]
-    by = theirs if by is None else grouping(study, by)
+    published_columns = [column for column in study.published[0] if column in study.groups]
+    by = published_columns if by is None else grouping(study, by)
     selection(study, where)  # refuses a misspelt column or value
-    levels = _allowed(study, theirs, [study.definition.published.where, where or {}])
-    names = [*theirs, "method", "measure"]
-    cells = _published_cells(study, {name: levels[name] for name in names})
+    levels = _allowed_levels(study, published_columns, [study.definition.published.where, where or {}])
+    names = [*published_columns, "method", "measure"]
+    matched = _published_values(study, {name: levels[name] for name in names})
     # Our side is kept to the levels that the table has, so that pooling compares like with like.
-    levels |= {name: list(dict.fromkeys(cell[name] for cell, _ in cells)) for name in names}
+    levels |= {name: list(dict.fromkeys(key[name] for key, _ in matched)) for name in names}
     ours = summary(study, by, levels if all(levels.values()) else {"measure": []}, alpha)
 
     shared = [name for name in names if name in ours.columns]
     published: dict[tuple[Any, ...], list[float]] = defaultdict(list)
-    for cell, value in cells:
-        published[tuple(cell[name] for name in shared)].append(value)
+    for key, value in matched:
+        published[tuple(key[name] for name in shared)].append(value)
     rows = []
     for record in ours.records():
         if values := published.get(tuple(record[name] for name in shared)):
@@ -41,7 +41,7 @@ def compare(study: StoredStudy, by: By = None, where: Where | None = None, alpha
     return Table([*ours.columns, *COMPARISON], rows)
 
 
-def _allowed(study: StoredStudy, columns: list[str], wheres: list[Where]) -> Levels:
+def _allowed_levels(study: StoredStudy, columns: list[str], wheres: list[Where]) -> Levels:
     """Our levels that every `where` allows: of these columns, of those that it names, and of method and measure."""
     named = [name for where in wheres for name in where]
     levels = {name: study.levels(name) for name in (*columns, *named) if name in study.groups}
@@ -55,11 +55,11 @@ def _allowed(study: StoredStudy, columns: list[str], wheres: list[Where]) -> Lev
     return levels
 
 
-def _published_cells(study: StoredStudy, levels: Levels) -> list[tuple[dict[str, Any], float]]:
+def _published_values(study: StoredStudy, levels: Levels) -> list[tuple[dict[str, Any], float]]:
     """The published values whose text names one of our levels in every column, each with those levels."""
-    cells = []
+    matched = []
     for row in study.published:
-        cell = {name: next((level for level in own if matches(level, row[name])), None) for name, own in levels.items()}
-        if None not in cell.values():
-            cells.append((cell, row["value"]))
-    return cells
+        key = {name: next((level for level in own if matches(level, row[name])), None) for name, own in levels.items()}
+        if None not in key.values():
+            matched.append((key, row["value"]))
+    return matched

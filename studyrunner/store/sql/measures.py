@@ -119,7 +119,7 @@ def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
         return tuple(id for id, found in columns.returned.items() if found >= set(names) and found.isdisjoint(without))
 
     def finite(*numbers: Expression) -> Expression:
-        return and_(*(func.abs(x) < LARGEST for x in numbers))
+        return and_(*((x > -LARGEST) & (x < LARGEST) for x in numbers))  # on SQLite, quicker than abs
 
     def no_underflow(x: Expression) -> Expression:
         return x if columns.is_sqlite else type_coerce(case((func.abs(x) < SMALLEST, 0), else_=x), Double)

@@ -46,7 +46,9 @@ def summary_query(columns: StudyColumns, by: Sequence[str], selection: Selection
         step("chosen_conditions", columns.conditions(selection), "MATERIALIZED"),
         step("chosen_methods", columns.methods(selection)),
         step("chosen_strata", strata, "MATERIALIZED"),
+        # One for each pass, since DuckDB 1.5 fails where a step on a SQLite table must be inlined twice.
         step("chosen_rows", rows, "NOT MATERIALIZED"),
+        step("chosen_rows_again", rows, "NOT MATERIALIZED"),
         *Sums(columns, wanted, group).steps(selection),
         *pooling.with_counts(group, selection, pools_conditions=not columns.factors.keys() <= set(by)),
         *pooling.pooled(columns, by, group),

@@ -165,7 +165,8 @@ class Sums:
         keys = commas(*(f"b.{name}" for name in names))
         same = " AND ".join(f"{'r' if k in ('condition_id', 'replication') else 's'}.{k} = b.{k}" for k in names)
         read_again = f"""
-  SELECT {commas(keys, *second_pass)} FROM by_replication b CROSS JOIN chosen_rows r CROSS JOIN chosen_strata s
+  SELECT {commas(keys, *second_pass)}
+  FROM by_replication b CROSS JOIN chosen_rows_again r CROSS JOIN chosen_strata s
   WHERE ({" OR ".join(cancelled)}) AND {same}
     AND r.stratum_id BETWEEN b.first_stratum AND b.last_stratum AND s.id = r.stratum_id GROUP BY {keys}"""
         both = f"SELECT {commas('b.*', *columns)} FROM by_replication b LEFT JOIN read_again a USING ({commas(*names)})"

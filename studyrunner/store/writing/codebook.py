@@ -1,4 +1,8 @@
-"""The numbers that stand for names in `results`: ids of labels and strata, and the slots of further columns."""
+"""The numbers that stand for names in `results`, which holds only numbers.
+
+A piece of text is stored as the id of a *label*, and a method with its `is_null` and tags as the id of a *stratum*. A
+further column is stored in a numbered column, its *slot*.
+"""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -12,43 +16,43 @@ from studyrunner.store import schema
 from studyrunner.study.definition.columns import MAX_FURTHER, Kind, check_name, merge_kinds, widest
 from studyrunner.study.replication.packet import Block, Stratum
 
-REMEMBERED = 50_000  # ids of strata, and of labels. One that is forgotten is stored again, which changes no query.
+CACHED_IDS = 50_000  # of strata, and of labels. One that has left the cache is stored again, which changes no query.
 
 
 class Codebook:
-    """One study's, as read from the database. A transaction that fails leaves it wrong, so it is then read anew."""
+    """A study's ids and slots. After a failed transaction it may hold some that were not stored, so it is read anew."""
 
     def __init__(
         self, connection: Connection, study_id: int, factors: Collection[str], method_ids: Mapping[str, int]
     ) -> None:
         self.study_id, self.factors, self.method_ids = study_id, factors, method_ids
-        self.labels = _recall(connection, schema.labels, [study_id])
-        self.strata = _recall(connection, schema.strata, method_ids.values())
+        self.labels = _read_ids(connection, schema.labels, [study_id])
+        self.strata = _read_ids(connection, schema.strata, method_ids.values())
         analyses = schema.analyses.c
         query = select(analyses.id, analyses.reports, analyses.tags).where(analyses.study_id == study_id)
         rows = connection.execute(query).all()
         # By analysis, hidden ones included: each column's kind and slot, and each tag's kind.
-        self.reports = {row.id: json.loads(row.reports) for row in rows}
+        self.returned = {row.id: json.loads(row.reports) for row in rows}
         self.tags = {row.id: json.loads(row.tags) for row in rows}
 
     def label_ids(self, connection: Connection, labels: Sequence[str]) -> np.ndarray:
-        return _ids(connection, schema.labels, self.labels, [(self.study_id, label) for label in labels])
+        return _get_or_add_ids(connection, schema.labels, self.labels, [(self.study_id, label) for label in labels])
 
     def stratum_ids(self, connection: Connection, strata: Sequence[Stratum]) -> np.ndarray:
         keys = [(self.method_ids[method], is_null, tags) for method, is_null, tags in strata]
-        return _ids(connection, schema.strata, self.strata, keys)
+        return _get_or_add_ids(connection, schema.strata, self.strata, keys)
 
     def stored_name(self, analysis_id: int, column: str) -> str:
-        _, slot = self.reports[analysis_id][column]
+        _, slot = self.returned[analysis_id][column]
         return schema.stored_name(column, slot)
 
-    def note_columns(
+    def record_columns(
         self, connection: Connection, analysis_id: int, block: Block, new_tags: Mapping[str, Kind | None]
     ) -> bool:
         """Record the columns that an analysis returns, giving each new further column a slot. True if any changed."""
         further = [
             (name, kind, slot)
-            for own in self.reports.values()
+            for own in self.returned.values()
             for name, (kind, slot) in own.items()
             if slot is not None
         ]
@@ -60,20 +64,20 @@ class Codebook:
         for name, kind, _ in further:
             merge_kinds(name, kind, block.kinds.get(name))  # refuses text from one analysis and numbers from another
 
-        old_reports, old_tags = self.reports[analysis_id], self.tags[analysis_id]
+        old_returned, old_tags = self.returned[analysis_id], self.tags[analysis_id]
         tags = old_tags | {name: widest([old_tags.get(name), kind]) for name, kind in new_tags.items()}
-        reports = old_reports | {name: ["real", None] for name in block.values if name not in block.kinds}
+        returned = old_returned | {name: ["real", None] for name in block.values if name not in block.kinds}
         for name, kind in block.kinds.items():
             if name not in slots:
                 check_name(name, [*self.factors, *all_tags, *slots])
                 slots[name] = _free_slot(name, slots.values())
-            old_kind, _ = reports.get(name, (None, None))
-            reports[name] = [merge_kinds(name, old_kind, kind), slots[name]]
-        if (reports, tags) == (old_reports, old_tags):
+            old_kind, _ = returned.get(name, (None, None))
+            returned[name] = [merge_kinds(name, old_kind, kind), slots[name]]
+        if (returned, tags) == (old_returned, old_tags):
             return False
-        self.reports[analysis_id], self.tags[analysis_id] = reports, tags
+        self.returned[analysis_id], self.tags[analysis_id] = returned, tags
         changed = update(schema.analyses).where(schema.analyses.c.id == analysis_id)
-        connection.execute(changed.values(reports=json.dumps(reports), tags=json.dumps(tags)))
+        connection.execute(changed.values(reports=json.dumps(returned), tags=json.dumps(tags)))
         return True
 
 
@@ -86,15 +90,17 @@ def _free_slot(name: str, taken: Collection[int]) -> int:
     return min(free)
 
 
-def _recall(connection: Connection, table: TableClause, owners: Collection[int]) -> dict[tuple[Any, ...], int]:
+def _read_ids(connection: Connection, table: TableClause, owners: Collection[int]) -> dict[tuple[Any, ...], int]:
     """Ids by the rest of their rows. In both tables the id comes first, and then the id of what owns the row."""
-    rows = connection.execute(select(table).where(table.c[1].in_(owners)).limit(REMEMBERED))
+    rows = connection.execute(select(table).where(table.c[1].in_(owners)).limit(CACHED_IDS))
     return {tuple(key): id for id, *key in rows}
 
 
-def _ids(connection: Connection, table: TableClause, known: dict[Any, int], keys: Sequence[Any]) -> np.ndarray:
+def _get_or_add_ids(
+    connection: Connection, table: TableClause, known: dict[Any, int], keys: Sequence[Any]
+) -> np.ndarray:
     """The ids of these rows, storing those that are not `known`."""
-    if len(known) > 2 * REMEMBERED:
+    if len(known) > 2 * CACHED_IDS:
         known.clear()
     if new := [key for key in dict.fromkeys(keys) if key not in known]:
         # Only this run adds the study's rows, so they are the ones past the highest id so far.

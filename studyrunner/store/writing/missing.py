@@ -1,4 +1,4 @@
-"""Which units have no mark yet."""
+"""Which units are still to be computed. A unit that is done has a row in `units`, its *mark*."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,10 @@ FAILED = """
 
 
 def missing(study: StoredStudy, wanted: Mapping[int, int], with_failed: bool = False) -> dict[int, list[Piece]]:
-    """The work, in order, that brings each condition in `wanted`, given by its place, to its number of replications."""
+    """The work that is left, in order, for each condition.
+
+    `wanted` maps a condition's position in the study to its number of replications.
+    """
     stored = {(row[0], row[1]): row[2:] for row in study.execute(COUNTS, {"study": study.id})}
     failed = defaultdict(list)
     if with_failed:

@@ -1,4 +1,8 @@
-"""What stored results were made by. A *cell* is one analysis of one condition, and all its units share a recipe."""
+"""Recording what stored results were computed from.
+
+A *recipe* names the seed, settings, code and files that an analysis used. A *cell* is one analysis of one condition,
+and all its units have the same recipe.
+"""
 
 import json
 from collections.abc import Collection, Mapping

@@ -1,4 +1,7 @@
-"""Single stored units, for comparing with what the study computes today."""
+"""Looking up a cell's stored units, to decide whether an edited study may go on.
+
+A sample of them is compared with what the study computes today, and those that `--redo` would lose are counted.
+"""
 
 import json
 

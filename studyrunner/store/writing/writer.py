@@ -1,4 +1,4 @@
-"""The coordinator's writes. A packet's results, failures and marks are committed together, or not at all."""
+"""The coordinator's writes. A packet's results are committed together with the rows that mark its units as done."""
 
 import json
 import re
@@ -64,24 +64,24 @@ class Writer:
         self.run_id = self.database.write(start)
 
     def store(self, packet: Packet, entries: provenance.Entries | None = None) -> None:
-        """Commit a packet, with the `entries` that say what it rests on."""
+        """Commit a packet, with the `entries` that record the code and the files that it was computed from."""
 
         def work(connection: Connection) -> Codebook:
             codebook = self.codebook or Codebook(connection, self.study_id, self.factors, self.method_ids)
             self.codebook = None  # until the commit, since this transaction may fail
-            if not self._count(connection, packet.units):
+            if not self._claim_write(connection, packet.units):
                 return codebook
             if entries:
                 provenance.add(connection, self.study_id, entries)
             labels = codebook.label_ids(connection, packet.labels)
             strata = codebook.stratum_ids(connection, packet.strata)
-            self._mark(connection, packet)
+            self._mark_done(connection, packet)
             for block in packet.blocks:
                 analysis_id = self.analysis_ids[block.analysis]
-                if codebook.note_columns(connection, analysis_id, block, packet.tags):
+                if codebook.record_columns(connection, analysis_id, block, packet.tags):
                     self.views_due = 0
                 names = [codebook.stored_name(analysis_id, name) for name in block.values]
-                self._insert(connection, block, names, strata, labels)
+                self._insert_results(connection, block, names, strata, labels)
             if self.views_due is not None and time.monotonic() >= self.views_due:
                 self.views_due = None if views.refresh(connection, self.study_id) else time.monotonic() + 30
             return codebook
@@ -89,8 +89,11 @@ class Writer:
         self.codebook = self.database.write(work)
         self.writes += 1
 
-    def _count(self, connection: Connection, units: int) -> bool:
-        """Count this write, if the run still holds the study. False if it was committed as the connection broke."""
+    def _claim_write(self, connection: Connection, units: int) -> bool:
+        """Count this write in the run's row, and stop the run if a newer one has taken the study over.
+
+        Returns False if the write is counted already, which means that it was committed just as the connection broke.
+        """
         runs, newer = schema.runs.c, schema.runs.alias().c
         holds = (
             runs.id == self.run_id,
@@ -106,7 +109,7 @@ class Writer:
     def _unit(self, problem: Problem) -> tuple[int, int, int]:
         return int(self.condition_ids[problem.condition]), self.analysis_ids[problem.analysis], problem.replication
 
-    def _mark(self, connection: Connection, packet: Packet) -> None:
+    def _mark_done(self, connection: Connection, packet: Packet) -> None:
         """Mark the packet's units as done, with their failures and warnings."""
         parts = [np.array([self._unit(failure) for failure in packet.failures], dtype=int).reshape(-1, 3)]
         for block in packet.blocks:
@@ -121,10 +124,10 @@ class Writer:
                 )
         marks = np.column_stack([units, np.full(len(units), self.run_id)])
         bulk.insert(connection, "units", [*schema.UNIT, "run_id"], marks, np.empty((len(units), 0)))
-        self._note_problems(connection, schema.failures, packet.failures)
-        self._note_problems(connection, schema.warnings, packet.warnings)
+        self._insert_problems(connection, schema.failures, packet.failures)
+        self._insert_problems(connection, schema.warnings, packet.warnings)
 
-    def _note_problems(self, connection: Connection, table: TableClause, problems: list[Problem]) -> None:
+    def _insert_problems(self, connection: Connection, table: TableClause, problems: list[Problem]) -> None:
         """A unit keeps its first problem of each cause, so that causes count units."""
         rows: dict[tuple[Any, ...], dict[str, Any]] = {}
         positions: Counter[tuple[int, int, int]] = Counter()
@@ -139,7 +142,7 @@ class Writer:
         if rows:
             connection.execute(insert(table), list(rows.values()))
 
-    def _insert(
+    def _insert_results(
         self, connection: Connection, block: Block, names: list[str], strata: np.ndarray, labels: np.ndarray
     ) -> None:
         """`names` are the stored columns of the block's values; `strata` and `labels` are the ids of the packet's."""
