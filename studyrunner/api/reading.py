@@ -236,6 +236,3 @@ def failures(name: str, *, tracebacks: bool = True, db: Address = None) -> "pd.D
     with open_study(name, db) as study:
         causes = history.problems(study).to_frame()
     return causes if tracebacks else causes.drop(columns="traceback")
-
-
-_frame = Table.to_frame

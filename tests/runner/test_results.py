@@ -2,6 +2,7 @@
 
 import csv
 import json
+from inspect import signature
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,8 @@ import pyarrow.parquet
 import pytest
 
 import studyrunner
+from studyrunner.cli import querying
+from studyrunner.errors import UserError
 from studyrunner.store.queries import results
 from tests.files.commands import command
 from tests.runner.support import CODE, DEFINITION, write
@@ -61,3 +64,32 @@ def test_a_study_with_no_results_exports_its_columns():
     assert list(studyrunner.results("toy")) == pyarrow.parquet.read_table("none.parquet").column_names == columns
     assert list(csv.reader(Path("none.csv").read_text(encoding="utf-8").splitlines())) == [columns]
     assert json.loads(Path("none.json").read_text(encoding="utf-8")) == []
+
+
+def test_a_query_read_in_chunks_keeps_each_value_as_it_is(db):
+    studyrunner.register(write("."), db=db)
+    query = f"SELECT 1 AS k, {2**53 + 1} AS x UNION ALL SELECT 2, NULL UNION ALL SELECT 3, 7 ORDER BY k"
+    chunks = studyrunner.sql(query, db=db, chunksize=2)
+    assert [chunk.x.tolist() for chunk in chunks] == [[2**53 + 1, None], [7]]
+    (empty,) = studyrunner.sql("SELECT method FROM toy_results", db=db, chunksize=2)
+    assert (list(empty), len(empty)) == (["method"], 0)
+    with pytest.raises(UserError, match="chunksize is 0"):
+        studyrunner.sql(query, db=db, chunksize=0)
+
+
+def test_a_pivoted_summary_has_the_values_of_the_long_one_and_is_what_the_command_prints():
+    ranked = CODE.replace('"kind": ["odd", "even", "odd"]', '"rank": [1, None, 2]')
+    studyrunner.run(write(".", code=ranked), workers=1)
+    long = studyrunner.summary("toy", by="rank", where={"measure": "bias"})
+    wide = studyrunner.summary("toy", by="rank", where={"measure": "bias"}, pivot="method")
+    assert list(wide) == ["rank", "measure", "plain", "half", "noisy"]
+    assert wide.half.tolist() == long.value[long.method == "half"].tolist()
+    options = "--by", "rank", "--where", "measure=bias", "--pivot", "method", "--format", "csv"
+    printed = list(csv.DictReader(command("summary", "toy", *options).stdout.splitlines()))
+    assert [(row["rank"], float(row["half"])) for row in printed] == list(zip(["1", "2", ""], wide.half, strict=True))
+
+
+@pytest.mark.parametrize("entry", querying.app.registered_commands, ids=lambda entry: entry.callback.__name__)
+def test_every_option_of_a_reading_command_is_a_keyword_of_its_function(entry):
+    function = getattr(studyrunner, entry.callback.__name__)
+    assert signature(entry.callback).parameters.keys() - {"format"} <= signature(function).parameters.keys()

@@ -132,7 +132,8 @@ class Database:
     def stream(self, query: Executable) -> Iterator[Sequence[Any]]:
         """A query's rows, few of which are held at a time."""
         with self.connection.execute(query if self.path else query.execution_options(yield_per=5_000)) as result:
-            yield from result.cursor if self.path else result  # on SQLite, SQLAlchemy's rows would double the time
+            rows: Any = result.cursor if self.path else result  # on SQLite, SQLAlchemy's rows would double the time
+            yield from rows
 
     def close(self) -> None:
         with suppress(SQLAlchemyError, *self.errors):

@@ -9,7 +9,6 @@ from sqlalchemy import select, text
 from studyrunner.store import schema
 from studyrunner.store.connection import lease
 from studyrunner.store.connection.database import Database
-from studyrunner.store.queries.table import Table as Table
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class StoredStudy:
         self.path: str = row.path
         self.published: list[dict[str, Any]] = json.loads(row.published)
         self.request = Request(**json.loads(row.request))
-        self.columns = self.layout = StudyColumns.read(database.connection, self.id)
+        self.columns = StudyColumns.read(database.connection, self.id)
         self.result_columns = self.columns.kinds
         if self.columns.in_quotes:
             self.as_shown = Definition.model_validate(with_quotes(table))

@@ -69,10 +69,6 @@ class StudyColumns:
         )
 
     @property
-    def reports(self) -> dict[int, set[str]]:
-        return self.returned
-
-    @property
     def is_sqlite(self) -> bool:
         return self.dialect.name == "sqlite"
 

@@ -113,7 +113,7 @@ def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
         literal_column(f"r.{name}", Double)
         for name in ("estimate", "truth", "se", "lower", "upper", "statistic", "p_value")
     )
-    is_null = literal_column("s.is_null")
+    is_null: Expression = literal_column("s.is_null")
 
     def giving(*names: str, without: tuple[str, ...] = ()) -> tuple[int, ...]:
         return tuple(id for id, found in columns.returned.items() if found >= set(names) and found.isdisjoint(without))

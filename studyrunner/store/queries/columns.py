@@ -1,1 +1,0 @@
-from studyrunner.store.sql.columns import Selection as Selection

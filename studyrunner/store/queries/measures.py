@@ -1,1 +1,0 @@
-from studyrunner.store.sql.measures import measures as measures

@@ -1,1 +1,0 @@
-from studyrunner.store.sql.views import ALPHA as ALPHA
