@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from studyrunner.cdm.modelfit.margins import model_fit as model_fit
     from studyrunner.cdm.modelfit.reduction import reduce_items as reduce_items
     from studyrunner.cdm.qmatrix import qcheck as qcheck
-    from studyrunner.cdm.simulation.responses import draw_profiles as draw_profiles
+    from studyrunner.cdm.simulation.profiles import draw_profiles as draw_profiles
     from studyrunner.cdm.simulation.responses import draw_responses as draw_responses
     from studyrunner.cdm.simulation.responses import simulate as simulate
     from studyrunner.cdm.simulation.responses import success_table as success_table
@@ -33,7 +33,8 @@ _MODULES = {
     "modelfit.reduction": ["reduce_items"],
     "fitting.saved": ["load"],
     "fitting.scoring": ["score"],
-    "simulation.responses": ["draw_profiles", "draw_responses", "simulate", "success_table"],
+    "simulation.profiles": ["draw_profiles"],
+    "simulation.responses": ["draw_responses", "simulate", "success_table"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

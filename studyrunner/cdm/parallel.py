@@ -32,7 +32,7 @@ def _one_blas_thread() -> AbstractContextManager[object]:
     return _libraries().limit(limits=1, user_api="blas") if is_main else nullcontext()
 
 
-def drive(jobs: Iterable[Iterator[int]], total: int, workers: int | None, progress: Progress | None) -> None:
+def run_jobs(jobs: Iterable[Iterator[int]], total: int, workers: int | None, progress: Progress | None) -> None:
     """Run each job to its end. A job yields the work done since it last did, and can be interrupted there."""
     lock, stop, done = threading.Lock(), threading.Event(), 0
 
@@ -58,6 +58,6 @@ def drive(jobs: Iterable[Iterator[int]], total: int, workers: int | None, progre
             stop.set()
 
 
-def stride(persons: int, items: int, classes: int) -> int:
+def e_steps_between_reports(persons: int, items: int, classes: int) -> int:
     """How many E-steps take a few hundredths of a second."""
     return max(1, 2**28 // (persons * items * max(classes, 32)))

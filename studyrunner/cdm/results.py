@@ -1,5 +1,6 @@
-"""The tables that tests and checks give."""
+"""What every test and check returns: a table with notes, which prints as a short summary."""
 
+import html
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from studyrunner.phrases import counted, listed
+
 if TYPE_CHECKING:
     import pandas as pd
 
-ALPHA = 0.05
+ALPHA = 0.05  # the level of every flag, after Holm's adjustment
+SHOWN_ROWS, SHOWN_COLUMNS = 10, 8  # of a result that is printed
+NOTEBOOK_ROWS = 60
 Columns = dict[str, Any]  # a table, as equally long sequences by name
 
 
@@ -26,8 +31,17 @@ def records(columns: Columns) -> list[dict[str, Any]]:
     return [{name: value if value == value else None for name, value in zip(columns, row, strict=True)} for row in rows]
 
 
+def as_html(headline: str, columns: Columns, notes: Sequence[str]) -> str:
+    """A result as a notebook shows it. All text is escaped."""
+    table = frame(columns).to_html(index=False, max_rows=NOTEBOOK_ROWS, na_rep="", float_format="{:.4g}".format)
+    return f"<p>{html.escape(headline)}</p>{table}" + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+
+
 def holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's (1979) adjusted p-values. An empty one stays empty, and does not count as a test."""
+    """Holm's (1979) adjusted p-values: the i-th smallest of m becomes the largest (m − j + 1) p₍ⱼ₎ for j ≤ i.
+
+    An empty one stays empty, and does not count as a test.
+    """
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     remaining = np.count_nonzero(~np.isnan(p_values)) - np.arange(len(order))
@@ -43,22 +57,47 @@ def chi_square_p(statistic: np.ndarray, df: np.ndarray | float) -> np.ndarray:
 
 
 class Result(ABC):
-    """What every test and check gives: a table, as plain columns for callers that do without pandas."""
+    """A table and its `notes`. It prints as a headline over the first rows, and in a notebook as a table."""
+
+    notes: tuple[str, ...]
 
     @abstractmethod
-    def columns(self) -> Columns: ...
+    def columns(self) -> Columns:
+        """The table as plain columns, for callers that do without pandas."""
+
+    @property
+    def headline(self) -> str:
+        """The result in a sentence or two."""
+        return type(self).__name__
 
     def to_frame(self) -> "pd.DataFrame":
+        """The table as a data frame."""
         return frame(self.columns())
 
+    def __repr__(self) -> str:
+        table = self.to_frame().to_string(
+            index=False, max_rows=SHOWN_ROWS, max_cols=SHOWN_COLUMNS, na_rep="", float_format="{:.4g}".format
+        )
+        notes = f", and .notes has {counted(len(self.notes), 'note')}" if self.notes else ""
+        return f"{self.headline}\n{table}\n.to_frame() gives the whole table{notes}."
 
-@dataclass(frozen=True)
+    def _repr_html_(self) -> str:
+        return as_html(self.headline, self.columns(), self.notes)
+
+
+@dataclass(frozen=True, repr=False)
 class ItemTests(Result):
     """For each method, its columns by item: `statistic`, `df` and `p_value`, then any effect sizes."""
 
     items: Sequence[str]
     methods: Mapping[str, Columns]
     notes: tuple[str, ...]
+
+    @property
+    def headline(self) -> str:
+        flagged = {name: np.array(self.items)[holm(own["p_value"]) < ALPHA] for name, own in self.methods.items()}
+        findings = [f"{name} flags {listed(items) or 'none'}" for name, items in flagged.items()]
+        return f"Tests of {counted(len(self.items), 'item')}: {'; '.join(findings)}."
 
     def columns(self) -> Columns:
         """One row for each method and item, with Holm's adjustment within a method."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.models.items import labels
+from studyrunner.cdm.models.profiles import labels
 from studyrunner.report import canvas
 from studyrunner.report.page import TEMPLATES, Block, Folded, Image, Panels, Z
 from studyrunner.report.parts import needs
@@ -105,7 +105,7 @@ class Classes:
             height=BOTTOM + (18 if upright else round(9 + 5.2 * attributes)),
             steps=list(zip(labels(own.profiles[shown]), *places, strict=True)),
             step=round(float(step), 2),
-            upright=upright,
+            upright=has_no_label_switch,
             band=BAND,
             ink=canvas.INK,
             dot=canvas.COLOURS[0],

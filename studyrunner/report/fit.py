@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from studyrunner.cdm.fitting.item_checks import backward, falls
-from studyrunner.cdm.fitting.mcmc_result import PosteriorFit
+from studyrunner.cdm.fitting.item_checks import falls, is_reversed
+from studyrunner.cdm.fitting.posterior import PosteriorFit
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.phrases import counted, listed
 from studyrunner.report import canvas, parts
@@ -27,8 +27,8 @@ def page(fit: Fit, source: str = "", command: str = "") -> Page:
         "points. That is a rule of thumb and no test of fit, which the command itemfit gives.",
         Findings([(row["item"], _weakness(row["guess"], 1 - row["slip"])) for row in weak]),
     ]
-    is_backward = backward(fit.solution)
-    steps = [fall for fall in falls(fit.solution) if fall.is_clear and not is_backward[fall.item]]
+    reversed_items = is_reversed(fit.solution)
+    steps = [fall for fall in falls(fit.solution) if fall.is_clear and not reversed_items[fall.item]]
     falling: list[Block] = [
         "On these items a further attribute lowers the chance of success; the clearest case comes first. That calls "
         "the item's row of the Q-matrix into question, unless few persons are in the groups compared.",

@@ -6,12 +6,11 @@ import pytest
 from scipy import optimize, special
 
 from studyrunner import cdm
-from studyrunner.cdm._kernels.patterns import pack
-from studyrunner.cdm.estimation import em as estimation
-from studyrunner.cdm.estimation import standard_errors as uncertainty
+from studyrunner.cdm.estimation import em, standard_errors
 from studyrunner.cdm.estimation.em import estimate
 from studyrunner.cdm.estimation.information import covariance
-from studyrunner.cdm.models.design import design
+from studyrunner.cdm.estimation.patterns import pack
+from studyrunner.cdm.models.design import make_design
 from studyrunner.cdm.models.items import MODELS
 from studyrunner.errors import UserError
 from tests.cdm import twins
@@ -33,12 +32,12 @@ def test_em_never_falls_and_ends_at_a_maximum(seed):
     model = list(MODELS)[seed % 7]
     responses, q, *_ = simulated(seed, [150, 1000][seed % 2], model, missing=0.2 * (seed % 3 == 0))
     structure = ["free", "free", "higher_order", "independent"][seed % 4]
-    plan = design(q, model, structure=structure, monotone=seed % 5 == 0)
-    path = [estimate(plan, responses, max_steps=steps).loglik for steps in range(1, 25)]
+    plan = make_design(q, model, structure=structure, monotone=seed % 5 == 0)
+    path = [estimate(plan, responses, max_iterations=steps).loglik for steps in range(1, 25)]
     assert np.diff(path).min() > -1e-8
     solution = estimate(plan, responses)
     assert solution.converged
-    assert estimate(plan, responses, start=solution.theta, tolerance=1e-9).loglik - solution.loglik < 2e-4
+    assert estimate(plan, responses, start=solution.parameters, tolerance=1e-9).loglik - solution.loglik < 2e-4
     assert 1e-4 - 1e-7 < solution.success.min() <= solution.success.max() < 1 - 1e-4 + 1e-7
 
 
@@ -98,13 +97,13 @@ def test_standard_errors_are_the_outer_product_of_numerical_scores(model, struct
     fit = cdm.fit(responses, q, model=model, structure=structure, starts=1)
 
     def person_logliks(theta):
-        at = estimate(fit.design, responses, start=theta, max_steps=1)
-        success, prior = at.success[0], at.expected.prior[0]
+        at = estimate(fit.design, responses, start=theta, max_iterations=1)
+        success, prior = at.success[0], at.prior[0]
         return np.log(
             np.exp((responses == 1) @ np.log(success) + (responses == 0) @ np.log1p(-success)) @ prior / prior.sum()
         )
 
-    theta = fit.solution.theta
+    theta = fit.solution.parameters
     steps = np.eye(len(theta))[: -1 if structure == "free" else None] * 1e-5
     scores = np.column_stack([person_logliks(theta + step) - person_logliks(theta - step) for step in steps]) / 2e-5
     found = covariance(fit.solution).diagonal()
@@ -116,7 +115,7 @@ def test_a_model_may_be_named_as_papers_write_it():
 
 
 def test_notes_run_no_bootstrap(monkeypatch):
-    monkeypatch.delattr(uncertainty, "resample")
+    monkeypatch.delattr(standard_errors, "resample")
     fit = cdm.fit(*simulated(3, 100)[:2])
     assert "these are from a bootstrap" in fit.notes[-1]
     assert not any("bootstrap" in note for note in fit.model_notes)
@@ -188,7 +187,7 @@ def test_a_flat_ridge_is_not_taken_for_local_maxima():
 
 def test_groups_with_their_own_items_are_separate_fits():
     (first, q, *_), (second, *_) = simulated(9, 500), simulated(10, 300)
-    responses, plan = np.vstack([first, second]), design(q, groups=2, separate=np.ones(len(q), bool))
+    responses, plan = np.vstack([first, second]), make_design(q, groups=2, separate=np.ones(len(q), bool))
     joint = estimate(plan, responses, patterns=pack(responses, plan.classes, np.array([500, 300])))
     assert joint.loglik == pytest.approx(cdm.fit(first, q).loglik + cdm.fit(second, q).loglik, abs=1e-3)
 
@@ -269,10 +268,10 @@ def test_a_wrong_choice_is_named(options, message):
 @pytest.mark.parametrize("groups", [1, 2])
 def test_leaving_empty_classes_aside_reaches_the_same_maximum(monkeypatch, groups):
     q = np.vstack([np.eye(9)] * 4).astype(bool)
-    responses, plan = simulated(14, 400, q=q, correlation=0.7)[0], design(q, groups=groups)
+    responses, plan = simulated(14, 400, q=q, correlation=0.7)[0], make_design(q, groups=groups)
     patterns = pack(responses, plan.classes, np.full(groups, 400 // groups))
     held = estimate(plan, responses, patterns=patterns)
-    monkeypatch.setattr(estimation, "MANY_CLASSES", 10**6)
+    monkeypatch.setattr(em, "MANY_CLASSES", 10**6)
     assert held.converged
     assert held.loglik == pytest.approx(estimate(plan, responses, patterns=patterns).loglik, abs=1e-3)
 
@@ -281,21 +280,23 @@ def test_a_start_far_from_a_long_tests_data_overflows_nothing():
     q = np.vstack([np.eye(8)] * 62).astype(bool)
     start = cdm.fit(simulated(1, 40, q=q, noise=(0.01, 0.01), correlation=0.9)[0], q, starts=1).solution
     with np.errstate(over="raise"):
-        found = estimate(start.design, simulated(2, 40, q=q, noise=(0.01, 0.01), correlation=0)[0], start=start.theta)
+        found = estimate(
+            start.design, simulated(2, 40, q=q, noise=(0.01, 0.01), correlation=0)[0], start=start.parameters
+        )
     assert found.converged
-    assert (found.expected.members > 0.5).sum() > 30
+    assert (found.expected.persons > 0.5).sum() > 30
 
 
 def test_classes_that_a_start_leaves_out_come_back():
     q = np.vstack([np.eye(9)] * 4).astype(bool)
     start = cdm.fit(simulated(15, 400, q=q, correlation=0.9)[0], q, starts=1).solution
     responses = simulated(16, 400, q=q, correlation=0.0)[0]
-    found = estimate(start.design, responses, start=start.theta)
-    loglik, posterior, counts = twins.e_step(responses, found.success[0], found.expected.prior[0])
+    found = estimate(start.design, responses, start=start.parameters)
+    loglik, posterior, counts = twins.e_step(responses, found.success[0], found.prior[0])
     assert found.loglik == pytest.approx(loglik, abs=1e-8)
     np.testing.assert_allclose(found.expected.counts[0], counts, atol=1e-8)
     # Lindsay's condition for the maximum of a mixture: no class's likelihood ratios average above 1.
-    assert (posterior.mean(axis=0) / found.expected.prior[0]).max() < 1.005
+    assert (posterior.mean(axis=0) / found.prior[0]).max() < 1.005
 
 
 @pytest.mark.parametrize("model", ["dina", "llm"])

@@ -6,6 +6,7 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 
 from studyrunner import cdm
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.itemfit import METHODS, bootstrap
 from studyrunner.cdm.results import holm
 from studyrunner.errors import UserError
@@ -39,7 +40,7 @@ def test_a_seed_gives_the_same_answer_on_any_number_of_cores():
 def test_refitting_further_does_not_move_the_p_values(monkeypatch):
     fit = cdm.fit(*simulated(3, 500, q=twins.blueprint(4, 2))[:2])
     usual = cdm.item_fit(fit, "em_stone_q1", resamples=400, rng=1).to_frame().p_value
-    monkeypatch.setattr(bootstrap, "REFIT_TOLERANCE", 1e-6)
+    monkeypatch.setattr(tolerances, "ROUGH", 1e-6)
     further = cdm.item_fit(fit, "em_stone_q1", resamples=400, rng=1).to_frame().p_value
     assert abs(usual - further).max() < np.sqrt(0.25 / 400) / 2  # half of the resampling's own error
 

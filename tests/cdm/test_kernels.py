@@ -4,11 +4,12 @@ from scipy import optimize, special, stats
 
 from studyrunner.cdm._kernels.divergence import divergence
 from studyrunner.cdm._kernels.draws import draw_classes, uniform
-from studyrunner.cdm._kernels.estep import demand, e_step, log_and_invert
-from studyrunner.cdm._kernels.gibbs import _ordered_betas, classified
-from studyrunner.cdm._kernels.patterns import TILE, encode, pack
+from studyrunner.cdm._kernels.estep import add_kkt_ratios, e_step, log_and_invert
+from studyrunner.cdm._kernels.gibbs import _ordered_betas, count_by_class
+from studyrunner.cdm._kernels.patterns import TILE, encode
 from studyrunner.cdm._kernels.quadratic import constrained_step
-from studyrunner.cdm.estimation.posteriors import loaded, posterior_tiles
+from studyrunner.cdm.estimation.patterns import pack
+from studyrunner.cdm.estimation.posteriors import posterior_tiles, workspace_at
 from studyrunner.cdm.modelfit.m2 import overlap
 from tests.cdm import twins
 
@@ -25,12 +26,12 @@ def test_e_step_equals_its_numpy_twin_at_any_shape(seed):
     persons, items, classes = rng.integers(1, [700, 150 if seed % 2 else 9, 70])
     responses, success, prior = problem(rng, persons, items, classes, rng.choice([0, 0.3, 0.95]))
     patterns = encode(responses, seed % 8 + 1, np.array([persons]), seed % 3 > 0)
-    work = loaded(patterns, success, prior)
+    work = workspace_at(patterns, success, prior)
     loglik, posterior, counts = twins.e_step(responses, success, prior)
     for _ in range(2):  # a workspace is left ready for the next step
         assert e_step(patterns, work, 0) == pytest.approx(loglik, abs=1e-8)
         np.testing.assert_allclose(work.counts[:, :classes], counts.reshape(-1, classes), atol=1e-9)
-        np.testing.assert_allclose(work.members[:classes], posterior.sum(axis=0), atol=1e-9)
+        np.testing.assert_allclose(work.persons[:classes], posterior.sum(axis=0), atol=1e-9)
     tiles = np.concatenate([tile for _, tile in posterior_tiles(patterns, success, prior)])
     np.testing.assert_allclose(tiles[patterns.pattern], posterior, atol=1e-12)
 
@@ -41,7 +42,7 @@ def test_a_long_test_at_the_bounds_does_not_underflow():
     success[0, 0] = 0.5
     patterns = pack(responses, 2)
     expected = twins.e_step(responses, success, prior)[0]
-    assert e_step(patterns, loaded(patterns, success, prior), 0) == pytest.approx(expected)
+    assert e_step(patterns, workspace_at(patterns, success, prior), 0) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -50,8 +51,8 @@ def test_demand_is_each_class_likelihood_over_the_models(seed):
     persons, items, classes = rng.integers(1, [1500, 200 if seed % 2 else 9, 40])
     responses, success, prior = problem(rng, persons, items, classes + 21, rng.choice([0, 0.3]))
     patterns, sums = encode(responses, seed % 8 + 1, np.array([persons]), True), np.zeros(32)
-    work = loaded(patterns, success[:, 21:], prior[21:])
-    demand(patterns, work, 0, loaded(patterns, success[:, :21], prior[:21]).chance, sums)
+    work = workspace_at(patterns, success[:, 21:], prior[21:])
+    add_kkt_ratios(patterns, work, 0, workspace_at(patterns, success[:, :21], prior[:21]).answer_probabilities, sums)
     logs = (responses == 1) @ np.log(success) + (responses == 0) @ np.log1p(-success)
     ratios = np.exp(logs[:, :21] - special.logsumexp(logs[:, 21:], axis=1, b=prior[21:], keepdims=True))
     np.testing.assert_allclose(sums[:21], ratios.sum(axis=0), rtol=1e-9)
@@ -85,15 +86,15 @@ def test_a_booklet_costs_only_its_own_chunks():
     patterns = encode(responses, 4, np.array([300]), True)
     assert patterns.nodes.shape[1] == 3
     expected = twins.e_step(responses, success, prior)[0]
-    assert e_step(patterns, loaded(patterns, success, prior), 0) == pytest.approx(expected, abs=1e-8)
+    assert e_step(patterns, workspace_at(patterns, success, prior), 0) == pytest.approx(expected, abs=1e-8)
 
 
 def test_classified_counts_equal_a_direct_count():
     rng = np.random.default_rng(1)
     responses, success, prior = problem(rng, 400, 17, 37, 0.2)
     classes, patterns = rng.integers(37, size=400), pack(responses, 37, merge=False)
-    work = loaded(patterns, success, prior)
-    classified(patterns, classes, work.tally, work.counts)
+    work = workspace_at(patterns, success, prior)
+    count_by_class(patterns, classes, work.tally, work.counts)
     expected = np.stack([(responses == answer).T @ np.eye(37)[classes] for answer in (0, 1)], axis=1)
     np.testing.assert_array_equal(work.counts[:, :37], expected.reshape(34, 37))
 
@@ -101,7 +102,7 @@ def test_classified_counts_equal_a_direct_count():
 def test_drawn_classes_follow_the_posterior():
     responses, success, prior = problem(np.random.default_rng(2), 1, 3, 41, 0)
     patterns, classes = pack(responses.repeat(200_000, axis=0), 41, merge=False), np.empty(200_000, np.intp)
-    draw_classes(5, patterns, loaded(patterns, success, prior), classes)
+    draw_classes(5, patterns, workspace_at(patterns, success, prior), classes)
     posterior = twins.e_step(responses, success, prior)[1][0]
     assert stats.chisquare(np.bincount(classes, minlength=41), posterior * len(classes)).pvalue > 0.01
 

@@ -3,7 +3,7 @@ import threading
 import numpy  # noqa: F401  which loads a BLAS
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from studyrunner.cdm.parallel import drive
+from studyrunner.cdm.parallel import run_jobs
 
 
 def blas_threads():
@@ -24,9 +24,9 @@ def test_overlapping_calls_give_blas_its_threads_back():
         second_began.wait(10)
         yield 1
 
-    thread = threading.Thread(target=drive, args=([second()], 1, 2, None))
+    thread = threading.Thread(target=run_jobs, args=([second()], 1, 2, None))
     with threadpool_limits(2, user_api="blas"):
-        drive([first()], 1, 2, None)
+        run_jobs([first()], 1, 2, None)
         first_ended.set()
         thread.join()
         assert 1 in seen

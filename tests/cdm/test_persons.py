@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 from studyrunner import cdm
-from studyrunner.cdm.estimation import hierarchical as averaging
+from studyrunner.cdm.estimation import hierarchical_prior
 from studyrunner.cdm.estimation.em import estimate
-from studyrunner.cdm.fitting import scoring
-from studyrunner.cdm.models.design import design
+from studyrunner.cdm.estimation.hierarchical_prior import draw_parameters
+from studyrunner.cdm.fitting import classifier, scoring
+from studyrunner.cdm.models.design import make_design
 from studyrunner.errors import UserError
 from tests.cdm import twins
 from tests.cdm.twins import simulated
@@ -40,27 +41,30 @@ def test_a_class_of_25_is_told_its_true_accuracy_and_so_are_new_persons(model):
 def test_the_draws_of_a_large_sample_centre_on_the_estimates_with_their_errors(model):
     responses, q, *_ = simulated(1, 5000, model, missing=0.1)
     fit = cdm.fit(responses, q, model=model, starts=1)
-    draws, errors = averaging.draw_parameters(fit.solution, 60, np.random.default_rng(1)), fit.errors.of_cells
-    assert np.mean(abs(draws.cells.mean(axis=0) - fit.calibration.cells) / errors) < 0.5
-    assert np.median(draws.cells.std(axis=0) / errors) == pytest.approx(1, abs=0.2)
-    np.testing.assert_allclose(draws.classes.mean(axis=0), fit.solution.expected.prior[0], atol=0.01)
+    draws, errors = (
+        draw_parameters(fit.solution, 60, np.random.default_rng(1)),
+        fit.errors.of_probabilities,
+    )
+    assert np.mean(abs(draws.success.mean(axis=0) - fit.calibration.success) / errors) < 0.5
+    assert np.median(draws.success.std(axis=0) / errors) == pytest.approx(1, abs=0.2)
+    np.testing.assert_allclose(draws.classes.mean(axis=0), fit.solution.prior[0], atol=0.01)
 
 
 def test_with_no_answers_the_sampler_returns_its_prior():
     """The prior is drawn here directly, as the module describes it."""
     rng, size = np.random.default_rng(2), 100_000
-    solution = estimate(design(np.ones((1, 2), bool), "gdina"), np.full((3, 1), -1, np.int8), max_steps=1)
-    chains = [averaging.draw_parameters(solution, 200, rng) for _ in range(80)]  # one alone crosses the tails slowly
-    cells, classes = np.vstack([chain.cells for chain in chains]), np.vstack([chain.classes for chain in chains])
+    solution = estimate(make_design(np.ones((1, 2), bool), "gdina"), np.full((3, 1), -1, np.int8), max_iterations=1)
+    chains = [draw_parameters(solution, 200, rng) for _ in range(80)]  # one alone crosses the tails slowly
+    cells, classes = np.vstack([chain.success for chain in chains]), np.vstack([chain.classes for chain in chains])
     easiness, log_gap, excess = (
         rng.normal(rng.normal(centre, spread, size), scale * np.sqrt(2 / rng.chisquare(2, size)))
-        for centre, spread, scale in averaging.HYPERPRIORS
+        for centre, spread, scale in hierarchical_prior.HYPERPRIORS
     )
     logits = easiness + np.exp(log_gap.clip(-9, 9)) * (np.array([0 * excess, 0.5 + excess, 1 + 0 * excess]) - 0.5)
     success = np.quantile(1 / (1 + np.exp(-logits.clip(-30, 30))), [0.25, 0.5, 0.75], axis=1)
     np.testing.assert_allclose(np.quantile(cells[:, [0, 1, 3]], [0.25, 0.5, 0.75], axis=0), success, atol=0.04)
-    first, second = np.exp(rng.normal(*averaging.ATTRIBUTE_PRIOR, (2, size)))
-    mixed = (first + second) * 0.5 ** rng.normal(*averaging.ASSOCIATION_PRIOR, size)
+    first, second = np.exp(rng.normal(*hierarchical_prior.ATTRIBUTE_PRIOR, (2, size)))
+    mixed = (first + second) * 0.5 ** rng.normal(*hierarchical_prior.ASSOCIATION_PRIOR, size)
     share = classes[:, solution.design.class_of[[1, 2]]].sum(axis=1).mean()
     assert share == pytest.approx(np.mean(mixed / (1 + mixed + first * second)), abs=0.01)
 
@@ -69,7 +73,7 @@ def test_the_draws_keep_to_monotonicity_and_independence():
     responses, q, *_ = simulated(3, 60, "gdina", correlation=0.9)
     fit = cdm.fit(responses, q, model="gdina", monotone=True, structure="independent", starts=1)
     draws, plan, profiles = fit.classifier.draws, fit.design, twins.every_profile(3)
-    success = draws.cells[:, plan.layout.cell[0][plan.class_of]]
+    success = draws.success[:, plan.latent_group[0][plan.class_of]]
     above, below = np.nonzero((profiles[:, None] >= profiles).all(axis=2))
     assert (success[:, above] >= success[:, below]).all()
     shares = draws.classes[:, plan.class_of]
@@ -83,7 +87,7 @@ def test_probabilities_are_the_mean_of_the_posteriors_at_each_draw(monkeypatch):
     responses[-1] = responses[0]
     fit = cdm.fit(responses, q)
     draws, plan = fit.classifier.draws, fit.design
-    pairs = zip(draws.cells[:, plan.layout.cell[0].T], draws.classes + 1e-30, strict=True)
+    pairs = zip(draws.success[:, plan.latent_group[0].T], draws.classes + 1e-30, strict=True)
     posterior = np.mean([twins.e_step(responses, *pair)[1] for pair in pairs], axis=0)[:, plan.class_of]
     np.testing.assert_allclose(fit.scores.mastery, posterior @ twins.every_profile(3))
     np.testing.assert_array_equal(fit.scores.profile, twins.every_profile(3)[posterior.argmax(axis=1)])
@@ -99,7 +103,7 @@ def test_a_large_sample_keeps_the_estimates_unless_they_overstate():
 
 
 def test_nothing_is_drawn_for_the_estimates_or_for_an_ample_sample(monkeypatch):
-    monkeypatch.delattr(averaging, "draw_parameters")
+    monkeypatch.delattr(classifier, "draw_parameters")
     small = cdm.fit(*simulated(6, 25)[:2])
     assert "too small" in small.notes[0]
     assert len(small.items) == 21
@@ -110,7 +114,7 @@ def test_mcmc_classifies_by_its_own_draws_when_given_priors():
     responses, q, *_ = simulated(7, 30)
     options = {"estimator": "mcmc", "draws": 500, "burn_in": 100, "chains": 2, "rng": 1}
     hopeless = cdm.fit(responses, q, priors={"guess": (490, 510), "slip": (490, 510), "profiles": 50}, **options)
-    assert len(hopeless.classifier.draws.cells) == 200
+    assert len(hopeless.classifier.draws.success) == 200
     assert hopeless.scores.undecided.min() == 1
     by_em = cdm.fit(responses, q).scores.profile_accuracy
     assert cdm.fit(responses, q, **options).scores.profile_accuracy == pytest.approx(by_em, abs=0.03)

@@ -7,7 +7,7 @@ import pytest
 
 from studyrunner import cdm
 from studyrunner.cdm.estimation.em import estimate
-from studyrunner.cdm.estimation.warm_starts import start_from
+from studyrunner.cdm.estimation.starts import start_from
 from tests.shared import dataset, reference
 
 GATED = [(name, "dina") for name in ("ecpe", "fraction", "sim_fit30", "timss2011", "verbal")]
@@ -64,7 +64,7 @@ def at_reference(name, model):
         cells = fit.probabilities[["item", "mastered"]].merge(items).probability.to_numpy()
     shares = reference(name, f"{model}_classes.csv", dtype={"profile": str}).sort_values("profile").probability
     start = start_from(fit.design, cells, shares.to_numpy()[None])
-    return cdm.Fit(fit.data, estimate(fit.design, fit.data.responses, start=start, max_steps=1))
+    return cdm.Fit(fit.data, estimate(fit.design, fit.data.responses, start=start, max_iterations=1))
 
 
 @pytest.mark.parametrize(("name", "model"), CHECKED)

@@ -3,9 +3,8 @@ import pytest
 from scipy import signal, stats
 
 from studyrunner import cdm
-from studyrunner.cdm.estimation.mcmc import Priors, sample
-from studyrunner.cdm.estimation.mixing import effective_size, split_r_hat
-from studyrunner.cdm.models.design import design
+from studyrunner.cdm.estimation.mcmc import Priors, effective_size, sample, split_r_hat
+from studyrunner.cdm.models.design import make_design
 from tests.cdm.twins import simulated
 
 
@@ -15,7 +14,7 @@ from tests.cdm.twins import simulated
 def test_simulation_based_calibration_gives_uniform_ranks(model, priors):
     """Talts and others (2018): a truth drawn from the prior ranks uniformly among its posterior's draws."""
     rng, q = np.random.default_rng(1), np.array([[1, 0], [1, 0], [1, 1], [1, 1], [1, 0]], dtype=bool)
-    plan, ranks = design(q, model), []
+    plan, ranks = make_design(q, model), []
     for _ in range(400):
         guess, slip = rng.beta(*priors.guess, 200), rng.beta(*priors.slip, 200)
         guess, slip = guess[guess < 1 - slip][:5], slip[guess < 1 - slip][:5]

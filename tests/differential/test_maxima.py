@@ -26,7 +26,7 @@ def sample_of(responses, q, group, model="dina"):
 
 def stopped_early(sample):
     """Fits that claim to have converged after their first steps."""
-    return GroupFits([replace(estimate(sample.design, x, max_steps=2), converged=True) for x in sample.by_group])
+    return GroupFits([replace(estimate(sample.design, x, max_iterations=2), converged=True) for x in sample.by_group])
 
 
 def test_each_groups_fit_is_as_high_as_that_of_fit():
@@ -70,7 +70,7 @@ def test_a_fit_that_stays_short_gives_no_test(monkeypatch):
 
 
 def test_a_fit_that_does_not_converge_gives_no_test(monkeypatch):
-    monkeypatch.setattr(starts, "estimate", lambda *given, **options: estimate(*given, **options, max_steps=3))
+    monkeypatch.setattr(starts, "estimate", lambda *given, **options: estimate(*given, **options, max_iterations=3))
     result = cdm.dif(*groups(np.random.default_rng(2), (300, 300)), methods=MODEL_BASED)
     assert result.to_frame().p_value.isna().all()
     assert any("did not converge" in note for note in result.notes)

@@ -6,7 +6,7 @@ import pytest
 from studyrunner import cdm
 from studyrunner.cdm.data import check
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.models.items import bits, numbers
+from studyrunner.cdm.models.profiles import bits, numbers
 from studyrunner.cdm.qmatrix.gains import gain_moments, row_gains
 from studyrunner.report.qcheck import page
 from tests.differential.simulated import blueprint, groups, half_at_random

@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from scipy.special import xlogy
 
 from studyrunner import cdm
-from studyrunner.cdm.differential import q_aware, sample
+from studyrunner.cdm.estimation import tolerances
 from tests.differential.simulated import blueprint, booklets, groups
 from tests.shared import dataset, reference
 
@@ -123,8 +123,7 @@ def test_in_large_groups_the_likelihood_ratio_and_wald_tests_agree(model, anchor
 def test_the_rough_tolerance_of_refits_moves_no_p_value_that_matters(monkeypatch):
     data, methods = groups(np.random.default_rng(5), q=blueprint(5, 31, 5), shift=0.02), ["lr", "wald_q_aware"]
     rough = cdm.dif(*data, methods=methods).to_frame().p_value
-    for module in (q_aware, sample):
-        monkeypatch.setattr(module, "ROUGH", 1e-8)
+    monkeypatch.setattr(tolerances, "STATISTIC", 1e-8)
     exact = cdm.dif(*data, methods=methods).to_frame().p_value
     assert (exact < 0.1).sum() > 5
     np.testing.assert_allclose(rough[exact < 0.1], exact[exact < 0.1], atol=0.002)

@@ -7,13 +7,13 @@ next they are drawn a register at a time, about ten times as fast as through a N
 import numpy as np
 
 from studyrunner.cdm._kernels.compiler import inner, kernel
-from studyrunner.cdm._kernels.estep import Work, weigh
-from studyrunner.cdm._kernels.patterns import Patterns
-from studyrunner.cdm._kernels.vectors import LANES, load, store, total
+from studyrunner.cdm._kernels.estep import Workspace, tile_likelihoods
+from studyrunner.cdm._kernels.vectors import LANES, load, store, total, whole_vectors
+from studyrunner.cdm.estimation.patterns import Patterns
 
 
 @kernel
-def mixed(seed: int, counter: int) -> np.int64:
+def splitmix(seed: int, counter: int) -> np.int64:
     """63 random bits, which can seed a further stream."""
     z = np.uint64(seed) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -23,11 +23,11 @@ def mixed(seed: int, counter: int) -> np.int64:
 
 @kernel
 def uniform(seed: int, counter: int) -> float:
-    return (mixed(seed, counter) >> 10) * 2.0**-53
+    return (splitmix(seed, counter) >> 10) * 2.0**-53
 
 
 @kernel
-def respond(seed: int, success: np.ndarray, classes: np.ndarray, responses: np.ndarray) -> None:
+def draw_answers(seed: int, success: np.ndarray, classes: np.ndarray, responses: np.ndarray) -> None:
     """Redraw the cells of `responses` that are not missing. `success` is (classes, items padded to whole vectors)."""
     persons, items = responses.shape
     tile = 1 + 2048 // items
@@ -44,9 +44,16 @@ def respond(seed: int, success: np.ndarray, classes: np.ndarray, responses: np.n
             cells[place] = right if cells[place] >= 0 else cells[place]
 
 
+def padded_by_class(success: np.ndarray) -> np.ndarray:
+    """A table (items, classes) as `draw_answers` takes it."""
+    table = np.zeros((success.shape[1], whole_vectors(len(success))))
+    table[:, : len(success)] = success.T
+    return table
+
+
 @inner
-def pick(seed: int, work: Work, first: int, last: int, classes: np.ndarray) -> None:
-    """Draw a class for each person of a weighed tile: first its lane, then its block, with no branch to mispredict."""
+def draw_tile_classes(seed: int, work: Workspace, first: int, last: int, classes: np.ndarray) -> None:
+    """Draw a class for each person of the last tile: first its lane, then its block, with no branches."""
     joint, sums, stride = work.joint, work.sums, len(work.scale) * LANES
     blocks = len(work.prior) // LANES
     for n in range(last - first):
@@ -64,9 +71,9 @@ def pick(seed: int, work: Work, first: int, last: int, classes: np.ndarray) -> N
 
 
 @kernel
-def draw_classes(seed: int, patterns: Patterns, work: Work, classes: np.ndarray) -> None:
+def draw_classes(seed: int, patterns: Patterns, work: Workspace, classes: np.ndarray) -> None:
     """Draw each person's class from the posterior. The patterns must not be merged."""
     for first in range(0, len(classes), len(work.scale)):
         last = min(first + len(work.scale), len(classes))
-        weigh(patterns, work, first, last)
-        pick(seed, work, first, last, classes)
+        tile_likelihoods(patterns, work, first, last)
+        draw_tile_classes(seed, work, first, last, classes)

@@ -1,238 +1,172 @@
-"""The EM loop of every model, accelerated by limited-memory BFGS with the EM step as its preconditioner.
-
-The idea is Jamshidian and Jennrich's (1997): the EM step is close to the gradient times the inverse of the
-complete-data information, so the usual two-loop recursion needs only differences of gradients and of EM steps.
-A climb that takes more than a few steps preconditions free class probabilities by their true curvature instead.
-"""
+"""The EM loop of every model, accelerated by L-BFGS. docs/estimation.md gives its equations."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from studyrunner.cdm._kernels.compiler import inner, kernel
-from studyrunner.cdm._kernels.curvature import inverse_curvature
-from studyrunner.cdm._kernels.estep import Work, e_step, workspace
+from studyrunner.cdm._kernels.estep import Workspace, e_step, workspace
+from studyrunner.cdm._kernels.hessian import inverse_class_hessian, is_hessian_worth_it
+from studyrunner.cdm._kernels.lbfgs import EM_STEP, GRADIENT, MEMORY, PARAMETERS, lbfgs_direction, store_difference
 from studyrunner.cdm._kernels.mstep import (
-    Layout,
-    cell_probabilities,
-    confine,
-    curve_steps,
-    pool_cells,
-    spread_cells,
-    trait_answers,
-    trait_prior,
+    fill_answer_probabilities,
+    m_step,
+    pool_counts,
+    project_to_bounds,
+    success_probabilities,
 )
 from studyrunner.cdm._kernels.patterns import Patterns
+from studyrunner.cdm._kernels.priors import free_prior_step, trait_counts, trait_prior
+from studyrunner.cdm.models.arrays import ModelArrays
 
-MEMORY = 16  # pairs of differences kept
-FIRST_CURVATURE = 6  # the step at which it is measured, and then again each time that the steps have doubled
-MAX_CURVATURE = 2**20  # numbers
-CRAWL = 0.15  # a step crawls if it gains more than this share of the one before last
-PERSONS_A_CLASS = 10  # with fewer, even DINA and DINO have local maxima
-FAR = 100  # times the tolerance: nearer to the end than this, measuring costs more than it saves
-EMPTY_PULL = 0.01  # the share of its first-order promise that an empty class is taken to keep
-THETA, GRADIENT, STEP = range(3)  # the rows of a point
+# The Hessian of the class probabilities is computed at this iteration, and again whenever their number has doubled,
+# but only if an iteration still gains this share of the one before last, and promises this many times the tolerance.
+# These settings change the time of a fit, and not the rule by which it stops.
+FIRST_HESSIAN, SLOW_PROGRESS, FAR_FROM_THE_END = 6, 0.15, 100
 
 
-class Expected(NamedTuple):
-    """The model's probabilities at the last point visited, and the persons that they lead us to expect."""
+class Expectations(NamedTuple):
+    """What an E-step gives, beside the probabilities that it took. A latent trait's latent groups follow the items'."""
 
-    p: np.ndarray  # (cells,)
+    probabilities: np.ndarray  # (latent groups,): of success
     prior: np.ndarray  # (groups, classes)
     counts: np.ndarray  # (groups, items, 2, classes): wrong and right answers
-    members: np.ndarray  # (groups, classes)
-    answers: np.ndarray  # (cells, 2)
-    joint: np.ndarray  # (levels, profiles), scratch
+    persons: np.ndarray  # (groups, classes)
+    answers: np.ndarray  # (latent groups, 2): wrong and right
+    joint: np.ndarray  # (points, profiles): scratch for a latent trait
 
 
 @inner
-def nothing_seen(layout: Layout) -> Expected:
-    groups, classes, items = layout.cell.shape
-    return Expected(
-        np.zeros(layout.cells[-1]),
+def empty_expectations(model: ModelArrays) -> Expectations:
+    (groups, classes, items), latent_groups = model.latent_group.shape, model.latent_group_offsets[-1]
+    return Expectations(
+        np.zeros(latent_groups),
         np.zeros((groups, classes)),
         np.zeros((groups, items, 2, classes)),
         np.zeros((groups, classes)),
-        np.zeros((layout.cells[-1], 2)),
-        np.zeros((len(layout.levels), len(layout.class_of))),
+        np.zeros((latent_groups, 2)),
+        np.zeros((len(model.quadrature_weights), len(model.class_of))),
     )
 
 
 @inner
-def visit(patterns: Patterns, layout: Layout, work: Work, seen: Expected, point: np.ndarray) -> tuple[float, float]:
-    """One E-step and M-step: fill a point's gradient and step, and return its log-likelihood and `pull`.
+def em_step(
+    patterns: Patterns, model: ModelArrays, work: Workspace, expected: Expectations, point: np.ndarray
+) -> tuple[float, float]:
+    """One E-step and M-step. It fills a point's gradient and EM step, and returns its log-likelihood and KKT violation.
 
-    The pull is how strongly the data ask for a class that is all but empty, which the gradient hides.
+    A structure that is neither free nor a latent trait puts its prior into `expected`, and takes its own M-step.
     """
-    groups, classes, items = layout.cell.shape
-    theta, prior, members, counts = point[THETA], work.prior, work.members, seen.counts
-    cell_probabilities(layout, theta, seen.p)
-    for cell in range(len(seen.p)):
-        seen.answers[cell, 0] = seen.answers[cell, 1] = 0
-    loglik, pull = 0.0, 0.0
+    groups, classes, items = model.latent_group.shape
+    parameters, prior, ratios, counts = point[PARAMETERS], work.prior, work.persons, expected.counts
+    success_probabilities(model, parameters, expected.probabilities)
+    for g in range(len(expected.answers)):
+        expected.answers[g, 0] = expected.answers[g, 1] = 0
+    loglik, kkt_violation = 0.0, 0.0
     for group in range(groups):
-        first = layout.parameters[-1] + group * classes
-        if len(layout.levels):
-            trait_prior(layout, seen.p, seen.joint, prior)
-        else:
-            for c in range(classes):
-                prior[c] = theta[first + c] ** 2
-        spread_cells(layout.cell[group], seen.p, work.chance)
+        first = model.parameter_offsets[-1] + group * classes
+        for c in range(classes):
+            prior[c] = parameters[first + c] ** 2 if model.has_free_prior else expected.prior[group, c]
+        if len(model.quadrature_weights):
+            trait_prior(model, expected.probabilities, expected.joint, prior)
+        fill_answer_probabilities(model.latent_group[group], expected.probabilities, work.answer_probabilities)
         loglik += e_step(patterns, work, group)
-        pool_cells(layout.cell[group], work.counts, seen.answers)
+        pool_counts(model.latent_group[group], work.counts, expected.answers)
         for row in range(2 * items):
             for c in range(classes):
                 counts[group, row // 2, row % 2, c] = work.counts[row, c]
         persons = 0.0
         for c in range(classes):
-            seen.prior[group, c], seen.members[group, c] = prior[c], members[c]
-            persons += members[c]
-            members[c] /= prior[c]
-        if len(layout.levels):
-            trait_answers(layout, seen.joint, members, seen.answers)
-            continue
-        for c in range(classes):
-            root, growth = theta[first + c], members[c] / persons
-            # Newton's step for a class is at least this long, so a wanted class need not crawl back from nothing.
-            share = max(prior[c] * growth, (growth - 1) / (persons * growth**2 + 1))
-            point[GRADIENT, first + c] = 2 * persons * root * (growth - 1)
-            point[STEP, first + c] = math.copysign(math.sqrt(share), root) - root
-            if growth > 1:
-                pull = max(pull, persons * (growth - 1) ** 2 * min(EMPTY_PULL, 1 / (persons * prior[c]) ** 2))
-    curve_steps(layout, theta, seen.p, seen.answers, point[GRADIENT], point[STEP])
-    return loglik, pull
-
-
-@inner
-def curvature_pays(patterns: Patterns, layout: Layout) -> bool:
-    """Inverting it must cost about an E-step. And where classes are thinly filled, emptying some early can end on a
-    lower hill than EM would climb."""
-    groups, classes, _ = layout.cell.shape
-    is_cheap = groups * classes**2 <= min(2 * patterns.nodes.size, MAX_CURVATURE)
-    return not len(layout.levels) and is_cheap and len(patterns.pattern) >= PERSONS_A_CLASS * groups * classes
-
-
-@inner
-def measure(patterns: Patterns, layout: Layout, work: Work, seen: Expected, theta: np.ndarray, out: np.ndarray) -> None:
-    """Each group's inverse curvature, (groups, classes, classes), at the last point visited."""
-    groups, classes, _ = layout.cell.shape
-    for group in range(groups):
-        spread_cells(layout.cell[group], seen.p, work.chance)
-        for c in range(classes):
-            work.prior[c] = seen.prior[group, c]
-        roots = theta[layout.parameters[-1] + group * classes :]
-        inverse_curvature(patterns, work, group, roots, seen.members[group], out[group])
-
-
-@inner
-def remember(old: np.ndarray, new: np.ndarray, history: np.ndarray, pairs: int) -> float:
-    """How much the surface bends down between two points. If it does, their difference is the next of `pairs`."""
-    bend = 0.0
-    for k in range(old.shape[1]):
-        bend += (new[THETA, k] - old[THETA, k]) * (old[GRADIENT, k] - new[GRADIENT, k])
-    if bend > 0:
-        for row in range(3):
-            for k in range(old.shape[1]):
-                history[pairs % MEMORY, row, k] = new[row, k] - old[row, k]
-    return bend
-
-
-@inner
-def direct(point: np.ndarray, history: np.ndarray, pairs: int, inverse: np.ndarray, direction: np.ndarray) -> float:
-    """The quasi-Newton direction from the latest of `pairs` differences, and the gain that it promises.
-
-    `inverse` is each group's inverse curvature, or empty.
-    """
-    size = len(direction)
-    rest = np.zeros(size + 2 * MEMORY)
-    alpha, bends = rest[size : size + MEMORY], rest[size + MEMORY :]
-    for k in range(size):
-        rest[k], direction[k] = point[GRADIENT, k], point[STEP, k]
-    oldest = max(0, pairs - MEMORY)
-    for age in range(pairs - 1, oldest - 1, -1):
-        i = age % MEMORY
-        along, bend = 0.0, 0.0
-        for k in range(size):
-            along += history[i, THETA, k] * rest[k]
-            bend += history[i, THETA, k] * history[i, GRADIENT, k]
-        along /= bend
-        alpha[i], bends[i] = along, bend
-        for k in range(size):
-            rest[k] -= along * history[i, GRADIENT, k]
-            direction[k] -= along * history[i, STEP, k]
-    groups, classes, _ = inverse.shape
-    for group in range(groups):
-        first = size - (groups - group) * classes
-        own = rest[first:]
-        for c in range(classes):
-            if abs(point[STEP, first + c]) <= abs(point[THETA, first + c]):  # a class that leaps from nothing goes on
-                along = 0.0
-                for other in range(classes):
-                    along += inverse[group, c, other] * own[other]
-                direction[first + c] = along
-    for age in range(oldest, pairs):
-        i = age % MEMORY
-        along = 0.0
-        for k in range(size):
-            along += history[i, GRADIENT, k] * direction[k]
-        along = alpha[i] + along / bends[i]
-        for k in range(size):
-            direction[k] -= along * history[i, THETA, k]
-    gain = 0.0
-    for k in range(size):
-        gain += point[GRADIENT, k] * direction[k]
-    return gain
+            expected.prior[group, c], expected.persons[group, c] = prior[c], work.persons[c]
+            persons += work.persons[c]
+            ratios[c] = work.persons[c] / prior[c]
+        if model.has_free_prior:
+            own = slice(first, first + classes)
+            violation = free_prior_step(parameters[own], ratios, persons, point[GRADIENT][own], point[EM_STEP][own])
+            kkt_violation = max(kkt_violation, violation)
+        elif len(model.quadrature_weights):
+            trait_counts(model, expected.joint, ratios, expected.answers)
+    m_step(model, parameters, expected.probabilities, expected.answers, point[GRADIENT], point[EM_STEP])
+    return loglik, kkt_violation
 
 
 @kernel
-def climb(
-    patterns: Patterns, layout: Layout, start: np.ndarray, tolerance: float, limit: int, plain: int
-) -> tuple[np.ndarray, float, int, bool, Expected]:
-    """Parameters, log-likelihood, E-steps taken, convergence and expectations. The likelihood never falls.
+def em_step_from_python(
+    patterns: Patterns, model: ModelArrays, work: Workspace, expected: Expectations, point: np.ndarray
+) -> tuple[float, float]:
+    return em_step(patterns, model, work, expected, point)
 
-    The first `plain` steps are EM's own, so that a rough start ends on the hill that EM would climb.
+
+@kernel
+def run_em(
+    patterns: Patterns,
+    model: ModelArrays,
+    start: np.ndarray,
+    tolerance: float,
+    max_iterations: int,
+    plain_iterations: int,
+    own_step: Callable[[Workspace, Expectations, np.ndarray], tuple[float, float]] | None,
+) -> tuple[np.ndarray, float, int, bool, Expectations]:
+    """The parameters, log-likelihood, iterations, convergence and expectations at a maximum of the likelihood.
+
+    The first `plain_iterations` are not accelerated, so that a rough start leads to the maximum that EM would reach.
+    EM has converged when three iterations in a row neither gain nor promise as much as the `tolerance`.
+    A structure written in Python runs this same function uncompiled, with its `own_step` in the place of `em_step`.
     """
-    groups, classes, items = layout.cell.shape
-    size, seen = len(start), nothing_seen(layout)
+    (_, classes, items), expected = model.latent_group.shape, empty_expectations(model)
     work = workspace(len(patterns.parent), len(patterns.weight), items, classes)
-    best, trial, history = np.zeros((3, size)), np.zeros((3, size)), np.zeros((MEMORY, 3, size))
-    direction, safe = np.zeros(size), np.zeros(size)
-    for k in range(size):
-        trial[THETA, k] = start[k]
-    loglik, gain, length, boost = -math.inf, 0.0, 1.0, 1.0
-    rise = earlier = math.inf
-    pairs, calm, steps, due = 0, 0, 0, FIRST_CURVATURE
-    pays = curvature_pays(patterns, layout)
-    inverse = np.zeros((0, 0, 0))
+    best, trial, history = np.zeros((3, len(start))), np.zeros((3, len(start))), np.zeros((MEMORY, 3, len(start)))
+    direction, inverse_hessian = np.zeros(len(start)), np.zeros((0, 0, 0))
+    for k in range(len(start)):
+        trial[PARAMETERS, k] = start[k]
+    loglik, promised, length, last_gain, earlier_gain = -math.inf, 0.0, 1.0, math.inf, math.inf
+    iterations, stored, small_gains, hessian_due = 0, 0, 0, FIRST_HESSIAN
+    may_use_hessian = is_hessian_worth_it(patterns, model)
     while True:
-        reached, pull = visit(patterns, layout, work, seen, trial)
-        steps += 1
-        if reached >= loglik - 1e-13 * abs(loglik) or length == 0:
-            bend = remember(best, trial, history, pairs) if steps > 1 else 0.0
-            pairs += bend > 0
-            # Where the surface is straight or bends up, as beside a saddle, lengthen the stride.
-            boost = 2 * length if steps > plain and bend < 0.1 * gain * length else 1.0
-            best, trial = trial, best
-            crawls, earlier, rise = reached - loglik > CRAWL * earlier, rise, reached - loglik
-            if pays and steps >= due and gain > FAR * tolerance and crawls:
-                inverse, due = np.zeros((groups, classes, classes)), 2 * steps
-                measure(patterns, layout, work, seen, best[THETA], inverse)
-            gain = direct(best, history, pairs if steps >= plain else 0, inverse, direction)
-            if not gain > 0:
-                pairs, inverse = 0, inverse[:0]
-                gain = direct(best, history, pairs, inverse, direction)
-            calm = calm + 1 if max(gain, reached - loglik, pull) < tolerance else 0
-            loglik, length = reached, boost
-            if calm == 3 or steps >= limit:
-                return best[THETA], loglik, steps, calm == 3, seen
-        elif length < 0.05 and pairs:
-            pairs, length, inverse = 0, 1.0, inverse[:0]
-            gain = direct(best, history, pairs, inverse, direction)
-        else:  # back to the top of the parabola through what is known, or to the best point itself
-            top = gain * length / (2 * (gain * length + loglik - reached))
-            length = length * (min(top, 0.5) if top > 0.1 else 0.1) if 1e-9 < length < math.inf else 0.0
-        for k in range(size):
-            safe[k] = best[THETA, k] + min(length, 1.0) * best[STEP, k]
-            trial[THETA, k] = best[THETA, k] + length * direction[k]
-        confine(layout, trial[THETA], safe)
+        iterations += 1
+        if own_step is None:
+            reached, kkt_violation = em_step(patterns, model, work, expected, trial)
+        else:
+            reached, kkt_violation = own_step(work, expected, trial)
+        if reached >= loglik - 1e-13 * abs(loglik) or length == 0:  # the trial is accepted
+            curvature = store_difference(best, trial, history, stored) if iterations > 1 else 0.0
+            is_flat = iterations > plain_iterations and curvature < 0.1 * promised * length  # as beside a saddle
+            best, trial, stored, length = trial, best, stored + (curvature > 0), 2 * length if is_flat else 1.0
+            is_slow = reached - loglik > SLOW_PROGRESS * earlier_gain and promised > FAR_FROM_THE_END * tolerance
+            loglik, last_gain, earlier_gain = reached, reached - loglik, last_gain
+            if may_use_hessian and is_slow and iterations >= hessian_due:
+                inverse_hessian = inverse_class_hessian(patterns, model, work, expected, best[PARAMETERS])
+                hessian_due = 2 * iterations
+            usable = stored if iterations >= plain_iterations else 0
+            promised = lbfgs_direction(best, history, usable, inverse_hessian, direction)
+            if not promised > 0:  # back to the EM step
+                stored, inverse_hessian = 0, inverse_hessian[:0]
+                promised = lbfgs_direction(best, history, stored, inverse_hessian, direction)
+            small_gains = small_gains + 1 if max(promised, last_gain, kkt_violation) < tolerance else 0
+            if small_gains == 3 or iterations >= max_iterations:
+                return best[PARAMETERS], loglik, iterations, small_gains == 3, expected
+        elif length < 0.05 and stored:  # the direction is poor: back to the EM step
+            stored, length, inverse_hessian = 0, 1.0, inverse_hessian[:0]
+            promised = lbfgs_direction(best, history, stored, inverse_hessian, direction)
+        else:
+            length = backtrack(length, promised, loglik, reached)
+        move(model, best, direction, length, trial)
+
+
+@inner
+def backtrack(length: float, slope: float, loglik: float, reached: float) -> float:
+    """A shorter step: to the top of the parabola through what is known, within 0.1 to 0.5 of the last; finally 0."""
+    top = slope * length / (2 * (slope * length + loglik - reached))
+    return length * (min(top, 0.5) if top > 0.1 else 0.1) if 1e-9 < length < math.inf else 0.0
+
+
+@inner
+def move(model: ModelArrays, best: np.ndarray, direction: np.ndarray, length: float, trial: np.ndarray) -> None:
+    """Put the next `trial` along the direction. Where that breaks a constraint, it falls back towards the EM step."""
+    feasible = trial[EM_STEP]  # a spare row until the trial has been evaluated
+    for k in range(len(direction)):
+        feasible[k] = best[PARAMETERS, k] + min(length, 1.0) * best[EM_STEP, k]
+        trial[PARAMETERS, k] = best[PARAMETERS, k] + length * direction[k]
+    project_to_bounds(model, trial[PARAMETERS], feasible)

@@ -1,8 +1,13 @@
-"""The E-step of every model: from success probabilities by item and class to likelihood and expected counts.
+"""The E-step of every model: from success probabilities by item and class to the likelihood and expected counts.
 
-Each node's likelihood is tabulated once, so a person's posterior is one product a chunk, with no `exp` or `log`.
-Counts gather at the same nodes and fold back down the tree. Classes go a block of `LANES` at a time, and only that
-block's table exists, so it stays in the nearest cache however many classes there are. Persons go a tile at a time.
+Person i has the likelihood Lᵢ(c) = Πⱼ P(xᵢⱼ | c) in class c, the marginal likelihood Lᵢ = Σ_c π(c) Lᵢ(c), and the
+posterior π(c) Lᵢ(c) / Lᵢ. An expected count is the sum of the posteriors of those who gave an answer.
+
+The likelihood of each node of the tree of answers (see `patterns`) is tabulated once, so that Lᵢ(c) takes one product
+for each chunk of items, and no `exp` or `log`. Posteriors are added at the same nodes, and folded back down the tree.
+Classes are taken a *block* of `LANES` at a time, and persons a *tile* of up to `TILE`. Only one block's table exists,
+so that it stays in the nearest cache however many classes there are. After each *stretch* of items the products are
+rescaled, so that a long test does not underflow.
 """
 
 import math
@@ -12,18 +17,18 @@ import numpy as np
 
 from studyrunner.cdm._kernels.compiler import inner, kernel
 from studyrunner.cdm._kernels.patterns import RESCALE_ITEMS, TILE, TILE_FLOATS, WIDEST, Patterns
-from studyrunner.cdm._kernels.vectors import LANES, aligned, load, spread, store, total, whole_vectors
+from studyrunner.cdm._kernels.vectors import LANES, aligned, broadcast, load, store, total, whole_vectors
 
 MANTISSA, ONE = 2**52 - 1, 1023 << 52  # the bits of a float
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     """An E-step's input, output and scratch. Classes are padded to whole blocks of `LANES`, with probability 0."""
 
-    chance: np.ndarray  # in, (2 × items, padded): of a wrong answer to item j in row 2j, of a right one below it
+    answer_probabilities: np.ndarray  # in, (2 × items, padded): item j's wrong answer in row 2j, its right one below
     prior: np.ndarray  # in, (padded,)
-    counts: np.ndarray  # out, (2 × items, padded): persons who gave each answer, laid out as `chance`
-    members: np.ndarray  # out, (padded,): persons in each class
+    counts: np.ndarray  # out, (2 × items, padded): the expected persons who gave each answer
+    persons: np.ndarray  # out, (padded,): persons in each class
     table: np.ndarray  # (nodes, LANES), flat: each node's likelihood in one block
     tally: np.ndarray  # the same: persons at each node; empty between uses
     joint: np.ndarray  # (blocks, tile, LANES), flat: in proportion to each person's posterior
@@ -33,12 +38,12 @@ class Work(NamedTuple):
 
 
 @kernel
-def workspace(nodes: int, persons: int, items: int, classes: int) -> Work:
+def workspace(nodes: int, persons: int, items: int, classes: int) -> Workspace:
     padded = whole_vectors(classes)
     tile = max(1, min(persons, TILE, TILE_FLOATS // padded))
     stretches = items // (RESCALE_ITEMS - WIDEST) + 2
     scales = aligned(stretches * tile).reshape(stretches, tile)
-    return Work(
+    return Workspace(
         aligned(2 * items * padded).reshape(2 * items, padded),
         aligned(padded),
         aligned(2 * items * padded).reshape(2 * items, padded),
@@ -53,19 +58,23 @@ def workspace(nodes: int, persons: int, items: int, classes: int) -> Work:
 
 
 @inner
-def tabulate(patterns: Patterns, chance: np.ndarray, block: int, table: np.ndarray) -> None:
-    """Each node's likelihood in one block of classes: its parent's, times the chance of its last answer."""
-    parent, answer, padded = patterns.parent, patterns.answer, chance.shape[1]
-    store(table, 0, spread(1.0))
+def tabulate(patterns: Patterns, answer_probabilities: np.ndarray, block: int, table: np.ndarray) -> None:
+    """Each node's likelihood in one block of classes: its parent's, times the probability of its last answer."""
+    parent, answer, padded = patterns.parent, patterns.answer, answer_probabilities.shape[1]
+    store(table, 0, broadcast(1.0))
     for node in range(1, len(parent)):
-        store(table, node * LANES, load(table, parent[node] * LANES) * load(chance, answer[node] * padded + block))
+        store(
+            table,
+            node * LANES,
+            load(table, parent[node] * LANES) * load(answer_probabilities, answer[node] * padded + block),
+        )
 
 
 @kernel
 def log_and_invert(likelihoods: np.ndarray, weight: np.ndarray) -> float:
     """The weighted sum of a tile's logarithms; each likelihood then becomes its reciprocal.
 
-    Lone persons share one logarithm: exponents are summed, and 1,024 mantissas multiply without overflow.
+    Patterns of weight 1 share one logarithm: exponents are summed, and 1,024 mantissas multiply without overflow.
     """
     product, exponent, others = 1.0, 0, 0.0
     for n in range(len(weight)):
@@ -81,7 +90,7 @@ def log_and_invert(likelihoods: np.ndarray, weight: np.ndarray) -> float:
 
 
 @kernel
-def weigh(patterns: Patterns, work: Work, first: int, last: int) -> float:
+def tile_likelihoods(patterns: Patterns, work: Workspace, first: int, last: int) -> float:
     """Fill `joint`, `sums` and `scales` for one tile of patterns, and return their log-likelihood."""
     nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
     table, joint, sums = work.table, work.joint, work.sums
@@ -90,10 +99,10 @@ def weigh(patterns: Patterns, work: Work, first: int, last: int) -> float:
         stop, later = min(start + patterns.stretch, nodes.shape[1]), (nodes.shape[1] - start - 1) // patterns.stretch
         scale, before = work.scales[later], work.scales[later + 1]
         for block in range(0, len(work.prior), LANES):
-            tabulate(patterns, work.chance, block, table)
+            tabulate(patterns, work.answer_probabilities, block, table)
             row, prior = block * len(scale), load(work.prior, block)
             for n in range(len(nodes)):
-                value = load(joint, row + n * LANES) * spread(before[n]) if start else prior
+                value = load(joint, row + n * LANES) * broadcast(before[n]) if start else prior
                 for chunk in range(start, stop):
                     value = value * load(table, nodes[n, np.uintp(chunk)])
                 store(joint, row + n * LANES, value)
@@ -105,50 +114,52 @@ def weigh(patterns: Patterns, work: Work, first: int, last: int) -> float:
 
 
 @inner
-def fold(patterns: Patterns, tally: np.ndarray, counts: np.ndarray, block: int, fresh: bool) -> None:
-    """Move the persons at nodes into one block's `counts` of answers, which start from nothing if `fresh`."""
+def fold(patterns: Patterns, tally: np.ndarray, counts: np.ndarray, block: int, is_first: bool) -> None:
+    """Move the persons at nodes into one block's `counts` of answers, which start from nothing if `is_first`."""
     parent, answer, padded = patterns.parent, patterns.answer, counts.shape[1]
-    for row in range(len(counts) * fresh):
-        store(counts, row * padded + block, spread(0.0))
+    for row in range(len(counts) * is_first):
+        store(counts, row * padded + block, broadcast(0.0))
     for node in range(len(parent) - 1, 0, -1):
         value = load(tally, node * LANES)
-        store(tally, node * LANES, spread(0.0))
+        store(tally, node * LANES, broadcast(0.0))
         above, count = parent[node] * LANES, answer[node] * padded + block
         store(tally, above, load(tally, above) + value)
         store(counts, count, load(counts, count) + value)
-    store(tally, 0, spread(0.0))
+    store(tally, 0, broadcast(0.0))
 
 
 @inner
-def gather(patterns: Patterns, work: Work, first: int, last: int, fresh: bool) -> None:
-    """Add a weighed tile's posteriors to `counts` and `members`."""
+def add_expected_counts(patterns: Patterns, work: Workspace, first: int, last: int, is_first: bool) -> None:
+    """Add the posteriors of the tile that `tile_likelihoods` last took to `counts` and `persons`."""
     nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
     tally, joint, scale = work.tally, work.joint, work.scale
     for block in range(0, len(work.prior), LANES):
-        row, members = block * len(scale), spread(0.0) if fresh else load(work.members, block)
+        row, persons = block * len(scale), broadcast(0.0) if is_first else load(work.persons, block)
         for n in range(len(nodes)):
-            value = load(joint, row + n * LANES) * spread(scale[n] * weight[n])
-            members = members + value
+            value = load(joint, row + n * LANES) * broadcast(scale[n] * weight[n])
+            persons = persons + value
             for chunk in range(nodes.shape[1]):
                 store(tally, nodes[n, chunk], load(tally, nodes[n, chunk]) + value)
-        store(work.members, block, members)
-        fold(patterns, tally, work.counts, block, fresh)
+        store(work.persons, block, persons)
+        fold(patterns, tally, work.counts, block, is_first)
 
 
 @kernel
-def e_step(patterns: Patterns, work: Work, group: int) -> float:
-    """One group's log-likelihood at `chance` and `prior`; fills `counts` and `members`."""
+def e_step(patterns: Patterns, work: Workspace, group: int) -> float:
+    """One group's log-likelihood at `answer_probabilities` and `prior`; fills `counts` and `persons`."""
     loglik, start, end = 0.0, patterns.bounds[group], patterns.bounds[group + 1]
     for first in range(start, end, len(work.scale)):
         last = min(first + len(work.scale), end)
-        loglik += weigh(patterns, work, first, last)
-        gather(patterns, work, first, last, first == start)
+        loglik += tile_likelihoods(patterns, work, first, last)
+        add_expected_counts(patterns, work, first, last, first == start)
     return loglik
 
 
 @kernel
-def demand(patterns: Patterns, work: Work, group: int, chance: np.ndarray, sums: np.ndarray) -> None:
-    """For classes outside the model, add to `sums` each person's likelihood in the class over that under the model.
+def add_kkt_ratios(
+    patterns: Patterns, work: Workspace, group: int, answer_probabilities: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add Σᵢ Lᵢ(c) / Lᵢ to `sums`, for classes c outside the model, which have these `answer_probabilities`.
 
     Where a sum passes the number of persons, the class would raise the likelihood. No posterior is kept and nothing is
     counted, so this takes a fraction of an E-step over the same classes.
@@ -157,16 +168,16 @@ def demand(patterns: Patterns, work: Work, group: int, chance: np.ndarray, sums:
     stretches = (patterns.nodes.shape[1] + stretch - 1) // stretch
     for first in range(start, end, len(work.scale)):
         last = min(first + len(work.scale), end)
-        weigh(patterns, work, first, last)
+        tile_likelihoods(patterns, work, first, last)
         nodes, weight, table, scales = patterns.nodes[first:last], patterns.weight[first:last], work.table, work.scales
         for block in range(0, len(sums), LANES):
-            tabulate(patterns, chance, block, table)
+            tabulate(patterns, answer_probabilities, block, table)
             running = load(sums, block)
             for n in range(len(nodes)):
-                value = spread(weight[n])
+                value = broadcast(weight[n])
                 for k in range(stretches):
                     for chunk in range(k * stretch, min((k + 1) * stretch, nodes.shape[1])):
                         value = value * load(table, nodes[n, np.uintp(chunk)])
-                    value = value * spread(scales[stretches - 1 - k, n])
+                    value = value * broadcast(scales[stretches - 1 - k, n])
                 running = running + value
             store(sums, block, running)

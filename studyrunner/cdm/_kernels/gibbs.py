@@ -10,32 +10,33 @@ import numpy as np
 
 from studyrunner.cdm._kernels.compiler import inner, kernel
 from studyrunner.cdm._kernels.divergence import divergence
-from studyrunner.cdm._kernels.draws import mixed, pick, respond
-from studyrunner.cdm._kernels.estep import Work, e_step, fold, gather, weigh
-from studyrunner.cdm._kernels.mstep import LEAST_ROOT, spread_cells
+from studyrunner.cdm._kernels.draws import draw_answers, draw_tile_classes, splitmix
+from studyrunner.cdm._kernels.estep import Workspace, add_expected_counts, e_step, fold, tile_likelihoods
+from studyrunner.cdm._kernels.mstep import fill_answer_probabilities
 from studyrunner.cdm._kernels.patterns import Patterns, encode
 from studyrunner.cdm._kernels.vectors import LANES, whole_vectors
+from studyrunner.cdm.models.arrays import SMALLEST_ROOT
 
-EDGE = 1e-9  # a prior that piles up at 0 or 1 must not reach it
-TRIES = 4
+MARGIN = 1e-9  # a prior that piles up at 0 or 1 must not reach it
+TRIES = 4  # pairs of Beta draws before slice sampling takes over; any number gives the same posterior
 
 
 class Chain(NamedTuple):
-    """What a chain needs and where it stands. Item j has the cells 2j (guess) and 2j + 1 (one less slip)."""
+    """What a chain needs and where it stands. Item j has the latent groups 2j (guess) and 2j + 1 (one less slip)."""
 
     patterns: Patterns  # not merged
-    work: Work
-    cell: np.ndarray  # (classes, items)
-    shapes: np.ndarray  # (2, 2): each cell's Beta prior, as wrong and right answers
+    work: Workspace
+    latent_group: np.ndarray  # (classes, items)
+    shapes: np.ndarray  # (2, 2): each latent group's Beta prior, as wrong and right answers
     concentration: np.ndarray  # (classes,): the Dirichlet prior
-    state: np.ndarray  # (cells + classes,): the probabilities
+    state: np.ndarray  # (latent groups + classes,): the probabilities
     classes: np.ndarray  # (persons,)
     counts: np.ndarray  # (2 × items, padded): the answers of those drawn into each class
-    other: Work  # for replicated data: `work`, with counts of its own
+    replicated_work: Workspace  # for replicated data: `work`, with counts of its own
 
 
 @kernel
-def classified(patterns: Patterns, classes: np.ndarray, tally: np.ndarray, counts: np.ndarray) -> None:
+def count_by_class(patterns: Patterns, classes: np.ndarray, tally: np.ndarray, counts: np.ndarray) -> None:
     """Count answers by class, through the same nodes as the E-step."""
     nodes, blocks = patterns.nodes, counts.shape[1] // LANES
     links = np.zeros(blocks + len(classes), np.intp)  # a list of each block's persons: its head, then each one's next
@@ -52,7 +53,7 @@ def classified(patterns: Patterns, classes: np.ndarray, tally: np.ndarray, count
 
 @inner
 def _log_density(low: float, high: float, shape: np.ndarray) -> float:
-    if not EDGE <= low < high <= 1 - EDGE:
+    if not MARGIN <= low < high <= 1 - MARGIN:
         return -math.inf
     return (
         (shape[0, 0] - 1) * math.log(1 - low)
@@ -72,7 +73,7 @@ def _ordered_betas(rng: np.random.Generator, shape: np.ndarray, low: float, high
     for _ in range(TRIES):
         a, b = rng.standard_gamma(shape[0, 1]), rng.standard_gamma(shape[1, 1])
         a, b = a / (a + rng.standard_gamma(shape[0, 0])), b / (b + rng.standard_gamma(shape[1, 0]))
-        a, b = max(a, EDGE), min(b, 1 - EDGE)
+        a, b = max(a, MARGIN), min(b, 1 - MARGIN)
         if a < b:
             return a, b
     for move in range(1, 4):
@@ -94,53 +95,53 @@ def sweep(
     rng: np.random.Generator,
     chain: Chain,
     draws: np.ndarray,
-    replica: np.ndarray,
+    replicated_responses: np.ndarray,
     width: int,
     powers: np.ndarray,
-    soft: bool,
+    with_pseudo_counts: bool,
     sums: np.ndarray,
 ) -> None:
-    """Fill `draws` (draws, cells + classes). For each of `powers`, check each draw against data redrawn in `replica`.
+    """Fill `draws` (draws, 2 × items + classes), and check each against replicated data by each of `powers`.
 
-    `sums` is (2, 2, powers, items): for the drawn classes and, if `soft`, for pseudo-counts, the realised statistic
+    `sums` is (2, 2, powers, items). For the drawn classes, and then for pseudo-counts, it gains the realised statistic
     and the number of times that the replicated one was no smaller.
     """
-    patterns, work, cell, state, classes = chain.patterns, chain.work, chain.cell, chain.state, chain.classes
-    counts, prior = chain.counts, work.prior
-    count, items = cell.shape
-    persons, cells = len(classes), 2 * items
-    other, again, by_item = chain.other, np.zeros(counts.shape), np.zeros((items, count))
-    success = np.zeros((count, whole_vectors(items)))
+    patterns, work, latent_group, state = chain.patterns, chain.work, chain.latent_group, chain.state
+    classes, counts, prior, replicated_work = chain.classes, chain.counts, work.prior, chain.replicated_work
+    n_classes, items = latent_group.shape
+    persons, first_class = len(classes), 2 * items
+    replicated_counts, by_item = np.zeros(counts.shape), np.zeros((items, n_classes))
+    success = np.zeros((n_classes, whole_vectors(items)))
     shape, realised, replicated = np.zeros((2, 2)), np.zeros(items), np.zeros(items)
     sizes = np.zeros(1, np.intp)
     sizes[0] = persons
     key = np.int64(rng.random() * 2.0**63)
     for draw in range(len(draws)):
-        spread_cells(cell, state, work.chance)
-        for c in range(count):
-            prior[c] = state[cells + c]
-        seed = mixed(key, 2 * draw)
+        fill_answer_probabilities(latent_group, state, work.answer_probabilities)
+        for c in range(n_classes):
+            prior[c] = state[first_class + c]
+        seed = splitmix(key, 2 * draw)
         for first in range(0, persons, len(work.scale)):
             last = min(first + len(work.scale), persons)
-            weigh(patterns, work, first, last)
-            pick(seed, work, first, last, classes)
-            if soft:
-                gather(patterns, work, first, last, first == 0)
-        classified(patterns, classes, work.tally, counts)
+            tile_likelihoods(patterns, work, first, last)
+            draw_tile_classes(seed, work, first, last, classes)
+            if with_pseudo_counts:
+                add_expected_counts(patterns, work, first, last, first == 0)
+        count_by_class(patterns, classes, work.tally, counts)
 
         if len(powers):
-            for c in range(count):
+            for c in range(n_classes):
                 for item in range(items):
-                    success[c, item] = by_item[item, c] = state[cell[c, item]]
-            respond(mixed(key, 2 * draw + 1), success, classes, replica)
-            repeat = encode(replica, width, sizes, np.bool_(False))
-            classified(repeat, classes, other.tally, again)
-            if soft:
-                e_step(repeat, other, np.intp(0))
-            for kind in range(1 + soft):
+                    success[c, item] = by_item[item, c] = state[latent_group[c, item]]
+            draw_answers(splitmix(key, 2 * draw + 1), success, classes, replicated_responses)
+            replicated_patterns = encode(replicated_responses, width, sizes, np.bool_(False))
+            count_by_class(replicated_patterns, classes, replicated_work.tally, replicated_counts)
+            if with_pseudo_counts:
+                e_step(replicated_patterns, replicated_work, np.intp(0))
+            for kind in range(1 + with_pseudo_counts):
                 for k, power in enumerate(powers):
                     divergence(work.counts if kind else counts, by_item, power, realised)
-                    divergence(other.counts if kind else again, by_item, power, replicated)
+                    divergence(replicated_work.counts if kind else replicated_counts, by_item, power, replicated)
                     for item in range(items):
                         sums[kind, 0, k, item] += realised[item]
                         sums[kind, 1, k, item] += replicated[item] >= realised[item] * (1 - 1e-12)
@@ -148,21 +149,21 @@ def sweep(
         for item in range(items):
             for answer in range(2):
                 everyone = masters = 0.0
-                for c in range(count):
+                for c in range(n_classes):
                     everyone += counts[2 * item + answer, c]
-                    masters += counts[2 * item + answer, c] * (cell[c, item] & 1)
+                    masters += counts[2 * item + answer, c] * (latent_group[c, item] & 1)
                 shape[0, answer] = chain.shapes[0, answer] + everyone - masters
                 shape[1, answer] = chain.shapes[1, answer] + masters
             state[2 * item], state[2 * item + 1] = _ordered_betas(rng, shape, state[2 * item], state[2 * item + 1])
-        for c in range(count):
-            state[cells + c] = chain.concentration[c]
+        for c in range(n_classes):
+            state[first_class + c] = chain.concentration[c]
         for n in range(persons):
-            state[np.uintp(cells + classes[n])] += 1
+            state[np.uintp(first_class + classes[n])] += 1
         total = 0.0
-        for c in range(count):
-            state[cells + c] = rng.standard_gamma(state[cells + c])
-            total += state[cells + c]
-        for c in range(count):
-            state[cells + c] = max(state[cells + c] / total, LEAST_ROOT**2)
+        for c in range(n_classes):
+            state[first_class + c] = rng.standard_gamma(state[first_class + c])
+            total += state[first_class + c]
+        for c in range(n_classes):
+            state[first_class + c] = max(state[first_class + c] / total, SMALLEST_ROOT**2)
         for k in range(len(state)):
             draws[draw, k] = state[k]

@@ -1,7 +1,7 @@
 """A Metropolis-within-Gibbs sampler for any item model, under priors that are learnt from the whole test.
 
-`cdm.averaging` states the model. Every item has a logit of success with none of its attributes, and one with all.
-Each of its latent groups (cells) lies a `share` of the way between the two, on the scale of the item's link.
+`estimation.hierarchical_prior` states the model. Every item has a logit of success with none of its attributes, and
+one with all. Each of its latent groups lies a `share` of the way between the two, on the scale of the item's link.
 A sweep is many small steps that each wait on the last, so the whole of it is compiled.
 """
 
@@ -12,10 +12,11 @@ import numpy as np
 
 from studyrunner.cdm._kernels.compiler import inner, kernel
 from studyrunner.cdm._kernels.draws import draw_classes
-from studyrunner.cdm._kernels.estep import Work
-from studyrunner.cdm._kernels.gibbs import classified
-from studyrunner.cdm._kernels.mstep import BOUND, LEAST_ROOT, LOG, LOGIT, spread_cells
-from studyrunner.cdm._kernels.patterns import Patterns
+from studyrunner.cdm._kernels.estep import Workspace
+from studyrunner.cdm._kernels.gibbs import count_by_class
+from studyrunner.cdm._kernels.mstep import fill_answer_probabilities
+from studyrunner.cdm.estimation.patterns import Patterns
+from studyrunner.cdm.models.arrays import BOUND, LOG, LOGIT, SMALLEST_ROOT
 
 EASINESS, DISCRIMINATION, SHARE = 0, 1, 2  # the rows of `Items.normals` and `Items.hyperpriors`
 PRIOR_DF = 2  # of the scaled inverse χ² prior on each of their variances
@@ -23,21 +24,21 @@ EFFECT_SD = 0.7  # of the log of an additive item's main effects
 
 
 class Items(NamedTuple):
-    """The items' layout and the chain's present values for them."""
+    """The items' form, and the chain's present values for them."""
 
-    bounds: np.ndarray  # (items + 1,): each item's run of cells
+    bounds: np.ndarray  # (items + 1,): each item's run of latent groups
     link: np.ndarray  # (items,)
     effects: np.ndarray  # (items,): the number of main effects of an additive item, and otherwise 0
-    pattern: np.ndarray  # (cells,): the item's attributes that the cell has, as a binary number
-    fraction: np.ndarray  # (cells,): their number over the item's
+    pattern: np.ndarray  # (latent groups,): the item's attributes that the latent group has, as a binary number
+    fraction: np.ndarray  # (latent groups,): their number over the item's
     monotone: bool
     hyperpriors: np.ndarray  # (3, 3): the mean and SD of a population's mean, and the scale of its SD
     normals: np.ndarray  # (3, 2): each population's mean and SD
     logits: np.ndarray  # (items, 2): of guess and of 1 − slip
-    share: np.ndarray  # (cells,)
+    share: np.ndarray  # (latent groups,)
     log_effects: np.ndarray  # (items, most effects)
-    answers: np.ndarray  # (cells, 2): the wrong and right answers of those drawn into the cell
-    success: np.ndarray  # (cells,)
+    answers: np.ndarray  # (latent groups, 2): the wrong and right answers of those drawn into the latent group
+    success: np.ndarray  # (latent groups,)
 
 
 class Population(NamedTuple):
@@ -62,19 +63,19 @@ def _log_normal(value: float, mean: float, sd: float) -> float:
 
 
 @inner
-def _cells_loglik(items: Items, item: int, first: int, last: int) -> float:
-    """Set the success of a run of the item's cells from its parameters; give the log-likelihood of their answers."""
+def _groups_loglik(items: Items, item: int, first: int, last: int) -> float:
+    """Set the success of some of the item's latent groups, and return the log-likelihood of their answers."""
     link, low, high = items.link[item], items.logits[item, 0], items.logits[item, 1]
     if link != LOGIT:
         low, high = 1 / (1 + math.exp(-low)), 1 / (1 + math.exp(-high))
     if link == LOG:
         low, high = math.log(low), math.log(high)
     loglik = 0.0
-    for cell in range(first, last):
-        eta = low + items.share[cell] * (high - low)
+    for g in range(first, last):
+        eta = low + items.share[g] * (high - low)
         p = 1 / (1 + math.exp(-eta)) if link == LOGIT else math.exp(eta) if link == LOG else eta
-        items.success[cell] = p = min(max(p, BOUND), 1 - BOUND)
-        loglik += items.answers[cell, 0] * math.log(1 - p) + items.answers[cell, 1] * math.log(p)
+        items.success[g] = p = min(max(p, BOUND), 1 - BOUND)
+        loglik += items.answers[g, 0] * math.log(1 - p) + items.answers[g, 1] * math.log(p)
     return loglik
 
 
@@ -88,22 +89,22 @@ def _item_density(items: Items, item: int) -> float:
     density = _log_normal((low + high) / 2, items.normals[EASINESS, 0], items.normals[EASINESS, 1])
     density += _log_normal(log_gap, items.normals[DISCRIMINATION, 0], items.normals[DISCRIMINATION, 1]) - log_gap
     if items.effects[item]:
-        for cell in range(first, last):
-            items.share[cell] = 0
+        for g in range(first, last):
+            items.share[g] = 0
         for k in range(items.effects[item]):
             density += _log_normal(items.log_effects[item, k], 0.0, EFFECT_SD)
             effect = math.exp(items.log_effects[item, k])
-            for cell in range(first, last):
-                items.share[cell] += effect * (items.pattern[cell] >> k & 1)
-        for cell in range(first, last):
-            items.share[cell] /= items.share[last - 1]
-    return density + _cells_loglik(items, item, first, last)
+            for g in range(first, last):
+                items.share[g] += effect * (items.pattern[g] >> k & 1)
+        for g in range(first, last):
+            items.share[g] /= items.share[last - 1]
+    return density + _groups_loglik(items, item, first, last)
 
 
 @inner
-def _step_size(items: Items, cell: int) -> float:
-    """About twice the posterior SD of a cell's logit. It depends on the answers alone, so the walk is symmetric."""
-    wrong, right = items.answers[cell, 0] + 1, items.answers[cell, 1] + 1
+def _step_size(items: Items, g: int) -> float:
+    """About twice the posterior SD of a latent group's logit. It rests on the answers alone, as a walk must."""
+    wrong, right = items.answers[g, 0] + 1, items.answers[g, 1] + 1
     return 2 / math.sqrt(3 + wrong * right / (wrong + right))
 
 
@@ -125,24 +126,24 @@ def _update_item(rng: np.random.Generator, items: Items, item: int) -> None:
 
 
 @inner
-def _is_monotone(items: Items, item: int, cell: int) -> bool:
+def _is_monotone(items: Items, item: int, g: int) -> bool:
     for other in range(items.bounds[item], items.bounds[item + 1]):
-        common, rise = items.pattern[cell] & items.pattern[other], items.share[cell] - items.share[other]
-        if (common == items.pattern[other] and rise < 0) or (common == items.pattern[cell] and rise > 0):
+        common, rise = items.pattern[g] & items.pattern[other], items.share[g] - items.share[other]
+        if (common == items.pattern[other] and rise < 0) or (common == items.pattern[g] and rise > 0):
             return False
     return True
 
 
 @inner
-def _update_share(rng: np.random.Generator, items: Items, item: int, cell: int) -> None:
-    """A Metropolis step for a cell of a saturated item that has some of its attributes but not all."""
-    mean, sd, old = items.fraction[cell] + items.normals[SHARE, 0], items.normals[SHARE, 1], items.share[cell]
-    density = _cells_loglik(items, item, cell, cell + 1) + _log_normal(old, mean, sd)
-    success, gap = items.success[cell], items.logits[item, 1] - items.logits[item, 0]
-    items.share[cell] += min(2 * sd, _step_size(items, cell) / gap) * rng.standard_normal()
-    proposed = _cells_loglik(items, item, cell, cell + 1) + _log_normal(items.share[cell], mean, sd)
-    if not _accepts(rng, proposed - density) or (items.monotone and not _is_monotone(items, item, cell)):
-        items.share[cell], items.success[cell] = old, success
+def _update_share(rng: np.random.Generator, items: Items, item: int, g: int) -> None:
+    """A Metropolis step for a latent group of a saturated item that has some of its attributes but not all."""
+    mean, sd, old = items.fraction[g] + items.normals[SHARE, 0], items.normals[SHARE, 1], items.share[g]
+    density = _groups_loglik(items, item, g, g + 1) + _log_normal(old, mean, sd)
+    success, gap = items.success[g], items.logits[item, 1] - items.logits[item, 0]
+    items.share[g] += min(2 * sd, _step_size(items, g) / gap) * rng.standard_normal()
+    proposed = _groups_loglik(items, item, g, g + 1) + _log_normal(items.share[g], mean, sd)
+    if not _accepts(rng, proposed - density) or (items.monotone and not _is_monotone(items, item, g)):
+        items.share[g], items.success[g] = old, success
 
 
 @inner
@@ -155,9 +156,9 @@ def _update_items(rng: np.random.Generator, items: Items) -> None:
         _add(moments, np.intp(EASINESS), (low + high) / 2)
         _add(moments, np.intp(DISCRIMINATION), math.log(high - low))
         if not items.effects[item]:
-            for cell in range(items.bounds[item] + 1, items.bounds[item + 1] - 1):
-                _update_share(rng, items, item, cell)
-                _add(moments, np.intp(SHARE), items.share[cell] - items.fraction[cell])
+            for g in range(items.bounds[item] + 1, items.bounds[item + 1] - 1):
+                _update_share(rng, items, item, g)
+                _add(moments, np.intp(SHARE), items.share[g] - items.fraction[g])
     for row in range(3):
         count, total, squares = moments[row, 0], moments[row, 1], moments[row, 2]
         centre, spread, scale = items.hyperpriors[row, 0], items.hyperpriors[row, 1], items.hyperpriors[row, 2]
@@ -177,28 +178,28 @@ def _add(moments: np.ndarray, row: int, value: float) -> None:
 
 
 @inner
-def _members_loglik(
-    population: Population, base: np.ndarray, log_concentration: float, members: np.ndarray, shapes: np.ndarray
+def _dirichlet_multinomial(
+    population: Population, base: np.ndarray, log_concentration: float, persons: np.ndarray, shapes: np.ndarray
 ) -> float:
-    """The Dirichlet-multinomial log-likelihood of the classes' `members`. It leaves the Dirichlet's `shapes`."""
-    concentration, persons, loglik = math.exp(log_concentration), 0.0, 0.0
+    """The Dirichlet-multinomial log-likelihood of the classes' `persons`. It leaves the Dirichlet's `shapes`."""
+    concentration, total, loglik = math.exp(log_concentration), 0.0, 0.0
     for c in range(len(shapes)):
         shapes[c] = 0
     for profile in range(len(base)):
         shapes[population.class_of[profile]] += concentration * base[profile]
     for c in range(len(shapes)):
-        if members[c]:
-            persons += members[c]
-            loglik += math.lgamma(shapes[c] + members[c]) - math.lgamma(shapes[c])
-    return loglik + math.lgamma(concentration) - math.lgamma(concentration + persons)
+        if persons[c]:
+            total += persons[c]
+            loglik += math.lgamma(shapes[c] + persons[c]) - math.lgamma(shapes[c])
+    return loglik + math.lgamma(concentration) - math.lgamma(concentration + total)
 
 
 @inner
-def _update_population(rng: np.random.Generator, population: Population, members: np.ndarray, out: np.ndarray) -> None:
+def _update_population(rng: np.random.Generator, population: Population, persons: np.ndarray, out: np.ndarray) -> None:
     """A Metropolis step for each coefficient with the class probabilities integrated out, then a draw of those."""
     coefficients, base, last = population.coefficients, population.base, len(population.features)
-    shapes, tilted, factors = np.zeros(len(members)), np.zeros(len(base)), np.zeros(population.values.shape[1])
-    loglik = _members_loglik(population, base, coefficients[last], members, shapes)
+    shapes, tilted, factors = np.zeros(len(persons)), np.zeros(len(base)), np.zeros(population.values.shape[1])
+    loglik = _dirichlet_multinomial(population, base, coefficients[last], persons, shapes)
     for k in range(last + 1):
         mean, sd = population.priors[k, 0], population.priors[k, 1]
         if sd == 0:
@@ -211,49 +212,49 @@ def _update_population(rng: np.random.Generator, population: Population, members
             total += tilted[profile]
         for profile in range(len(base)):
             tilted[profile] /= total
-        proposed = _members_loglik(population, tilted, coefficients[last] + step * (k == last), members, shapes)
+        proposed = _dirichlet_multinomial(population, tilted, coefficients[last] + step * (k == last), persons, shapes)
         prior_ratio = _log_normal(coefficients[k] + step, mean, sd) - _log_normal(coefficients[k], mean, sd)
         if _accepts(rng, proposed - loglik + prior_ratio):
             loglik = proposed
             coefficients[k] += step
             for profile in range(len(base)):
                 base[profile] = tilted[profile]
-    _members_loglik(population, base, coefficients[last], members, shapes)
+    _dirichlet_multinomial(population, base, coefficients[last], persons, shapes)
     total = 0.0
-    for c in range(len(members)):
-        out[c] = rng.standard_gamma(shapes[c] + members[c])
+    for c in range(len(persons)):
+        out[c] = rng.standard_gamma(shapes[c] + persons[c])
         total += out[c]
-    for c in range(len(members)):
-        out[c] = max(out[c] / total, LEAST_ROOT**2)
+    for c in range(len(persons)):
+        out[c] = max(out[c] / total, SMALLEST_ROOT**2)
 
 
 @kernel
-def advance(
+def run_sweeps(
     rng: np.random.Generator,
     patterns: Patterns,
-    work: Work,
-    cell: np.ndarray,
+    work: Workspace,
+    latent_group: np.ndarray,
     items: Items,
     population: Population,
     sweeps: int,
 ) -> None:
     """Draw persons' classes, then the items, then the class probabilities, which are left in `work.prior`.
 
-    `cell` is (classes, items), and the patterns must not be merged.
+    `latent_group` is (classes, items), and the patterns must not be merged.
     """
     classes = np.zeros(len(patterns.weight), np.intp)
     for _ in range(sweeps):
-        spread_cells(cell, items.success, work.chance)
+        fill_answer_probabilities(latent_group, items.success, work.answer_probabilities)
         draw_classes(np.int64(rng.random() * 2.0**63), patterns, work, classes)
-        classified(patterns, classes, work.tally, work.counts)
-        members = np.zeros(len(cell))
+        count_by_class(patterns, classes, work.tally, work.counts)
+        persons = np.zeros(len(latent_group))
         for drawn in classes:
-            members[drawn] += 1
+            persons[drawn] += 1
         for place in range(len(items.answers)):
             items.answers[place, 0] = items.answers[place, 1] = 0
-        for c in range(len(cell)):
-            if members[c]:
+        for c in range(len(latent_group)):
+            if persons[c]:
                 for row in range(len(work.counts)):
-                    items.answers[cell[c, row // 2], row % 2] += work.counts[row, c]
+                    items.answers[latent_group[c, row // 2], row % 2] += work.counts[row, c]
         _update_items(rng, items)
-        _update_population(rng, population, members, work.prior)
+        _update_population(rng, population, persons, work.prior)

@@ -1,11 +1,10 @@
-"""Responses packed for the E-step.
+"""Response patterns, encoded for the E-step.
 
 The test is cut into chunks of a few items. The answers seen in a chunk form a tree: a node is its parent's answers
 and one more. A person is then one node in each chunk, and a missing cell is simply a node not added. Chunks that a
 person skipped whole are left out, so a booklet costs what its own items do.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,39 +14,19 @@ from studyrunner.cdm._kernels.vectors import LANES, load_word
 
 WIDEST = 8  # items in a chunk: the bytes of a word
 RESCALE_ITEMS = 64  # 1e-4 to this power, times the least class probability, is still a normal float
-MAX_NODES = 2048  # whose table stays in the second-level cache
 TILE = 1024  # persons at a time: enough to pay for tabulating the nodes, and the most that `log_and_invert` takes
 TILE_FLOATS = 2**21  # or fewer, to keep their posteriors under this
 
 
 class Patterns(NamedTuple):
     nodes: np.ndarray  # (patterns, chunks), uint32: the nodes of the chunks answered, times LANES, then the root
-    weight: np.ndarray  # (patterns,): persons who answered so
+    weight: np.ndarray  # (patterns,): the total weight of the persons who answered so
     bounds: np.ndarray  # (groups + 1,): each group's run of patterns
     parent: np.ndarray  # (nodes,): node 0 is the root, with no answers
     answer: np.ndarray  # (nodes,): the node's last answer, as 2 × item + response
     stretch: int  # chunks that can be multiplied with no risk of underflow
     pattern: np.ndarray  # (persons,): each person's pattern
     person: np.ndarray  # (patterns,): each pattern's first person
-
-
-def pack(responses: np.ndarray, classes: int, sizes: np.ndarray | None = None, *, merge: bool = True) -> Patterns:
-    """Pack responses (persons, items), whose rows are in runs of `sizes` persons if there are groups."""
-    persons, items = responses.shape
-    runs = np.array([persons]) if sizes is None else np.asarray(sizes, dtype=np.intp)
-    return encode(responses, chunk_width(persons // len(runs), items, classes, responses.min() < 0), runs, merge)
-
-
-def chunk_width(persons: int, items: int, classes: int, missing: bool) -> int:
-    """The cheapest width. Wider chunks mean fewer products a person but more nodes, each as dear as four of those."""
-    best, least, nodes, tile = 1, math.inf, 0, min(persons, TILE, TILE_FLOATS // classes)
-    for width in range(1, WIDEST + 1):
-        nodes += min(2 * (3 if missing else 2) ** (width - 1), persons)
-        chunks = -(-items // width)
-        cost = chunks * (tile + 4 * nodes)
-        if cost < least and (width == 1 or chunks * nodes <= MAX_NODES):
-            best, least = width, cost
-    return best
 
 
 @inner
@@ -62,6 +41,7 @@ def _ternary(word: np.uint64, size: int) -> np.intp:
 
 @kernel
 def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) -> Patterns:
+    """Build the trees for chunks of `width` items, and if `merge`, keep one of each group's equal patterns."""
     persons, items = responses.shape
     chunks = (items + width - 1) // width
     codes = 3**width

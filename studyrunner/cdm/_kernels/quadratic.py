@@ -25,14 +25,14 @@ def invert_in_place(matrix: np.ndarray, size: int) -> None:
 def constrained_step(
     hessian: np.ndarray,
     gradient: np.ndarray,
-    rules: np.ndarray,
+    constraints: np.ndarray,
     slack: np.ndarray,
     step: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Maximise g'd − d'Hd / 2 subject to `rules` d + `slack` ≥ 0, where d = 0 is allowed, into `step`.
+    """Maximise g'd − d'Hd / 2 subject to `constraints` d + `slack` ≥ 0, where d = 0 is allowed, into `step`.
 
-    A primal active-set method (Nocedal and Wright, Numerical Optimization, section 16.5). Each active rule is
+    A primal active-set method (Nocedal and Wright, Numerical Optimization, section 16.5). Each active constraint is
     swept out of H⁻¹ by a rank-one update, so that H⁻¹ g moves along the active face. Overwrites `hessian` and `slack`.
     For n parameters, `hessian` is at least (n, n) and `scratch` at least (2n + 3, n).
     """
@@ -40,20 +40,20 @@ def constrained_step(
     invert_in_place(hessian, size)
     for k in range(size):
         step[k] = 0
-    # Row a of `swept` is H⁻¹ times active rule a, made conjugate to those before it; `mix` undoes that.
+    # Row a of `swept` is H⁻¹ times active constraint a, made conjugate to those before it; `mix` undoes that.
     swept, mix = scratch[:size], scratch[size : 2 * size]
-    move, price, active = scratch[2 * size], scratch[2 * size + 1], scratch[2 * size + 2]
+    move, multiplier, active = scratch[2 * size], scratch[2 * size + 1], scratch[2 * size + 2]
     count, ready = 0, 0
     for _ in range(4 * size + 4):
         for a in range(ready, count):
-            rule = int(active[a])
+            constraint = int(active[a])
             for i in range(size):
-                swept[a, i] = _dot(hessian, i, rules, rule, size)
+                swept[a, i] = _dot(hessian, i, constraints, constraint, size)
             for b in range(a):
-                mix[a, b] = _dot(swept, b, rules, rule, size)
+                mix[a, b] = _dot(swept, b, constraints, constraint, size)
                 for i in range(size):
                     swept[a, i] -= mix[a, b] * swept[b, i]
-            mix[a, a] = math.sqrt(max(_dot(swept, a, rules, rule, size), 1e-300))
+            mix[a, a] = math.sqrt(max(_dot(swept, a, constraints, constraint, size), 1e-300))
             for i in range(size):
                 swept[a, i] /= mix[a, a]
         ready = count
@@ -62,20 +62,20 @@ def constrained_step(
             for j in range(size):
                 move[i] += hessian[i, j] * gradient[j]
         for a in range(count):
-            price[a] = -_dot(scratch, 2 * size, rules, int(active[a]), size) / mix[a, a]
+            multiplier[a] = -_dot(scratch, 2 * size, constraints, int(active[a]), size) / mix[a, a]
             for i in range(size):
-                move[i] += price[a] * swept[a, i]
+                move[i] += multiplier[a] * swept[a, i]
         share, blocking = 1.0, -1
-        for rule in range(len(slack)):
-            rate = _dot(scratch, 2 * size, rules, rule, size)
-            if rate < -1e-9 and slack[rule] < -rate * share:
-                share, blocking = max(slack[rule], 0) / -rate, rule
+        for constraint in range(len(slack)):
+            rate = _dot(scratch, 2 * size, constraints, constraint, size)
+            if rate < -1e-9 and slack[constraint] < -rate * share:
+                share, blocking = max(slack[constraint], 0) / -rate, constraint
         for i in range(size):
             step[i] += share * move[i]
         if blocking < 0 and count == 0:
             return
-        for rule in range(len(slack)):
-            slack[rule] += share * _dot(scratch, 2 * size, rules, rule, size)
+        for constraint in range(len(slack)):
+            slack[constraint] += share * _dot(scratch, 2 * size, constraints, constraint, size)
         if blocking >= 0:
             if count == size:
                 return
@@ -85,11 +85,11 @@ def constrained_step(
         worst = count - 1
         for a in range(count - 1, -1, -1):  # the Lagrange multipliers, by back substitution
             for b in range(a + 1, count):
-                price[a] -= mix[b, a] * price[b]
-            price[a] /= mix[a, a]
-            if price[a] < price[worst]:
+                multiplier[a] -= mix[b, a] * multiplier[b]
+            multiplier[a] /= mix[a, a]
+            if multiplier[a] < multiplier[worst]:
                 worst = a
-        if price[worst] > -1e-10:
+        if multiplier[worst] > -1e-10:
             return
         count -= 1
         active[worst], ready = active[count], worst

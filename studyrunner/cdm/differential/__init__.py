@@ -10,10 +10,8 @@ from studyrunner.cdm.data import Data, check
 from studyrunner.cdm.differential.methods import DEFAULT, METHODS, run
 from studyrunner.cdm.differential.result import Dif
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.fitting.fit import check_models
-from studyrunner.cdm.models.design import model_names
-from studyrunner.cdm.models.items import model_named
-from studyrunner.cdm.models.structures import check_hierarchy
+from studyrunner.cdm.models.items import check_models
+from studyrunner.cdm.models.profiles import check_hierarchy
 from studyrunner.errors import UserError
 from studyrunner.phrases import listed
 
@@ -67,9 +65,7 @@ def dif(
         raise UserError("DIF compares groups. Pass group: a value for each person, or the name of a column.")
     if len(data.groups) > MAX_GROUPS:
         raise UserError(f"There are {len(data.groups):,} groups, and the limit is {MAX_GROUPS}. Merge some of them.")
-    models = model_names(check_models(model, data.items), len(data.items))
-    for name in set(models):
-        model_named(name)
+    models = check_models(model, data.items)
     prerequisites = check_hierarchy(hierarchy, data.attributes)
     sample = Sample(data, models, prerequisites, _check_anchors(anchors, data), 0 if rng is None else rng)
     names = [DEFAULT] if methods is None else _check_methods(methods)

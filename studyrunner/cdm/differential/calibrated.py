@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from studyrunner.cdm._kernels.mstep import BOUND
 from studyrunner.cdm.differential import wald
 from studyrunner.cdm.differential.fits import UNINFORMED, Estimates, GroupFits, is_manageable
 from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneity
-from studyrunner.cdm.differential.sample import MOST_CLIMBS, ROUGH, Sample
+from studyrunner.cdm.differential.sample import MOST_CLIMBS, Sample
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.information import complete_covariance, itemwise_covariance
-from studyrunner.cdm.estimation.starts import SAME
+from studyrunner.cdm.estimation.starts import SAME_MAXIMUM
+from studyrunner.cdm.models.arrays import BOUND
 from studyrunner.cdm.models.items import MODELS
 
 SUSPECT = 0.2  # an item with a p-value under this is tested again
@@ -27,9 +28,9 @@ def compare(sample: Sample, alone: GroupFits) -> Outcome:
     """
     outcome, joint = _compare(sample, alone)
     for _ in range(MOST_CLIMBS):
-        if joint is None or joint.loglik <= alone.loglik + SAME:
+        if joint is None or joint.loglik <= alone.loglik + SAME_MAXIMUM:
             break
-        alone = alone.climbed_from(joint, ROUGH)
+        alone = alone.climbed_from(joint, tolerances.STATISTIC)
         outcome, joint = _compare(sample, alone)
     return outcome if sample.is_maximum(alone, joint) else outcome.without(np.ones(len(outcome.df), bool))
 
@@ -56,7 +57,7 @@ def _test(
     covariances = [_covariance(*pair) for pair in zip(fits.solutions, fits.information, strict=True)]
     ends = fits.ends(covariances)
     statistic, df = homogeneity(ends.values, ends.covariance, ends.known)
-    is_gated, is_additive = np.array([(bool(MODELS[m].gate), MODELS[m].additive) for m in sample.models]).T
+    is_gated, is_additive = np.array([(bool(MODELS[m].rule), MODELS[m].additive) for m in sample.models]).T
     sizes = np.where(chosen & (is_gated | ~differs), fits.n_parameters[0], 0)
     for size, additive in {pair for pair in zip(sizes.tolist(), is_additive.tolist(), strict=True) if pair[0]}:
         items = (sizes == size) & (is_additive == additive)
@@ -69,8 +70,8 @@ def _test(
 def _covariance(solution: Solution, matrices: list[np.ndarray]) -> np.ndarray:
     """The complete covariance, less the inflation by 1 / (1 − parameters / persons) of an inverted outer product."""
     plan, size = solution.design, solution.design.n_item_parameters
-    persons, counts = solution.expected.members.sum(axis=1), np.diff(plan.layout.parameters)[plan.curve_of]
-    is_shared = (plan.curve_of == plan.curve_of[0]).all(axis=0)
+    persons, counts = solution.expected.persons.sum(axis=1), plan.parameter_counts
+    is_shared = (plan.function_of == plan.function_of[0]).all(axis=0)
     own = counts @ ~is_shared + [len(matrix) - size for matrix in matrices]
     crowding = own / persons + counts @ is_shared / persons.sum()
     if crowding.max() > MOST_CROWDED:

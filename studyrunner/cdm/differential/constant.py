@@ -6,18 +6,16 @@ refitted with the attribute constant, in which fit no person informs them and no
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtri
 
-from studyrunner.cdm._kernels.patterns import pack
 from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
-from studyrunner.cdm.estimation.starts import best_of
-from studyrunner.cdm.estimation.warm_starts import start_like
+from studyrunner.cdm.estimation.starts import best_of_starts, start_like
 from studyrunner.cdm.models.design import Design
-from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.models.profiles import numbers
 
 VARIES = -1  # in a table (groups, attributes) whose other entries are the value, 0 or 1, that a whole group has
 LEVEL = 0.001  # of the test that an attribute varies
@@ -42,7 +40,7 @@ def hold_constant(
             constant[g, k], solution = sides[k], found[place]
             plan = with_constant(solutions[place].design, constant if is_joint else constant[g : g + 1])
             first, patterns = start_like(plan, [solution]), solution.patterns
-            restricted, _ = best_of(
+            restricted, _ = best_of_starts(
                 plan, solution.responses, None, 0, patterns=patterns, first=first, tolerance=tolerance
             )
             if _fits_as_well(restricted, solution):
@@ -56,7 +54,7 @@ def with_constant(plan: Design, constant: np.ndarray | None) -> Design:
     """The model in which a group's persons all answer as if they had its `constant` (groups, attributes) values."""
     if constant is None:
         return plan
-    cell, profiles = plan.layout.cell.copy(), numbers(plan.profiles)
+    cell, profiles = plan.latent_group.copy(), numbers(plan.profiles)
     for own, values in zip(cell, constant, strict=True):
         is_allowed = ((values == VARIES) | (plan.profiles == values)).all(axis=1)
         place = np.searchsorted(profiles, numbers(np.where(values == VARIES, plan.class_profiles, values)))
@@ -65,7 +63,7 @@ def with_constant(plan: Design, constant: np.ndarray | None) -> Design:
         stand_in = plan.class_of[np.where(is_allowed[place], place, is_allowed.argmax())]
         is_other = np.bincount(plan.class_of, is_allowed) == 0
         own[is_other] = own[stand_in[is_other]]
-    return replace(plan, layout=plan.layout._replace(cell=cell))
+    return plan.with_latent_groups(cell)
 
 
 def _is_faint(solution: Solution) -> np.ndarray:
@@ -76,14 +74,14 @@ def _is_faint(solution: Solution) -> np.ndarray:
     model a constant attribute can take over part of another's effect, so there every attribute counts as faint.
     """
     plan = solution.design
-    if not plan.is_gated:
-        return np.ones((len(plan.curve_of), plan.profiles.shape[1]), bool)
+    if not plan.has_only_rules:
+        return np.ones((plan.n_groups, plan.profiles.shape[1]), bool)
     profiles, found = numbers(plan.profiles), []
     flipped = profiles ^ (1 << np.arange(plan.profiles.shape[1] - 1, -1, -1))[:, None]
     partner = np.searchsorted(profiles, flipped).clip(max=len(profiles) - 1)
     partner = np.where(profiles[partner] == flipped, partner, np.arange(len(profiles)))
     for g, prior in enumerate(solution.profile_probabilities):
-        success, persons = solution.success[g].T[plan.class_of], solution.expected.members[g].sum()
+        success, persons = solution.success[g].T[plan.class_of], solution.expected.persons[g].sum()
         weight, mean = prior * prior[partner] / (prior + prior[partner]) / 2, prior @ success
         r = np.array([w @ (success - success[p]) ** 2 for w, p in zip(weight, partner, strict=True)])
         r /= mean * (1 - mean)
@@ -97,7 +95,7 @@ def _rare_side(blind: Solution, responses: np.ndarray) -> np.ndarray:
 
     The items keep their parameters from the fit that is `blind` to the groups, and EM moves the class probabilities.
     """
-    patterns, prior = pack(responses, blind.design.classes), blind.expected.prior[0]
+    patterns, prior = pack(responses, blind.design.classes), blind.prior[0]
     masters = blind.design.masters(blind.within_class[0])
     share = prior @ masters
     for _ in range(SHARE_STEPS):
@@ -111,6 +109,6 @@ def _rare_side(blind: Solution, responses: np.ndarray) -> np.ndarray:
 
 def _fits_as_well(restricted: Solution, solution: Solution) -> bool:
     """Whether a likelihood-ratio test allows the `restricted` model, from `with_constant`, in place of the other."""
-    fewer, cell = restricted.design.layout.cell, solution.design.layout.cell
+    fewer, cell = restricted.design.latent_group, solution.design.latent_group
     df = len(np.unique(cell)) - len(np.unique(fewer)) + (fewer != cell).any(axis=2).sum()
     return bool(df and 2 * (solution.loglik - restricted.loglik) < INFLATION * chdtri(df, LEVEL))

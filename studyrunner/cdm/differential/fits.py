@@ -6,12 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from studyrunner.cdm._kernels.mstep import FREE
 from studyrunner.cdm.differential.constant import VARIES
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.information import cell_slopes, complete_covariance, information, itemwise_covariance
-from studyrunner.cdm.estimation.starts import climbed_again
-from studyrunner.cdm.estimation.warm_starts import start_like
+from studyrunner.cdm.estimation.information import (
+    complete_covariance,
+    information,
+    itemwise_covariance,
+    probability_derivatives,
+)
+from studyrunner.cdm.estimation.starts import restarted, start_like
+from studyrunner.cdm.models.arrays import FREE
 from studyrunner.cdm.models.design import Design
 
 Covariances = Sequence[np.ndarray]  # of each solution's item parameters
@@ -53,7 +57,7 @@ class GroupFits:
         """Each fit climbed again from a `nested` model's fit to all groups, where that ends higher."""
         is_joint = len(self.solutions) == 1
         starts = (start_like(s.design, [nested], None if is_joint else [g]) for g, s in enumerate(self.solutions))
-        solutions = [climbed_again(*pair, tolerance) for pair in zip(self.solutions, starts, strict=True)]
+        solutions = [restarted(*pair, tolerance) for pair in zip(self.solutions, starts, strict=True)]
         return GroupFits(solutions, self.constant)
 
     @cached_property
@@ -69,13 +73,13 @@ class GroupFits:
     @cached_property
     def n_parameters(self) -> np.ndarray:
         """(groups, items)"""
-        return np.concatenate([np.diff(s.design.layout.parameters)[s.design.curve_of] for s in self.solutions])
+        return np.concatenate([s.design.parameter_counts for s in self.solutions])
 
     def persons(self, items: np.ndarray, n: int) -> np.ndarray:
         """(items, groups, n): the expected persons who answered in each cell, of `items` that have n cells."""
         return np.concatenate(
             [
-                s.expected.answers.sum(axis=1)[s.design.layout.cells[s.design.curve_of.T[items], None] + np.arange(n)]
+                s.expected.answers.sum(axis=1)[s.design.first_latent_group.T[items, :, None] + np.arange(n)]
                 for s in self.solutions
             ],
             axis=1,
@@ -97,25 +101,29 @@ class GroupFits:
 
     @cached_property
     def information(self) -> list[list[np.ndarray]]:
-        return [[information(s, g) for g in range(len(s.design.curve_of))] for s in self.solutions]
+        return [[information(s, g) for g in range(s.design.n_groups)] for s in self.solutions]
 
     def parameters(self, covariances: Covariances, items: np.ndarray, n: int) -> Estimates:
         """Of `items` that have n parameters in every group."""
-        places = [s.design.layout.parameters[s.design.curve_of.T[items], None] + np.arange(n) for s in self.solutions]
-        return _gather([s.theta for s in self.solutions], list(map(_informed, self.solutions, covariances)), places)
+        places = [s.design.first_parameter.T[items, :, None] + np.arange(n) for s in self.solutions]
+        return _gather(
+            [s.parameters for s in self.solutions], list(map(_informed, self.solutions, covariances)), places
+        )
 
     def ends(self, covariances: Covariances) -> Estimates:
         """Each item's success with none of its attributes and with all: guess and 1 − slip."""
-        places, of_cells = [], []
+        places, of_probabilities = [], []
         for solution, covariance in zip(self.solutions, covariances, strict=True):
-            places.append(solution.design.end_cells.transpose(1, 0, 2))
-            slopes = None if solution.design.has_free_cells else cell_slopes(solution)
-            of_cells.append(_informed(solution, covariance) if slopes is None else slopes @ covariance @ slopes.T)
-        return _gather([s.expected.p for s in self.solutions], of_cells, places)
+            places.append(solution.design.guess_slip_groups.transpose(1, 0, 2))
+            slopes = None if solution.design.has_free_probabilities else probability_derivatives(solution)
+            of_probabilities.append(
+                _informed(solution, covariance) if slopes is None else slopes @ covariance @ slopes.T
+            )
+        return _gather([s.probabilities for s in self.solutions], of_probabilities, places)
 
 
 def is_manageable(plan: Design) -> bool:
-    return len(plan.curve_of) * plan.n_item_parameters**2 <= JOINT_FLOATS
+    return plan.n_groups * plan.n_item_parameters**2 <= JOINT_FLOATS
 
 
 def _informed(solution: Solution, covariance: np.ndarray) -> np.ndarray:
@@ -124,10 +132,10 @@ def _informed(solution: Solution, covariance: np.ndarray) -> np.ndarray:
     At a bound such a probability has huge scores, and the outer product alone would take it for well estimated.
     """
     plan, is_empty = solution.design, solution.expected.answers.sum(axis=1) < EMPTY
-    if not is_empty[: plan.n_item_cells].any():
+    if not is_empty[: plan.n_latent_groups].any():
         return covariance
     extra = np.zeros(len(covariance))
-    for curve, cells, parameters in plan.batches:
+    for curve, cells, parameters in plan.item_blocks:
         if curve.link == FREE:
             extra[parameters] = 2 * UNINFORMED * is_empty[cells]
     return covariance + np.diag(extra)

@@ -4,14 +4,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from studyrunner.cdm.differential.sample import Sample
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
-from studyrunner.cdm.estimation.starts import best_of
-from studyrunner.cdm.estimation.warm_starts import start_like
+from studyrunner.cdm.estimation.starts import best_of_starts, start_like
 from studyrunner.cdm.models.identifiability import obstacles
 from studyrunner.cdm.results import ALPHA, Columns
 
 RESAMPLES, RESAMPLES_WITH_MANY_CLASSES = 100, 30
-TOLERANCE = 0.01  # of a refit: one that stops sooner stays near its start, which makes the intervals too short
 
 
 def mastery_by_group(sample: Sample, rows: np.ndarray, separate: np.ndarray) -> Columns:
@@ -24,11 +23,13 @@ def mastery_by_group(sample: Sample, rows: np.ndarray, separate: np.ndarray) -> 
     """
     plan, patterns = sample.joint_design(separate, rows), sample.patterns
     start = start_like(plan, [sample.blind] * len(sample.sizes))
-    solution = best_of(plan, sample.responses, None, 0, patterns=patterns, first=start)[0]
+    solution = best_of_starts(plan, sample.responses, None, 0, patterns=patterns, first=start)[0]
     rng, refits = np.random.default_rng(sample.rng), []
     for _ in range(RESAMPLES if plan.classes < MANY_CLASSES else RESAMPLES_WITH_MANY_CLASSES):
         weighted = patterns._replace(weight=rng.gamma(patterns.weight))
-        refits.append(_rates(estimate(plan, sample.responses, patterns=weighted, start=start, tolerance=TOLERANCE)))
+        refits.append(
+            _rates(estimate(plan, sample.responses, patterns=weighted, start=start, tolerance=tolerances.COMPARISON))
+        )
     rates = _rates(solution).clip(0, 1)
     effective = rates * (1 - rates) / (np.var(refits, axis=0, ddof=1) + 1e-12)
     most = sample.sizes[:, None] * _reliability(sample.blind)

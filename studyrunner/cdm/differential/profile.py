@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from studyrunner.cdm._kernels.patterns import pack
 from studyrunner.cdm.differential import mantel
 from studyrunner.cdm.differential.matching import Counts, Matching
 from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.differential.score_tests import matched
 from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
 
 
@@ -35,7 +35,7 @@ def _by_anchors(solution: Solution, matching: Matching) -> Counts:
     responses, anchors, success = matching.responses, matching.anchors, solution.success[0]
     patterns = pack(responses.compress(anchors, axis=1), solution.design.classes, merge=False)
     likeliest = np.zeros(responses.shape, np.intp)
-    for rows, posterior in posterior_tiles(patterns, success[anchors], solution.expected.prior[0]):
+    for rows, posterior in posterior_tiles(patterns, success[anchors], solution.prior[0]):
         likeliest[rows] = posterior.argmax(axis=1)[:, None]
         for j in np.flatnonzero(~anchors):
             chance = np.where(responses[rows, j, None] == 1, success[j], 1 - success[j])

@@ -8,7 +8,7 @@ from studyrunner.cdm.differential.fits import EMPTY, GroupFits
 from studyrunner.cdm.differential.outcome import Outcome, chi_square
 from studyrunner.cdm.differential.sample import MOST_CLIMBS, Sample
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.starts import SAME
+from studyrunner.cdm.estimation.starts import SAME_MAXIMUM
 
 SUSPECT = 0.1  # a higher maximum of the nested model only raises a p-value, so further starts go to those under this
 
@@ -34,10 +34,10 @@ def compare(sample: Sample) -> Outcome:
 def _tests(sample: Sample, free: GroupFits) -> tuple[np.ndarray, np.ndarray, Solution | None]:
     """Each item's statistic and df, and the best nested fit if it beats `free`."""
     n_items = len(sample.data.items)
-    statistic, df, higher, height = np.zeros(n_items), np.zeros(n_items, int), None, free.loglik + SAME
+    statistic, df, higher, height = np.zeros(n_items), np.zeros(n_items, int), None, free.loglik + SAME_MAXIMUM
     for item in np.flatnonzero(sample.tested & free.converged):
         plan = sample.joint_design(sample.tested & (np.arange(n_items) != item))
-        filled = (free.persons(np.array([item]), len(plan.item_curves[item].patterns))[0] > EMPTY).astype(int)
+        filled = (free.persons(np.array([item]), len(plan.item_functions[item].mastered))[0] > EMPTY).astype(int)
         most = free.n_parameters[0, item]
         df[item] = np.minimum(filled.sum(axis=1), most).sum() - min(filled.any(axis=0).sum(), most)
         shared = sample.best(plan, free, starts=1)

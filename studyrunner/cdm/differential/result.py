@@ -23,7 +23,7 @@ Z_95 = 1.959964
 BEST_FIRST = (DEFAULT, "wald_q_aware", "wald_complete", "lr", "wald_itemwise")  # whose estimates the tables show
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Dif(ItemTests):
     """The tests of each method, by item. Tables beyond `to_frame` are computed when first asked for."""
 

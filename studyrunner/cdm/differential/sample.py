@@ -8,26 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm._kernels.patterns import Patterns, pack
 from studyrunner.cdm.data import MISSING, Data
 from studyrunner.cdm.differential.constant import VARIES, hold_constant, with_constant
 from studyrunner.cdm.differential.fits import GroupFits, is_manageable
 from studyrunner.cdm.differential.matching import Matching, linked_sets
 from studyrunner.cdm.differential.outcome import Outcome
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.starts import BUDGET, SAME, best_of, climbed_again, needs_several_starts
-from studyrunner.cdm.estimation.warm_starts import start_like
-from studyrunner.cdm.models.design import Design, design
-from studyrunner.cdm.models.items import MODELS, bits
-from studyrunner.cdm.models.structures import Hierarchy
+from studyrunner.cdm.estimation.patterns import Patterns, pack
+from studyrunner.cdm.estimation.starts import (
+    BUDGET,
+    SAME_MAXIMUM,
+    best_of_starts,
+    needs_several_starts,
+    restarted,
+    start_like,
+)
+from studyrunner.cdm.models.design import Design, make_design
+from studyrunner.cdm.models.items import MODELS
+from studyrunner.cdm.models.profiles import Hierarchy, bits
 from studyrunner.cdm.qmatrix.groups import departures, groups_disagree
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.qmatrix.suggestion import suggest
 from studyrunner.errors import UserError
 from studyrunner.phrases import listed
 
-FINE = 3e-6  # on the log-likelihood: along its flat ridges, a Wald statistic still moves by 1% at 1e-5
-ROUGH = 1e-3  # for refits; a test shows that it moves no p-value that matters
 MOST_CLIMBS = 3  # times that a fit is climbed again from a nested one, before its tests are given up
 PERSONS_A_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
 NOT_TESTED = "so the items whose tests rest on it are not tested. Try a simpler model."
@@ -35,7 +40,7 @@ NOT_TESTED = "so the items whose tests rest on it are not tested. Try a simpler 
 
 @lru_cache(maxsize=1)  # a study asks for the same one in every replication
 def _given_design(q: bytes, models: tuple[str, ...], hierarchy: Hierarchy) -> Design:
-    return design(np.frombuffer(q, bool).reshape(len(models), -1), models, hierarchy=hierarchy)
+    return make_design(np.frombuffer(q, bool).reshape(len(models), -1), models, hierarchy=hierarchy)
 
 
 @dataclass(frozen=True)
@@ -120,17 +125,17 @@ class Sample:
                 f"With anchors, the groups' {plan.n_item_parameters:,} item parameters are too many for one fit. "
                 "Leave the anchors out, which model-based methods do not need, or compare fewer groups at a time."
             )
-        return self._checked([self.best(plan, tolerance=FINE)], FINE)
+        return self._checked([self.best(plan, tolerance=tolerances.WALD)], tolerances.WALD)
 
     def fits_from(self, nested: Solution) -> GroupFits:
         """Climb `fits` again from a `nested` model's fit that beats them. Tests that follow get the better fits."""
-        vars(self)["fits"] = self.fits.climbed_from(nested, FINE)
+        vars(self)["fits"] = self.fits.climbed_from(nested, tolerances.WALD)
         return self.fits
 
     @cached_property
     def blind(self) -> Solution:
         """What `fit` gives for the persons of all groups as one. They stand in the data's order, not by group."""
-        return best_of(self.design, self.data.responses[self.data.group != MISSING], None, 0)[0]
+        return best_of_starts(self.design, self.data.responses[self.data.group != MISSING], None, 0)[0]
 
     @cached_property
     def common_q(self) -> np.ndarray:
@@ -143,8 +148,8 @@ class Sample:
         q = suggest(self.blind)[0]
         if (q != self.data.q).any() and groups_disagree(self.blind, self.by_group, q) and self._departures.any():
             shared = np.where(self._departures[self.group] > 0, np.int8(MISSING), self.responses)
-            q = suggest(best_of(self.design, shared, None, 0)[0])[0]
-        is_nested = (q <= self.data.q).all(axis=1) & np.array([not MODELS[model].gate for model in self.models])
+            q = suggest(best_of_starts(self.design, shared, None, 0)[0])[0]
+        is_nested = (q <= self.data.q).all(axis=1) & np.array([not MODELS[model].rule for model in self.models])
         return np.where(is_nested[:, None], self.data.q, q)
 
     def own_rows(self, items: np.ndarray) -> np.ndarray:
@@ -161,21 +166,26 @@ class Sample:
         return departures(self.blind, self.by_group, self.tested, self.affordable_structure)
 
     def design_of(self, q: np.ndarray, structure: str) -> Design:
-        return design(q, self.models, structure=structure, hierarchy=self.hierarchy)
+        return make_design(q, self.models, structure=structure, hierarchy=self.hierarchy)
 
     def joint_design(self, separate: np.ndarray, q: np.ndarray | None = None) -> Design:
         """For all groups, which share the parameters of all items but the `separate` ones."""
         q = self.data.q if q is None else q
-        return design(q, self.models, hierarchy=self.hierarchy, groups=len(self.sizes), separate=separate)
+        return make_design(q, self.models, hierarchy=self.hierarchy, groups=len(self.sizes), separate=separate)
 
     def pooled(self, responses: np.ndarray, items: np.ndarray) -> Solution:
         """A rough fit to some items that is blind to the groups, for classifying persons."""
         models = [model for model, kept in zip(self.models, items, strict=True) if kept]
-        plan = design(self.data.q[items], models, structure=self.affordable_structure, hierarchy=self.hierarchy)
-        return best_of(plan, responses.compress(items, axis=1), None, 0, tolerance=0.1)[0]
+        plan = make_design(self.data.q[items], models, structure=self.affordable_structure, hierarchy=self.hierarchy)
+        return best_of_starts(plan, responses.compress(items, axis=1), None, 0, tolerance=tolerances.ROUGH)[0]
 
     def best(
-        self, plan: Design, like: GroupFits | None = None, *, starts: int | None = None, tolerance: float = ROUGH
+        self,
+        plan: Design,
+        like: GroupFits | None = None,
+        *,
+        starts: int | None = None,
+        tolerance: float = tolerances.STATISTIC,
     ) -> Solution:
         """The best fit of a `joint_design` to all groups together, by `fit`'s rule for the number of starts.
 
@@ -197,15 +207,17 @@ class Sample:
         """
         plan = with_constant(plan, like.constant if like else None)
         first = start_like(plan, like.solutions) if like else None
-        return best_of(plan, self.responses, starts, 0, patterns=self.patterns, first=first, tolerance=tolerance)[0]
+        return best_of_starts(
+            plan, self.responses, starts, 0, patterns=self.patterns, first=first, tolerance=tolerance
+        )[0]
 
-    def alone(self, plans: Sequence[Design], tolerance: float = FINE) -> GroupFits:
+    def alone(self, plans: Sequence[Design], tolerance: float = tolerances.WALD) -> GroupFits:
         """Each group's best fit under its own plan. Where there are several starts, `blind` gives one more."""
         solutions = []
         for plan, responses in zip(plans, self.by_group, strict=True):
-            solution = best_of(plan, responses, None, 0, tolerance=tolerance, budget=BUDGET / len(plans))[0]
+            solution = best_of_starts(plan, responses, None, 0, tolerance=tolerance, budget=BUDGET / len(plans))[0]
             if needs_several_starts(plan, len(responses)):
-                solution = climbed_again(solution, start_like(plan, [self.blind]), tolerance)
+                solution = restarted(solution, start_like(plan, [self.blind]), tolerance)
             solutions.append(solution)
         return self._checked(solutions, tolerance)
 
@@ -213,7 +225,7 @@ class Sample:
         """Whether `fits` have converged and no `nested` fit beats them. If not, a note says that tests are missing."""
         if not fits.converged:
             self.notes.append(f"A fit did not converge, {NOT_TESTED}")
-        elif nested and nested.loglik > fits.loglik + SAME:
+        elif nested and nested.loglik > fits.loglik + SAME_MAXIMUM:
             self.notes.append(f"A fit stays short of its maximum, {NOT_TESTED}")
         else:
             return True

@@ -1,19 +1,18 @@
-"""Data sets drawn again from a fitted model, with the same cells missing."""
+"""The parametric bootstrap: data sets drawn again from a fitted model, with the same cells missing."""
 
 import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from studyrunner.cdm._kernels.draws import draw_classes, mixed, respond
-from studyrunner.cdm._kernels.patterns import pack
+from studyrunner.cdm._kernels.draws import draw_answers, draw_classes, padded_by_class, splitmix
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.posteriors import loaded
-from studyrunner.cdm.parallel import Progress, cores, drive
-from studyrunner.cdm.simulation.responses import by_class
+from studyrunner.cdm.estimation.patterns import pack
+from studyrunner.cdm.estimation.posteriors import workspace_at
+from studyrunner.cdm.parallel import Progress, cores, run_jobs
 from studyrunner.errors import UserError
 
-MAX_RESAMPLES = 10**7
+MAX_RESAMPLES = 10**7  # hours of work at the least, so more is taken for a slip of the keyboard
 
 
 def check_resamples(resamples: int, least: int = 1) -> None:
@@ -23,7 +22,7 @@ def check_resamples(resamples: int, least: int = 1) -> None:
 
 def resample(
     solution: Solution,
-    use: Callable[[int, np.ndarray], object],
+    analyse: Callable[[int, np.ndarray], object],
     resamples: int,
     rng: np.random.Generator,
     *,
@@ -31,23 +30,23 @@ def resample(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> None:
-    """Call `use` with each resample's number and responses, which are overwritten afterwards.
+    """Call `analyse` with each resample's number and responses, which are overwritten afterwards.
 
     Classes are drawn from the population, or from each person's `posterior`. A resample's seeds depend only on its
     number, so threads can take them in any order.
     """
-    success, prior = solution.success[0], solution.expected.prior[0]
+    success, prior = solution.success[0], solution.prior[0]
     evidence = solution.responses if posterior else np.full((len(solution.responses), 1), -1, dtype=np.int8)
-    persons, table = pack(evidence, len(prior), merge=False), by_class(success)
+    persons, table = pack(evidence, len(prior), merge=False), padded_by_class(success)
     key, numbers = int(rng.integers(2**63)), itertools.count()
 
     def run() -> Iterator[int]:
-        work, responses = loaded(persons, success, prior), solution.responses.copy()
+        work, responses = workspace_at(persons, success, prior), solution.responses.copy()
         classes = np.empty(len(responses), dtype=np.intp)
         while (number := next(numbers)) < resamples:
-            draw_classes(mixed(key, 2 * number), persons, work, classes)
-            respond(mixed(key, 2 * number + 1), table, classes, responses)
-            use(number, responses)
+            draw_classes(splitmix(key, 2 * number), persons, work, classes)
+            draw_answers(splitmix(key, 2 * number + 1), table, classes, responses)
+            analyse(number, responses)
             yield 1
 
-    drive([run() for _ in range(min(workers or cores(), resamples))], resamples, workers, progress)
+    run_jobs([run() for _ in range(min(workers or cores(), resamples))], resamples, workers, progress)

@@ -1,55 +1,102 @@
-"""Several starts, where one can end at a local maximum."""
+"""Where EM starts: at given probabilities, at another model's fit, or at several places if there are local maxima."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from studyrunner.cdm._kernels.em import PERSONS_A_CLASS
-from studyrunner.cdm._kernels.patterns import Patterns
-from studyrunner.cdm.estimation.em import PLAIN_STEPS, TOLERANCE, Solution, estimate
-from studyrunner.cdm.estimation.warm_starts import start_from
+from studyrunner.cdm._kernels.hessian import PERSONS_PER_CLASS
+from studyrunner.cdm._kernels.mstep import project_to_bounds
+from studyrunner.cdm.estimation import tolerances
+from studyrunner.cdm.estimation.em import PLAIN_ITERATIONS, Solution, estimate
+from studyrunner.cdm.estimation.patterns import Patterns
+from studyrunner.cdm.models.arrays import BOUND
 from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.models.profiles import numbers
 
-FEW, MANY = 5, 20
-ROUGH = 0.1  # the tolerance of a further start, unless it ends anywhere but just under the best
-NEAR = 0.02  # and with every probability this near to the best's
-SAME = 0.05  # log-likelihoods this close are one maximum
-BUDGET = 1e11  # patterns × classes × items × steps that unasked starts may take: some seconds
-TRAIT_WORK = 250  # of those units for each level of a trait and profile, as timed with 15 attributes
-COLD_STEPS = 100  # what a random start is taken to need, where the first began near its maximum
+FEW_STARTS, MANY_STARTS = 5, 20
+SAME_MAXIMUM = 0.05  # in log-likelihood: starts on one flat ridge, as in G-DINA on the ECPE, end this close
+SAME_PROBABILITY = 0.02  # a further start that comes this near to the best in every probability is not refined
+
+# Starts that nobody asked for may take some seconds, counted in patterns × classes × items × iterations.
+BUDGET = 1e11
+TRAIT_WORK = 250  # of those units for each quadrature point and profile, as timed with 15 attributes
+COLD_ITERATIONS = 100  # what a random start is taken to need, where the first began near its maximum
+
+
+def start_from(design: Design, success: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The allowed parameters nearest to the latent groups' `success` and to a free `prior` (groups, profiles)."""
+    parameters, success = design.start.copy(), np.clip(success, BOUND, 1 - BOUND)
+    for function, latent_groups, own in design.item_blocks:
+        parameters[own] = function.parameters(success[latent_groups])
+    if not design.prior_model:
+        parameters[design.n_item_parameters :] = np.sqrt(design.class_totals(prior)).ravel()
+    project_to_bounds(design.arrays, parameters, design.start)
+    return parameters
+
+
+def start_like(design: Design, solutions: Sequence[Solution], groups: Sequence[int] | None = None) -> np.ndarray:
+    """A start from other fits: their expected counts, pooled into the latent groups of this design.
+
+    The design must allow their profiles. `groups` says which of the solutions' groups stands for each of the design's.
+    By default they are the same.
+    """
+    old, size = solutions[0].design, design.n_latent_groups
+    rows = np.searchsorted(numbers(design.profiles), numbers(old.profiles))
+    answers = np.full((2, size), 0.01)  # so that a latent group with nobody starts at a half
+    expected = [group for solution in solutions for group in solution.profile_counts]
+    groups = range(len(expected)) if groups is None else groups
+    for latent_group, (filled, counts) in zip(design.latent_group, (expected[g] for g in groups), strict=True):
+        targets = latent_group[design.class_of[rows[filled]]].T.ravel()
+        answers += [np.bincount(targets, counts[:, answer].ravel(), size) for answer in (0, 1)]
+    prior = np.full((design.n_groups, len(design.profiles)), 1e-6 / len(design.profiles))
+    prior[:, rows] += np.concatenate([solution.profile_probabilities for solution in solutions])[groups]
+    start = start_from(design, answers[1] / answers.sum(axis=0), prior)
+    if design.structure == old.structure != "free":
+        start[design.n_item_parameters :] = solutions[0].structure_parameters
+    return start
 
 
 def random_start(design: Design, rng: np.random.Generator) -> np.ndarray:
     """Success that rises with each attribute by a random share, and uneven profile probabilities."""
-    p = np.empty(design.n_item_cells)
-    for curve, cells, _ in design.batches:
-        low, high = rng.uniform(0.05, 0.35, (len(cells), 1)), rng.uniform(0.65, 0.95, (len(cells), 1))
-        rise = rng.exponential(size=(len(cells), curve.size)) @ curve.mastered.T
-        p[cells] = low + (high - low) * rise / rise[:, -1:]
-    return start_from(design, p, rng.dirichlet(np.ones(len(design.profiles)), len(design.curve_of)))
+    success = np.empty(design.n_latent_groups)
+    for function, latent_groups, _ in design.item_blocks:
+        items = len(latent_groups)
+        low, high = rng.uniform(0.05, 0.35, (items, 1)), rng.uniform(0.65, 0.95, (items, 1))
+        rise = rng.exponential(size=(items, function.size)) @ function.mastered.T
+        success[latent_groups] = low + (high - low) * rise / rise[:, -1:]
+    return start_from(design, success, rng.dirichlet(np.ones(len(design.profiles)), design.n_groups))
 
 
-def upright(solution: Solution) -> bool:
-    """Whether every attribute helps on the whole. Swapping one's masters and non-masters can fit just as well."""
+def refit_as(solution: Solution, design: Design, tolerance: float = tolerances.COMPARISON) -> Solution:
+    """Another model of the same responses, with EM started from this one."""
+    start = start_like(design, [solution])
+    return estimate(design, solution.responses, patterns=solution.patterns, start=start, tolerance=tolerance)
+
+
+def restarted(solution: Solution, start: np.ndarray, tolerance: float) -> Solution:
+    """The better of a solution and the one that the same model reaches from `start`."""
+    other = estimate(solution.design, solution.responses, patterns=solution.patterns, start=start, tolerance=tolerance)
+    return _better(solution, other)
+
+
+def has_no_label_switch(solution: Solution) -> bool:
+    """Whether every attribute raises the expected score. Swapping its masters and non-masters can fit just as well."""
     design = solution.design
     expected_score = solution.success.sum(axis=1)[:, design.class_of]
     return bool((expected_score @ (design.profiles - design.profiles.mean(axis=0)) > 0).all())
 
 
-def _higher(best: Solution, other: Solution) -> Solution:
-    return other if other.loglik > best.loglik + 1e-4 and upright(other) >= upright(best) else best
-
-
-def climbed_again(solution: Solution, start: np.ndarray, tolerance: float) -> Solution:
-    """The better of a solution and the one that the same model reaches from `start`."""
-    other = estimate(solution.design, solution.responses, patterns=solution.patterns, start=start, tolerance=tolerance)
-    return _higher(solution, other)
+def _better(best: Solution, other: Solution) -> Solution:
+    is_higher = other.loglik > best.loglik + 1e-4  # the accuracy of a final fit
+    return other if is_higher and has_no_label_switch(other) >= has_no_label_switch(best) else best
 
 
 def needs_several_starts(design: Design, persons: int) -> bool:
     """Whether local maxima are likely: under a general model, or where the classes are thinly filled."""
-    return not design.is_gated or persons < PERSONS_A_CLASS * design.classes
+    return not design.has_only_rules or persons < PERSONS_PER_CLASS * design.classes
 
 
-def best_of(
+def best_of_starts(
     design: Design,
     responses: np.ndarray,
     starts: int | None,
@@ -57,31 +104,36 @@ def best_of(
     *,
     patterns: Patterns | None = None,
     first: np.ndarray | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float = tolerances.FINAL,
     budget: float = BUDGET,
 ) -> tuple[Solution, list[float]]:
     """The best solution, and each start's log-likelihood. The `first` start is by default the design's own.
 
     Unless `starts` is given, DINA and DINO take one start when the classes are well filled. Otherwise there are
-    `FEW`, or `MANY` if those disagree, as far as the `budget` goes. Several groups need `patterns`, as for `estimate`.
+    `FEW_STARTS`, or `MANY_STARTS` if those disagree, as far as the `budget` goes.
     """
     best = estimate(design, responses, patterns=patterns, start=first, tolerance=tolerance)
-    logliks = [best.loglik]
+    logliks, patterns = [best.loglik], best.patterns
     if starts == 1 or (starts is None and not needs_several_starts(design, len(responses))):
         return best, logliks
-    steps = best.steps if first is None else max(best.steps, COLD_STEPS)
-    trait = TRAIT_WORK * len(design.layout.levels) * len(design.profiles)
-    work = (len(best.patterns.weight) * design.classes * responses.shape[1] + trait) * steps
-    most = starts or min(MANY, 1 + int(budget / work))
+    iterations = best.iterations if first is None else max(best.iterations, COLD_ITERATIONS)
+    trait = TRAIT_WORK * len(design.arrays.quadrature_weights) * len(design.profiles)
+    work = (len(patterns.weight) * design.classes * responses.shape[1] + trait) * iterations
+    most = starts or min(MANY_STARTS, 1 + int(budget / work))
     rng = np.random.default_rng(rng)
-    while len(logliks) < most and (starts or len(logliks) < FEW or max(logliks) - min(logliks) > SAME):
+    while len(logliks) < most and (starts or len(logliks) < FEW_STARTS or max(logliks) - min(logliks) > SAME_MAXIMUM):
         start = design.start if first is not None and len(logliks) == 1 else random_start(design, rng)
         other = estimate(
-            design, responses, patterns=best.patterns, start=start, tolerance=ROUGH, plain_steps=PLAIN_STEPS
+            design,
+            responses,
+            patterns=patterns,
+            start=start,
+            tolerance=tolerances.ROUGH,
+            plain_iterations=PLAIN_ITERATIONS,
         )
-        is_near = np.abs(other.expected.p - best.expected.p).max() < NEAR
-        if not (is_near and best.loglik - SAME < other.loglik < best.loglik):
-            other = estimate(design, responses, patterns=best.patterns, start=other.theta, tolerance=tolerance)
-        best = _higher(best, other)
+        is_near = np.abs(other.expected.probabilities - best.expected.probabilities).max() < SAME_PROBABILITY
+        if not (is_near and best.loglik - SAME_MAXIMUM < other.loglik < best.loglik):
+            other = estimate(design, responses, patterns=patterns, start=other.parameters, tolerance=tolerance)
+        best = _better(best, other)
         logliks.append(other.loglik)
     return best, logliks

@@ -6,36 +6,23 @@ from typing import Any
 import numpy as np
 
 from studyrunner.cdm.data import check
-from studyrunner.cdm.estimation.starts import best_of
+from studyrunner.cdm.estimation.mcmc import Priors, sample
+from studyrunner.cdm.estimation.starts import best_of_starts
+from studyrunner.cdm.fitting.posterior import posterior_fit
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.models.design import design
-from studyrunner.cdm.models.structures import check_hierarchy
+from studyrunner.cdm.models.design import make_design
+from studyrunner.cdm.models.items import ModelChoice, check_models
+from studyrunner.cdm.models.profiles import check_hierarchy
 from studyrunner.errors import UserError
 
-DRAWS, BURN_IN, CHAINS = 7000, 3000, 4
-
-
-def check_models(model: str | Sequence[str] | Mapping[str, str], items: Sequence[str]) -> str | list[str]:
-    """One model's name, or one for each item. Items that a mapping leaves out are DINA."""
-    if isinstance(model, str):
-        return plain_name(model)
-    if not isinstance(model, Mapping):
-        return [plain_name(name) for name in model]
-    if unknown := [str(item) for item in model if item not in items]:
-        raise UserError(f"A model is given for {', '.join(unknown)}, but the Q-matrix has no such item.")
-    return [plain_name(model.get(item, "dina")) for item in items]
-
-
-def plain_name(model: object) -> str:
-    """Papers write G-DINA and A-CDM."""
-    return str(model).lower().replace("-", "")
+DRAWS, BURN_IN, CHAINS = 7000, 3000, 4  # the draws are those of Wang, Shu, Shang and Xu (2015)
 
 
 def fit(
     responses: Any,
     q: Any = None,
     *,
-    model: str | Sequence[str] | Mapping[str, str] = "dina",
+    model: ModelChoice = "dina",
     estimator: str = "em",
     structure: str = "free",
     hierarchy: Iterable[Sequence[str | int]] | None = None,
@@ -58,7 +45,8 @@ def fit(
     q : array or data frame, (items, attributes)
         The Q-matrix. Data from `read` hold their own.
     model : str, list or mapping
-        `dina`, `dino`, `gdina`, `lcdm`, `acdm`, `llm` or `rrum`; or each item's.
+        `dina`, `dino`, `gdina`, `lcdm`, `acdm`, `llm` or `rrum`; or each item's, in order or by name. The spelling of
+        papers, such as G-DINA, is taken too.
     estimator : {"em", "mcmc"}
         Maximum likelihood, or the Gibbs sampler (DINA and DINO). An option of the other estimator is refused.
     structure : {"free", "independent", "higher_order"}
@@ -85,6 +73,21 @@ def fit(
     -------
     Fit
         Read its `notes`: the first says so if the sample is too small for the model.
+
+    Notes
+    -----
+    EM maximises the marginal log-likelihood Σᵢ log Σ_α π(α) Πⱼ Pⱼ(α)^xᵢⱼ (1 − Pⱼ(α))^(1 − xᵢⱼ), where the product is
+    over the items that person i answered. The item models give Pⱼ(α), and the structure gives π(α).
+
+    References
+    ----------
+    de la Torre, J. (2011). The generalized DINA model framework. Psychometrika, 76, 179–199.
+
+    Examples
+    --------
+    >>> fit = cdm.fit(responses, q, model="G-DINA")
+    >>> fit.model, fit.n_parameters, fit.converged
+    ('gdina', 63, True)
     """
     if estimator not in {"em", "mcmc"}:
         raise UserError(f"There is no estimator {estimator!r}. Choose em or mcmc.")
@@ -100,13 +103,12 @@ def fit(
         _refuse_options_of("em", {"starts": starts, "standard errors": standard_errors})
     data = check(responses, q)
     hierarchy = check_hierarchy(hierarchy, data.attributes)
-    plan = design(data.q, check_models(model, data.items), structure=structure, hierarchy=hierarchy, monotone=monotone)
+    design = make_design(
+        data.q, check_models(model, data.items), structure=structure, hierarchy=hierarchy, monotone=monotone
+    )
     if estimator == "mcmc":
-        from studyrunner.cdm.estimation.mcmc import Priors, sample
-        from studyrunner.cdm.fitting.mcmc_result import posterior_fit
-
         drawn = sample(
-            plan,
+            design,
             data.responses,
             draws=DRAWS if draws is None else draws,
             burn_in=BURN_IN if burn_in is None else burn_in,
@@ -116,7 +118,7 @@ def fit(
             progress=progress,
         )
         return posterior_fit(data, drawn, _seed(rng), has_own_priors=bool(priors))
-    solution, logliks = best_of(plan, data.responses, starts, 0 if rng is None else rng)
+    solution, logliks = best_of_starts(design, data.responses, starts, 0 if rng is None else rng)
     return Fit(data, solution, standard_errors, tuple(logliks), _seed(rng))
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studyrunner.cdm._kernels.mstep import BOUND
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.models.arrays import BOUND
 from studyrunner.phrases import counted, listed
 
 LEAST_FALL = 0.005  # a smaller one is within the precision of EM's estimates for a small latent group
@@ -19,7 +19,7 @@ class Fall:
     """Two latent groups of an item, of which the one with further attributes succeeds less often."""
 
     item: int
-    fewer: int  # the cell of the group with fewer attributes, among the item's own
+    fewer: int  # the latent group with fewer attributes, among the item's own
     more: int
     success: tuple[float, float]
     z: float  # the fall over its binomial standard error: it ranks falls, and is no test, as the groups are latent
@@ -28,7 +28,7 @@ class Fall:
     def describe(self, solution: Solution, data: Data) -> str:
         """Such as `70% succeed with none of its attributes, and 35% with A1`."""
         own = np.array(data.attributes)[data.q[self.item]]
-        rows = solution.design.item_curves[self.item].mastered[[self.fewer, self.more]].astype(bool)
+        rows = solution.design.item_functions[self.item].mastered[[self.fewer, self.more]].astype(bool)
         fewer, more = (" + ".join(own[row]) or "none of its attributes" for row in rows)
         return f"{self.success[0]:.0%} succeed with {fewer}, and {self.success[1]:.0%} with {more}"
 
@@ -36,11 +36,10 @@ class Fall:
 def falls(solution: Solution) -> list[Fall]:
     """The clearest fall of each item that has any, the clearest first."""
     design, found = solution.design, []
-    for item, curve in enumerate(design.item_curves):
-        cells = design.cells(item)
-        p, answers = solution.expected.p[cells], solution.expected.answers[cells].sum(axis=1)
-        is_subset = curve.patterns[:, None] & curve.patterns == curve.patterns[:, None]
-        fewer, more = np.nonzero(is_subset & (p[:, None] - p > LEAST_FALL))
+    for item, function in enumerate(design.item_functions):
+        latent_groups = design.latent_groups(item)
+        p, answers = solution.probabilities[latent_groups], solution.expected.answers[latent_groups].sum(axis=1)
+        fewer, more = np.nonzero(function.includes.T & (p[:, None] - p > LEAST_FALL))
         if len(fewer):
             smoothed = (p * answers + 2) / (answers + 4)
             variance = smoothed * (1 - smoothed) / (answers + 1e-9)
@@ -51,23 +50,23 @@ def falls(solution: Solution) -> list[Fall]:
     return sorted(found, key=lambda fall: (not fall.is_clear, -fall.z))
 
 
-def backward(solution: Solution) -> np.ndarray:
+def is_reversed(solution: Solution) -> np.ndarray:
     """(items,), bool: whether success is lower with all of the item's attributes than with none."""
-    guess, success = solution.expected.p[solution.design.end_cells[0].T]
+    guess, success = solution.probabilities[solution.design.guess_slip_groups[0].T]
     return guess > success + 1e-6
 
 
 def at_bound(solution: Solution) -> np.ndarray:
     """(items,), bool: whether any success probability is as near to 0 or 1 as EM allows, give or take its tolerance."""
     design = solution.design
-    p = solution.expected.p[: design.n_item_cells]
-    return np.logical_or.reduceat(np.minimum(p, 1 - p) < 2 * BOUND, design.layout.cells[: design.n_item_curves])
+    p = solution.probabilities
+    return np.logical_or.reduceat(np.minimum(p, 1 - p) < 2 * BOUND, design.first_latent_group[0])
 
 
 def item_notes(solution: Solution, data: Data) -> list[str]:
-    """On falls and bounds. Items that are `backward` have a note of their own."""
-    is_backward, notes = backward(solution), []
-    steps = [fall for fall in falls(solution) if not is_backward[fall.item]]
+    """On falls and bounds. Items that are `is_reversed` have a note of their own."""
+    reversed_items, notes = is_reversed(solution), []
+    steps = [fall for fall in falls(solution) if not reversed_items[fall.item]]
     if clear := [fall for fall in steps if fall.is_clear]:
         notes.append(
             f"Success falls with a further attribute on {listed(data.items[fall.item] for fall in clear)}. "

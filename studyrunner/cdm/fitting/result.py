@@ -10,15 +10,16 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.hierarchical import classifier
-from studyrunner.cdm.estimation.standard_errors import Errors, errors_of, kind_of_errors
-from studyrunner.cdm.estimation.starts import SAME
-from studyrunner.cdm.fitting import tables as fit_tables
-from studyrunner.cdm.fitting.item_checks import backward, item_notes
-from studyrunner.cdm.fitting.saved import Calibration, save
+from studyrunner.cdm.estimation.standard_errors import StandardErrors, kind_of_errors, standard_errors
+from studyrunner.cdm.estimation.starts import SAME_MAXIMUM
+from studyrunner.cdm.fitting import tables
+from studyrunner.cdm.fitting.calibration import Calibration
+from studyrunner.cdm.fitting.classifier import choose_classifier
+from studyrunner.cdm.fitting.item_checks import is_reversed, item_notes
+from studyrunner.cdm.fitting.saved import save
 from studyrunner.cdm.fitting.scoring import Scores, score
 from studyrunner.cdm.models.design import Design
-from studyrunner.cdm.results import Columns, frame, records
+from studyrunner.cdm.results import Columns, as_html, frame, records
 from studyrunner.phrases import listed
 
 if TYPE_CHECKING:
@@ -27,7 +28,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Fit:
-    """The result of `fit`. Standard errors, tables and persons' classifications are computed when first asked for."""
+    """The result of `fit`. Standard errors, tables and persons' classifications are computed when first asked for.
+
+    Attributes
+    ----------
+    loglik, n_parameters, aic, bic, converged
+        The fit as a whole.
+    items, probabilities, coefficients, profiles, attributes : pandas.DataFrame
+        The estimates.
+    notes : tuple of str
+        What was handled or deserves care.
+    """
 
     data: Data
     solution: Solution
@@ -36,13 +47,16 @@ class Fit:
     seed: int = 0  # of what is drawn later: bootstrapped errors, and the parameters that posteriors are averaged over
 
     estimator: ClassVar[str] = "em"
-    TABLES: ClassVar[tuple[str, ...]] = tuple(fit_tables.TABLES)
+    TABLES: ClassVar[tuple[str, ...]] = ("items", "probabilities", "coefficients", "profiles", "attributes")
 
     def __repr__(self) -> str:
         persons, items = self.data.responses.shape
         return (
             f"Fit({self.model}, {persons} persons, {items} items, loglik={self.loglik:.3f}, converged={self.converged})"
         )
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self), self.table("items"), self.notes)
 
     @property
     def design(self) -> Design:
@@ -90,20 +104,20 @@ class Fit:
         return kind_of_errors(self.solution, self.asked_errors)
 
     @cached_property
-    def errors(self) -> Errors:
-        return errors_of(self.solution, self.standard_errors, self.seed)
+    def errors(self) -> StandardErrors:
+        return standard_errors(self.solution, self.standard_errors, self.seed)
 
     @cached_property
     def calibration(self) -> Calibration:
         """The estimates alone. `score` takes them as exact."""
-        cells, shares = self.solution.expected.p[: self.design.n_item_cells], self.solution.profile_probabilities[0]
+        success, prior = self.solution.probabilities, self.solution.profile_probabilities[0]
         sample = self.n_persons, self.n_estimated
-        return Calibration(self.data.items, self.data.attributes, self.design, cells, shares, sample)
+        return Calibration(self.data.items, self.data.attributes, self.design, success, prior, sample)
 
     @cached_property
     def classifier(self) -> Calibration:
         """What classifies persons and is saved: the estimates, with draws around them where their error matters."""
-        return classifier(self)
+        return choose_classifier(self.calibration, self.solution, self.data, self.seed)
 
     @cached_property
     def scores(self) -> Scores:
@@ -112,7 +126,16 @@ class Fit:
 
     def table(self, name: str) -> Columns:
         """One of `TABLES` as plain columns, for callers that do without pandas."""
-        return fit_tables.TABLES[name](self)
+        if name == "profiles":
+            return tables.profiles(self.calibration)
+        if name == "attributes":
+            return tables.attributes(self.solution, self.classifier, self.scores)
+        with_errors = {
+            "items": tables.items,
+            "probabilities": tables.probabilities,
+            "coefficients": tables.coefficients,
+        }
+        return with_errors[name](self.data, self.solution, self.errors)
 
     @property
     def items(self) -> "pd.DataFrame":
@@ -124,7 +147,7 @@ class Fit:
 
     @property
     def probabilities(self) -> "pd.DataFrame":
-        """Success for each pattern of an item's own attributes; for DINA and DINO, for none and all of them."""
+        """Success for each reduced profile of an item's own attributes; for DINA and DINO, for none and all of them."""
         return frame(self.table("probabilities"))
 
     @property
@@ -153,8 +176,8 @@ class Fit:
     def _estimation_notes(self) -> list[str]:
         notes = []
         if not self.converged:
-            notes.append(f"EM had not converged after {self.solution.steps:,} steps. Try a simpler model.")
-        reached = sum(abs(loglik - self.loglik) < SAME for loglik in self.start_logliks)
+            notes.append(f"EM had not converged after {self.solution.iterations:,} iterations. Try a simpler model.")
+        reached = sum(abs(loglik - self.loglik) < SAME_MAXIMUM for loglik in self.start_logliks)
         if reached < len(self.start_logliks):
             notes.append(
                 f"The likelihood has local maxima: {reached} of {len(self.start_logliks)} starts reached the one "
@@ -171,7 +194,7 @@ class Fit:
         if self.standard_errors == "bootstrap":
             if self.asked_errors != "bootstrap":
                 notes.append("There are too few persons for complete standard errors, so these are from a bootstrap.")
-        elif empty := int(np.isnan(self.errors.of_cells).sum()):
+        elif empty := int(np.isnan(self.errors.of_probabilities).sum()):
             which = "One success probability has" if empty == 1 else f"{empty:,} success probabilities have"
             notes.append(f"{which} no standard error, as the data say next to nothing there.")
         return tuple(notes)
@@ -186,7 +209,7 @@ class Fit:
                 " A class's probability is split equally among its profiles." if self.design.structure == "free" else ""
             )
             notes.append(f"The items tell apart only {classes:,} classes among the {profiles:,} profiles.{split}")
-        if items := np.array(self.data.items)[backward(self.solution)].tolist():
+        if items := np.array(self.data.items)[is_reversed(self.solution)].tolist():
             advice = (
                 "In so small a sample that may be chance; if not, check" if self.calibration.sample_notes else "Check"
             )
@@ -206,5 +229,11 @@ class Fit:
         }
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write what `score` needs as JSON, which `load` reads."""
+        """Write what `score` needs as JSON, which `load` reads. It holds no responses.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        """
         save(self.classifier, path)

@@ -2,26 +2,31 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from studyrunner.cdm._kernels.patterns import TILE_FLOATS, Patterns, pack
 from studyrunner.cdm.data import Data, check_new
+from studyrunner.cdm.estimation.patterns import TILE_FLOATS, Patterns, pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
-from studyrunner.cdm.fitting.saved import LEAST_PROBABILITY, Calibration
+from studyrunner.cdm.fitting.calibration import LEAST_PROBABILITY, Calibration
 from studyrunner.cdm.models.identifiability import undetermined
-from studyrunner.cdm.models.items import labels, numbers
+from studyrunner.cdm.models.profiles import labels, numbers
 from studyrunner.cdm.results import Columns, Result
-
-if TYPE_CHECKING:
-    from studyrunner.cdm.fitting.result import Fit
+from studyrunner.phrases import counted
 
 DECISIVE = 0.8  # odds of four to one, so that even the closest decisions are right four times in five
 DECISIONS = np.array(["not mastered", "undecided", "mastered"], dtype=object)
 
 
-@dataclass(frozen=True)
+class Fitted(Protocol):
+    """A `Fit`, or a `Calibration`."""
+
+    @property
+    def classifier(self) -> Calibration: ...
+
+
+@dataclass(frozen=True, repr=False)
 class Scores(Result):
     """The result of `score`. A person with no answers has no profile: a row of False, with a probability of NaN."""
 
@@ -57,6 +62,12 @@ class Scores(Result):
         answered = self.answered
         return values[answered].mean(axis=0) if answered.any() else np.full(values.shape[1:], np.nan)
 
+    @property
+    def headline(self) -> str:
+        return (
+            f"Scores of {counted(len(self.mastery), 'person')}, with a profile accuracy of {self.profile_accuracy:.2f}."
+        )
+
     def columns(self) -> Columns:
         ids = np.arange(1, len(self.mastery) + 1) if self.data.ids is None else self.data.ids
         profiles = labels(self.profile).astype(object)
@@ -71,7 +82,7 @@ class Scores(Result):
         }
 
 
-def score(fit: "Fit | Calibration", responses: Any) -> Scores:
+def score(fit: Fitted, responses: Any) -> Scores:
     """Give any persons their probabilities of mastery, a decision on each attribute, and their most likely profile.
 
     Parameters
@@ -92,8 +103,13 @@ def score(fit: "Fit | Calibration", responses: Any) -> Scores:
 
     An attribute is mastered, or not mastered, if that has a probability of at least 0.8, and otherwise undecided. A
     class whose profiles differ on the attribute counts for neither side, as no answer tells those profiles apart.
+
+    Examples
+    --------
+    >>> cdm.score(fit, responses[:3]).mastery.shape
+    (3, 3)
     """
-    model = fit if isinstance(fit, Calibration) else fit.classifier
+    model = fit.classifier
     design, within, size = model.design, model.within_class, len(model.attributes)
     data = check_new(responses, design.q, model.items, model.attributes)
     class_mastery = design.masters(within)
@@ -101,7 +117,7 @@ def score(fit: "Fit | Calibration", responses: Any) -> Scores:
         determined = ~undetermined(design)
         class_mastery = np.hstack([class_mastery, class_mastery * determined, (1 - class_mastery) * determined])
     order = np.lexsort((design.profiles.sum(axis=1), -within, design.class_of))
-    likeliest = order[design.class_sizes.cumsum() - design.class_sizes]
+    likeliest_in_class = order[design.class_sizes.cumsum() - design.class_sizes]
 
     patterns = pack(data.responses, design.classes)
     count = len(patterns.weight)
@@ -112,11 +128,11 @@ def score(fit: "Fit | Calibration", responses: Any) -> Scores:
         mastery[rows] = sums[:, :size]
         has, lacks = (sums, 1 - sums) if sums.shape[1] == size else np.hsplit(sums[:, size:], 2)
         decision[rows] = (has >= DECISIVE).astype(np.int8) - (lacks >= DECISIVE)
-        posterior *= within[likeliest]
+        posterior *= within[likeliest_in_class]
         best[rows] = posterior.argmax(axis=1)
         probability[rows] = posterior[np.arange(len(posterior)), best[rows]]
-    profile, silent = design.profiles[likeliest].astype(bool)[best], ~patterns.nodes.any(axis=1)
-    profile[silent], probability[silent], decision[silent] = False, np.nan, 0
+    profile, has_no_answers = design.profiles[likeliest_in_class].astype(bool)[best], ~patterns.nodes.any(axis=1)
+    profile[has_no_answers], probability[has_no_answers], decision[has_no_answers] = False, np.nan, 0
     each, notes = patterns.pattern, (*model.sample_notes, *data.notes, *model.identification_notes)
     return Scores(
         data, mastery.clip(0, 1)[each], profile[each], probability[each], decision[each], model.identified, notes
@@ -135,16 +151,16 @@ def expected_accuracy(model: Calibration, scores: Scores) -> float:
 
 def _posteriors(model: Calibration, responses: np.ndarray, patterns: Patterns) -> Iterator[tuple[slice, np.ndarray]]:
     """Runs of patterns with their posteriors (patterns, classes): at the estimates, or averaged over any draws."""
-    cell, draws = model.design.layout.cell[0].T, model.draws
+    latent_group, draws = model.design.latent_group[0].T, model.draws
     if draws is None:
-        yield from posterior_tiles(patterns, model.cells[cell], model.class_probabilities)
+        yield from posterior_tiles(patterns, model.success[latent_group], model.class_probabilities)
         return
     classes = model.design.classes
     step = TILE_FLOATS // classes
     for first in range(0, len(patterns.person), step):
         block = pack(responses[patterns.person[first : first + step]], classes, merge=False)
         total = np.zeros((len(block.person), classes))
-        for cells, prior in zip(draws.cells, draws.classes, strict=True):
-            for rows, posterior in posterior_tiles(block, cells[cell], np.maximum(prior, LEAST_PROBABILITY)):
+        for success, prior in zip(draws.success, draws.classes, strict=True):
+            for rows, posterior in posterior_tiles(block, success[latent_group], np.maximum(prior, LEAST_PROBABILITY)):
                 total[rows] += posterior
-        yield slice(first, first + len(total)), total / len(draws.cells)
+        yield slice(first, first + len(total)), total / len(draws.success)

@@ -1,76 +1,78 @@
 """The tables that describe a fit, as plain columns. `Fit` says what each holds."""
 
 from itertools import compress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studyrunner.cdm.fitting.item_checks import at_bound, backward, falls
-from studyrunner.cdm.models.items import LINKS, MODELS, labels, slope
+from studyrunner.cdm.data import Data
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.standard_errors import StandardErrors
+from studyrunner.cdm.fitting.calibration import Calibration
+from studyrunner.cdm.fitting.item_checks import at_bound, falls, is_reversed
+from studyrunner.cdm.fitting.scoring import Scores
+from studyrunner.cdm.models.items import MODELS
+from studyrunner.cdm.models.profiles import labels
+from studyrunner.cdm.models.response_functions import apply_link, link_slope
 from studyrunner.cdm.results import Columns
 
-if TYPE_CHECKING:
-    from studyrunner.cdm.fitting.result import Fit
 
-
-def items(fit: "Fit") -> Columns:
-    (none, every), p = fit.design.end_cells[0].T, fit.solution.expected.p
-    falling = backward(fit.solution)
-    falling[[fall.item for fall in falls(fit.solution)]] = True
+def items(data: Data, solution: Solution, errors: StandardErrors) -> Columns:
+    (none, every), p = solution.design.guess_slip_groups[0].T, solution.probabilities
+    falling = is_reversed(solution)
+    falling[[fall.item for fall in falls(solution)]] = True
     return {
-        "item": fit.data.items,
-        "model": fit.design.models,
+        "item": data.items,
+        "model": solution.design.models,
         "guess": p[none],
         "slip": (1 - p[every]).round(15),  # so that one at its bound is 0.0001, as a guess is
-        "guess_se": fit.errors.of_cells[none],
-        "slip_se": fit.errors.of_cells[every],
+        "guess_se": errors.of_probabilities[none],
+        "slip_se": errors.of_probabilities[every],
         "falls": falling,
-        "at_bound": at_bound(fit.solution),
+        "at_bound": at_bound(solution),
     }
 
 
-def probabilities(fit: "Fit") -> Columns:
-    curves = fit.design.item_curves
+def probabilities(data: Data, solution: Solution, errors: StandardErrors) -> Columns:
+    functions = solution.design.item_functions
     return {
-        "item": np.repeat(fit.data.items, [len(curve.patterns) for curve in curves]),
-        "mastered": [label for curve in curves for label in labels(curve.mastered)],
-        "probability": fit.calibration.cells,
-        "se": fit.errors.of_cells,
+        "item": np.repeat(data.items, [len(function.mastered) for function in functions]),
+        "mastered": [label for function in functions for label in labels(function.mastered)],
+        "probability": solution.probabilities,
+        "se": errors.of_probabilities,
     }
 
 
-def coefficients(fit: "Fit") -> Columns:
-    design, size = fit.design, fit.design.n_item_parameters
-    estimates, errors = np.empty(size), np.empty(size)
-    for (curve, cells, own), blocks in zip(design.batches, fit.errors.cell_covariances, strict=True):
-        link, p, solver = MODELS[curve.model].link, fit.solution.expected.p[cells], curve.effects[1]
-        slopes = solver / slope(link, p)[:, None]
-        unknown = np.isnan(fit.errors.of_cells[cells]) @ (np.abs(solver.T) > 1e-9)
-        estimates[own] = LINKS[link](p) @ solver.T
-        errors[own] = np.where(unknown, np.nan, np.sqrt(np.abs((slopes @ blocks * slopes).sum(axis=2))))
-    pairs = zip(design.item_curves, fit.data.q.tolist(), strict=True)
-    terms = [term for curve, row in pairs for term in curve.terms(list(compress(fit.data.attributes, row)))]
-    names = np.repeat(fit.data.items, np.diff(design.layout.parameters)[: len(fit.data.items)])
-    return {"item": names, "term": terms, "estimate": estimates, "se": errors}
+def coefficients(data: Data, solution: Solution, errors: StandardErrors) -> Columns:
+    """An item's coefficients are A link(P), with A its `coefficient_matrix`. Their errors are by the delta method."""
+    design = solution.design
+    estimates, se = np.empty((2, design.n_item_parameters))
+    for (function, latent_groups, own), covariance in zip(design.item_blocks, errors.covariances, strict=True):
+        link, p, matrix = (
+            MODELS[function.model].link,
+            solution.probabilities[latent_groups],
+            function.coefficient_matrix,
+        )
+        derivatives = matrix / link_slope(link, p)[:, None]
+        is_unknown = np.isnan(errors.of_probabilities[latent_groups]) @ (np.abs(matrix.T) > 1e-9)
+        estimates[own] = apply_link(link, p) @ matrix.T
+        se[own] = np.where(is_unknown, np.nan, np.sqrt(np.abs((derivatives @ covariance * derivatives).sum(axis=2))))
+    pairs = zip(design.item_functions, data.q.tolist(), strict=True)
+    terms = [term for function, row in pairs for term in function.coefficient_names([*compress(data.attributes, row)])]
+    return {"item": np.repeat(data.items, design.parameter_counts[0]), "term": terms, "estimate": estimates, "se": se}
 
 
-def profiles(fit: "Fit") -> Columns:
-    return {"profile": labels(fit.design.profiles), "probability": fit.calibration.shares}
+def profiles(model: Calibration) -> Columns:
+    return {"profile": labels(model.design.profiles), "probability": model.profile_probabilities}
 
 
-def attributes(fit: "Fit") -> Columns:
-    # At the maximum of the likelihood, a rate is the mean of the persons' probabilities. Keep it so with draws too.
-    rates = fit.scores.mastery.mean(axis=0) if fit.classifier.draws else fit.calibration.shares @ fit.design.profiles
-    columns = {
-        "attribute": fit.data.attributes,
-        "mastery": rates,
-        "accuracy": fit.scores.attribute_accuracy,
-        "undecided": fit.scores.undecided,
-        "identified": fit.calibration.identified,
+def attributes(solution: Solution, model: Calibration, scores: Scores) -> Columns:
+    structure = model.design.prior_model
+    return {
+        "attribute": model.attributes,
+        # At the maximum of the likelihood, a rate is the mean of the persons' probabilities. Keep it so with draws too.
+        "mastery": scores.mastery.mean(axis=0) if model.draws else model.profile_probabilities @ model.design.profiles,
+        "accuracy": scores.attribute_accuracy,
+        "undecided": scores.undecided,
+        "identified": model.identified,
+        **(structure.attribute_columns(solution.structure_parameters) if structure else {}),
     }
-    if fit.design.structure == "higher_order":
-        columns["intercept"], columns["slope"] = fit.solution.theta[fit.design.n_item_parameters :].reshape(-1, 2).T
-    return columns
-
-
-TABLES = {table.__name__: table for table in (items, probabilities, coefficients, profiles, attributes)}

@@ -7,7 +7,7 @@ import numpy as np
 
 from studyrunner.cdm.estimation.bootstrap import check_resamples
 from studyrunner.cdm.estimation.mcmc import Priors, sample
-from studyrunner.cdm.fitting.mcmc_result import PosteriorFit
+from studyrunner.cdm.fitting.posterior import PosteriorFit
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.bootstrap import stone_p_values
 from studyrunner.cdm.itemfit.purified import PURIFIED, purified_tests
@@ -122,7 +122,7 @@ def item_fit(
             priors=fit.sample.priors if isinstance(fit, PosteriorFit) else Priors(),
             rng=np.random.default_rng(sampling_seed),
             powers=[powers[name] for name in names],
-            soft=bool(asked["ppmc_stone"]),
+            with_pseudo_counts=bool(asked["ppmc_stone"]),
             workers=workers,
             progress=progress,
         )
@@ -137,7 +137,7 @@ def item_fit(
             notes, converged = [*notes, "EM had not converged, so these tests are of rough estimates."], False
     if asked["em"]:
         counts, success = classified_counts(fit)
-        df = (np.count_nonzero(counts.sum(axis=1), axis=1) - np.diff(fit.design.layout.parameters)[:items]).clip(0)
+        df = (np.count_nonzero(counts.sum(axis=1), axis=1) - fit.design.parameter_counts[0]).clip(0)
         for name in asked["em"]:
             values = statistics[name](counts, success)
             columns[f"em_{name}"] = {"statistic": values, "df": df, "p_value": chi_square_p(values, df)}

@@ -7,9 +7,10 @@ from scipy.special import chdtri
 
 from studyrunner.cdm._kernels.candidates import SATURATED
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.warm_starts import reshaped
-from studyrunner.cdm.models.design import Design, design
-from studyrunner.cdm.models.items import MODELS, bits, numbers
+from studyrunner.cdm.estimation.starts import refit_as
+from studyrunner.cdm.models.design import Design, make_design
+from studyrunner.cdm.models.items import MODELS
+from studyrunner.cdm.models.profiles import bits, numbers
 from studyrunner.cdm.qmatrix.candidates import explained, kinds
 
 # The chance of freeing any item of a test that fits. It adds to the bootstrap's 0.05, so it is small. An item too
@@ -43,8 +44,8 @@ def refit(solution: Solution, alternative: Alternative) -> Solution:
     old, (item, row, model) = solution.design, alternative
     q, models = old.q.copy(), old.models
     q[item], models[item] = bits(np.array([row]), q.shape[1]), model
-    new = design(q, models, structure=old.structure, hierarchy=old.hierarchy, monotone=old.monotone)
-    return reshaped(solution, new)
+    new = make_design(q, models, structure=old.structure, hierarchy=old.hierarchy, monotone=old.monotone)
+    return refit_as(solution, new)
 
 
 def every_other_row(plan: Design) -> list[Alternative]:
@@ -66,7 +67,7 @@ def promising_saturated_models(solution: Solution, item: int | None = None) -> l
     """The same for G-DINA, on an item's own attributes or on those and one more."""
     plan = solution.design
     rows, sizes = _neighbouring_rows(plan)
-    added = 2**sizes - np.diff(plan.layout.parameters)[: len(rows), None]
+    added = 2**sizes - plan.parameter_counts[0, :, None]
     is_allowed = (added > 0) & (sizes >= sizes[:, :1]) & (sizes <= MODELS["gdina"].most_attributes)
     counts, success = solution.expected.counts[0], solution.success[0]
     present = (counts[:, 0] * np.log1p(-success) + counts[:, 1] * np.log(success)).sum(axis=1, keepdims=True)
@@ -84,7 +85,7 @@ def _neighbouring_rows(plan: Design) -> tuple[np.ndarray, np.ndarray]:
 def _is_other_row(plan: Design) -> np.ndarray:
     """Which of `_neighbouring_rows` to try. A shorter row cannot fit better unless the model is DINA or DINO."""
     models, size = [MODELS[name] for name in plan.models], plan.q.sum(axis=1, keepdims=True)
-    is_gated = np.array([[model.gate is not None] for model in models])
+    is_gated = np.array([[model.rule is not None] for model in models])
     is_additive = np.array([[model.additive] for model in models])
     can_add = (is_gated | is_additive) & (size < [[model.most_attributes] for model in models])
     can_drop = is_gated & (size > 1) & (plan.q.sum(axis=0) > 1)

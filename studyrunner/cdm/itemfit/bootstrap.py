@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import resample
 from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.itemfit.statistics import Statistic, pseudo_counts
 from studyrunner.cdm.parallel import Progress
 
-REFIT_TOLERANCE = 0.1  # a test shows that p-values do not move when refits go further
 REFIT_STEPS = 1000
 
 
@@ -37,7 +37,11 @@ def stone_p_values(
     def use(_: int, responses: np.ndarray) -> None:
         nonlocal exceeded, used
         refit = estimate(
-            solution.design, responses, start=solution.theta, tolerance=REFIT_TOLERANCE, max_steps=REFIT_STEPS
+            solution.design,
+            responses,
+            start=solution.parameters,
+            tolerance=tolerances.ROUGH,
+            max_iterations=REFIT_STEPS,
         )
         if refit.converged:
             beyond = measure(refit) >= bar

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.estimation.starts import SAME
-from studyrunner.cdm.estimation.warm_starts import TOLERANCE
+from studyrunner.cdm.estimation.starts import SAME_MAXIMUM
 from studyrunner.cdm.itemfit.alternatives import (
     Alternative,
     critical_value,
@@ -23,7 +23,7 @@ from studyrunner.cdm.itemfit.alternatives import (
     refit,
 )
 from studyrunner.cdm.models.design import Design
-from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.results import chi_square_p
 
 FILLED = 0.5  # the expected persons from which a class counts as filled
@@ -44,7 +44,7 @@ class RatioTest:
         The factor is a correction of Bartlett's kind. Probabilities of thinly filled classes follow the item's noise:
         with 500 persons and nine attributes the plain statistic averages 1.49 times its df, and N/(N − C) is 1.48.
         """
-        members = self.restricted.expected.members[0]
+        members = self.restricted.expected.persons[0]
         filled = np.count_nonzero(members >= FILLED) if self.restricted.design.structure == "free" else 0
         return 2 * max(self.freed.loglik - self.restricted.loglik, 0.0) * max(1 - filled / members.sum(), 0.0)
 
@@ -56,10 +56,10 @@ class RatioTest:
         χ² on one degree of freedom bounds their ratio.
         """
         before, after, item = self.restricted.design, self.freed.design, self.item
-        added = len(after.item_curves[item].start) - len(before.item_curves[item].start)
+        added = len(after.item_functions[item].start) - len(before.item_functions[item].start)
         df = max(added, int(np.count_nonzero(after.q[item] != before.q[item])), 1)
         if after.structure == "free":
-            is_filled = self.freed.expected.members[0, after.class_of] >= FILLED
+            is_filled = self.freed.expected.persons[0, after.class_of] >= FILLED
             df += max(len(np.unique(after.class_of[is_filled])) - len(np.unique(before.class_of[is_filled])), 0)
         return df
 
@@ -136,5 +136,5 @@ def _tests_of_freed_items(given: Design, solution: Solution) -> list[RatioTest]:
 
 def _best_of_two_starts(solution: Solution) -> Solution:
     """A refit starts from classes that wrong rows have shaped, and can stay at their local maximum."""
-    fresh = estimate(solution.design, solution.responses, patterns=solution.patterns, tolerance=TOLERANCE)
-    return fresh if fresh.loglik > solution.loglik + SAME else solution
+    fresh = estimate(solution.design, solution.responses, patterns=solution.patterns, tolerance=tolerances.COMPARISON)
+    return fresh if fresh.loglik > solution.loglik + SAME_MAXIMUM else solution

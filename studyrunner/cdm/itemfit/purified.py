@@ -34,7 +34,7 @@ def purified_tests(
     """Likelihood-ratio tests of the freed items, Stone's bootstrap of Q1 for the others, and each misfit's size."""
     purified, ratio_tests = purify(fit.solution)
     if purified is not fit.solution:  # the search's tolerance is too rough for Q1
-        purified = estimate(purified.design, purified.responses, patterns=purified.patterns, start=purified.theta)
+        purified = estimate(purified.design, purified.responses, patterns=purified.patterns, start=purified.parameters)
     items, q1 = len(fit.data.items), power_divergence(1.0)
     squares = np.zeros(items, dtype=np.int64)
 

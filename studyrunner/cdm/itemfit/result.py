@@ -17,7 +17,7 @@ TOO_SMALL = "The sample is too small for this model, so misfit can easily be mis
 MANY_FLAGGED = 1 / 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ItemFit(ItemTests):
     """The tests of each method, by item.
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from studyrunner.cdm.estimation.em import estimate
-from studyrunner.cdm.estimation.warm_starts import start_like
+from studyrunner.cdm.estimation.starts import start_like
 from studyrunner.cdm.itemfit.purification import RatioTest
 
 # The size from which each class begins. An item with an RMSEA above 0.10 is commonly said to fit poorly (Oliveri and
@@ -44,7 +44,7 @@ def misfit_size(test: RatioTest | None, rmsea: float, chance_square: float) -> f
     if test and test.statistic > test.df:
         freed, given = test.freed, test.restricted.design
         start = start_like(given, [freed])
-        nearest = estimate(given, freed.responses, patterns=freed.patterns, start=start, max_steps=1)
+        nearest = estimate(given, freed.responses, patterns=freed.patterns, start=start, max_iterations=1)
         gaps = freed.success[0, test.item, freed.design.class_of] - nearest.success[0, test.item, given.class_of]
         square += np.dot(freed.profile_probabilities[0], gaps**2) * (1 - test.df / test.statistic)
     return math.sqrt(square)

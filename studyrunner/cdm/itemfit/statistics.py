@@ -5,13 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from studyrunner.cdm._kernels.divergence import divergence
-from studyrunner.cdm._kernels.gibbs import classified
-from studyrunner.cdm._kernels.patterns import pack
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.posteriors import loaded
+from studyrunner.cdm.estimation.posteriors import answers_by_class
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.fitting.scoring import score
-from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.models.profiles import numbers
 
 # Each takes counts (items, 2, classes) of wrong and right answers, and success probabilities (items, classes).
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -47,7 +45,4 @@ def classified_counts(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """Counts with each person in one class, mastering the attributes whose posterior is above a half; and success."""
     design, responses, success = fit.design, fit.data.responses, fit.solution.success[0]
     profiles = np.searchsorted(numbers(design.profiles), numbers(score(fit.calibration, fit.data).mastery > 0.5 + 1e-9))
-    patterns = pack(responses, design.classes, merge=False)
-    work = loaded(patterns, success, fit.solution.expected.prior[0])
-    classified(patterns, design.class_of[profiles], work.tally, work.counts)
-    return work.counts[:, : design.classes].reshape(len(success), 2, -1).copy(), success
+    return answers_by_class(responses, design.class_of[profiles], design.classes), success

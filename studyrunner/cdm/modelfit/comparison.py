@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import check_resamples, resample
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.estimation.warm_starts import TOLERANCE, reshaped
+from studyrunner.cdm.estimation.starts import refit_as
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.design import Design
-from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.results import Columns, Result, chi_square_p
 from studyrunner.errors import UserError
@@ -18,7 +19,7 @@ from studyrunner.errors import UserError
 GENERALITY = {"independent": 0, "higher_order": 1, "free": 2}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison(Result):
     table: Columns
     notes: tuple[str, ...]
@@ -72,18 +73,18 @@ def nested(small: Design, large: Design) -> bool:
     profiles, allowed = numbers(small.profiles), numbers(large.profiles)
     if not np.isin(profiles, allowed).all() or (large.monotone and not small.monotone):
         return False
-    own = small.layout.cell[0, small.class_of]
-    other = large.layout.cell[0, large.class_of[np.searchsorted(allowed, profiles)]]
-    cells = np.zeros(large.layout.cells[-1], dtype=np.intp)
+    own = small.latent_group[0, small.class_of]
+    other = large.latent_group[0, large.class_of[np.searchsorted(allowed, profiles)]]
+    cells = np.zeros(large.n_latent_groups, dtype=np.intp)
     cells[other] = own
-    pairs = zip(small.item_curves, large.item_curves, strict=True)
-    fits = all(len(b.start) == len(b.patterns) or a.model == b.model or a.size == 1 for a, b in pairs)
+    pairs = zip(small.item_functions, large.item_functions, strict=True)
+    fits = all(b.is_saturated or a.model == b.model or a.size == 1 for a, b in pairs)
     return fits and bool((cells[other] == own).all())
 
 
 def _gain(solution: Solution, large: Design) -> float:
     """What the large model adds to the log-likelihood, climbing from the small one."""
-    return reshaped(solution, large).loglik - solution.loglik
+    return refit_as(solution, large).loglik - solution.loglik
 
 
 def _bootstrap(
@@ -92,8 +93,8 @@ def _bootstrap(
     exceeded = np.zeros(resamples, dtype=bool)
 
     def use(number: int, responses: np.ndarray) -> None:
-        refit = estimate(solution.design, responses, start=solution.theta, tolerance=TOLERANCE)
-        exceeded[number] = _gain(refit, large) >= gain - TOLERANCE
+        refit = estimate(solution.design, responses, start=solution.parameters, tolerance=tolerances.COMPARISON)
+        exceeded[number] = _gain(refit, large) >= gain - tolerances.COMPARISON
 
     resample(solution, use, resamples, rng, progress=progress)
     return (exceeded.sum() + 1) / (resamples + 1)

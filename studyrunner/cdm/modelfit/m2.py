@@ -4,7 +4,7 @@ import numpy as np
 
 from studyrunner.cdm._kernels.overlap import add_overlap
 from studyrunner.cdm.estimation.em import NEGLIGIBLE, Solution
-from studyrunner.cdm.estimation.information import cell_slopes, structure_scores
+from studyrunner.cdm.estimation.information import probability_derivatives, structure_scores
 
 MAX_CLASSES = 4096
 BLOCK = 8192  # forms whose overlap is counted at once
@@ -37,8 +37,8 @@ def m2_test(solution: Solution, a: np.ndarray, b: np.ndarray, residuals: np.ndar
 def _moments(solution: Solution, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The covariance of one person's margins, and the derivatives (margins, parameters) of their means."""
     design = solution.design
-    classes = np.argsort(-solution.expected.prior[0], kind="stable")[:MAX_CLASSES]
-    success, prior = solution.success[0][:, classes], solution.expected.prior[0][classes]
+    classes = np.argsort(-solution.prior[0], kind="stable")[:MAX_CLASSES]
+    success, prior = solution.success[0][:, classes], solution.prior[0][classes]
     margins = success[a] * np.where((a == b)[:, None], 1, success[b])  # (margins, classes)
     if design.structure == "free":
         by_share = margins[:, 1:] - margins[:, :1]
@@ -51,12 +51,12 @@ def _moments(solution: Solution, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarr
     mean = margins @ prior
     rooted = (margins - mean[:, None]) * np.sqrt(prior)
     covariance = rooted @ np.ascontiguousarray(rooted.T)  # between classes; the loop adds what varies within them
-    slopes, by_item = cell_slopes(solution), np.zeros((len(a), design.n_item_parameters))
+    slopes, by_item = probability_derivatives(solution), np.zeros((len(a), design.n_item_parameters))
     for item, p in enumerate(success):
         rows = np.flatnonzero((a == item) | (b == item))
         partners, own = margins[rows] / p, design.parameters(item)
         covariance[rows[:, None], rows] += (partners * (p * (1 - p) * prior)) @ partners.T
-        by_item[rows, own] = (partners * prior) @ slopes[design.layout.cell[0, classes, item], own]
+        by_item[rows, own] = (partners * prior) @ slopes[design.latent_group[0, classes, item], own]
     np.fill_diagonal(covariance, mean * (1 - mean))
     return covariance, np.hstack([by_item, by_share])
 

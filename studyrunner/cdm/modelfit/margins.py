@@ -13,7 +13,7 @@ MAX_MARGINS = 3240  # all of 80 items; their covariance takes the square of this
 BLOCK = 4096  # persons handled at once
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ModelFit(Result):
     fit: Fit
     m2: float
@@ -47,7 +47,7 @@ def model_fit(fit: Fit) -> ModelFit:
         both += answered.T @ answered
         right += correct.T @ correct
         own += correct.T @ answered
-    success, prior = fit.solution.success[0], fit.solution.expected.prior[0]
+    success, prior = fit.solution.success[0], fit.solution.prior[0]
     expected = (success * prior) @ success.T
     np.fill_diagonal(expected, success @ prior)
 

@@ -7,25 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import check_resamples, resample
 from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.information import covariance, invert
-from studyrunner.cdm.estimation.starts import best_of
-from studyrunner.cdm.estimation.warm_starts import reshaped
+from studyrunner.cdm.estimation.starts import best_of_starts, refit_as
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.models.design import design
-from studyrunner.cdm.models.items import LINKS, MODELS, item_curve, slope
+from studyrunner.cdm.models.design import make_design
+from studyrunner.cdm.models.items import MODELS, item_response_function
+from studyrunner.cdm.models.profiles import numbers
+from studyrunner.cdm.models.response_functions import apply_link, link_slope
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p, holm
 from studyrunner.errors import UserError
 
-REDUCED = tuple(name for name, model in MODELS.items() if model.gate or model.additive)
+REDUCED = tuple(name for name, model in MODELS.items() if not model.is_saturated)
 LEAST_PERSONS = 5  # a pattern with fewer is left out of the test
 AMPLE_PERSONS = 1000  # with this many in every pattern, χ² needs no scaling
 PLAUSIBLE = 1e-6  # a p-value below this is a rejection at any scale
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Reduction(ItemTests):
     suggested: dict[str, str]  # for every item, a model: `cdm.fit` takes this as it is
 
@@ -47,9 +49,9 @@ def reduce_items(
         raise UserError(f"The reduced models are {', '.join(REDUCED)}. Choose from those.")
     check_resamples(resamples, least=0)
     plan, data, rng = fit.design, fit.data, np.random.default_rng(rng)
-    if plan.monotone or any(curve.model in REDUCED for curve in plan.item_curves):
-        plan = design(data.q, "gdina", structure=plan.structure, hierarchy=plan.hierarchy)
-        fit = Fit(data, best_of(plan, data.responses, None, 0)[0])
+    if plan.monotone or any(curve.model in REDUCED for curve in plan.item_functions):
+        plan = make_design(data.q, "gdina", structure=plan.structure, hierarchy=plan.hierarchy)
+        fit = Fit(data, best_of_starts(plan, data.responses, None, 0)[0])
     tested = np.flatnonzero(data.q.sum(axis=1) > 1)
     ample = fit.solution.expected.answers[: plan.n_item_parameters].sum(axis=1).min() >= AMPLE_PERSONS
     spread = covariance(fit.solution)
@@ -90,19 +92,26 @@ def _share(progress: Progress | None, before: int, models: int) -> Progress | No
 @lru_cache(maxsize=1024)
 def _contrasts(name: str, size: int, patterns: tuple[int, ...]) -> np.ndarray:
     """Rows that give 0 on the linear predictors of these patterns exactly when the model holds."""
-    curve = item_curve(name, size)
-    basis, values, _ = np.linalg.svd(curve.design[curve.cell[list(patterns)]])
+    curve = item_response_function(name, size)
+    basis, values, _ = np.linalg.svd(curve.design_matrix[curve.latent_group[list(patterns)]])
     return basis[:, np.count_nonzero(values > 1e-9) :].T
 
 
 def _wald(solution: Solution, spread: np.ndarray, items: np.ndarray, name: str) -> np.ndarray:
     """(2, items): the distance to the nearest probabilities that the model allows, and its degrees of freedom."""
-    p, link, result = solution.expected.p[: len(spread)], MODELS[name].link, np.zeros((2, len(items)))
-    eta, slopes, filled = LINKS[link](p), slope(link, p), solution.expected.answers.sum(axis=1) >= LEAST_PERSONS
+    p, link, result = solution.probabilities[: len(spread)], MODELS[name].link, np.zeros((2, len(items)))
+    eta, slopes, filled = (
+        apply_link(link, p),
+        link_slope(link, p),
+        solution.expected.answers.sum(axis=1) >= LEAST_PERSONS,
+    )
     for column, item in enumerate(items):
-        curve, cells = solution.design.item_curves[item], solution.design.cells(item)
+        curve, cells = solution.design.item_functions[item], solution.design.latent_groups(item)
         held = np.flatnonzero(filled[cells])
-        contrasts, held = _contrasts(name, curve.size, tuple(curve.patterns[held].tolist())), held + cells.start
+        contrasts, held = (
+            _contrasts(name, curve.size, tuple(numbers(curve.mastered[held]).tolist())),
+            held + cells.start,
+        )
         gaps, rows = contrasts @ eta[held], contrasts / slopes[held]
         result[:, column] = gaps @ invert(rows @ spread[held[:, None], held] @ rows.T) @ gaps, len(gaps)
     return result
@@ -119,13 +128,13 @@ def _moments(
     """(2, attributes + 1): the statistic's mean and variance a degree of freedom, when `items` follow the model."""
     plan = solution.design
     names = [name if item in items else "gdina" for item in range(len(plan.q))]
-    null = reshaped(solution, design(plan.q, names, structure=plan.structure, hierarchy=plan.hierarchy))
+    null = refit_as(solution, make_design(plan.q, names, structure=plan.structure, hierarchy=plan.hierarchy))
     sizes = plan.q[items].sum(axis=1)
     resamples *= min(4, -(-10 // np.unique(sizes, return_counts=True)[1].min()))  # few items alike need more
     results = np.zeros((2, resamples, len(items)))
 
     def use(number: int, responses: np.ndarray) -> None:
-        refit = estimate(plan, responses, tolerance=1e-3)
+        refit = estimate(plan, responses, tolerance=tolerances.STATISTIC)
         results[:, number] = _wald(refit, covariance(refit), items, name)
 
     resample(null, use, resamples, rng, progress=progress)

@@ -1,55 +1,56 @@
-"""A Q-matrix and a choice of models, laid out for the EM loop."""
+"""The design of a model: a Q-matrix joined to item models and an attribute structure."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from studyrunner.cdm._kernels.mstep import FREE, Layout
-from studyrunner.cdm.models.items import MODELS, Curve, ItemCurve, bits, item_curve, model_named
-from studyrunner.cdm.models.structures import STRUCTURES, Hierarchy, check_structure, permitted
+from studyrunner.cdm.models.arrays import FREE, ModelArrays
+from studyrunner.cdm.models.items import MODELS, ItemResponseFunction, item_response_function, model_names
+from studyrunner.cdm.models.latent_trait import LatentTrait
+from studyrunner.cdm.models.profiles import Hierarchy, every_profile, reduced_numbers
+from studyrunner.cdm.models.response_functions import ResponseFunction
+from studyrunner.cdm.models.structure import Structure
+from studyrunner.cdm.models.structures import make_structure
 from studyrunner.errors import UserError
 
-MAX_TABLE = 2**24  # items × profiles
+MAX_TABLE = 2**24  # items × profiles: a table of success probabilities then takes 128 MiB
+
+Forms = Sequence[tuple[ItemResponseFunction, np.ndarray]]  # each distinct function, with the numbers of its copies
 
 
 @dataclass(frozen=True)
 class Design:
-    """Profiles that no item tells apart are one class. Curves are the items', then those of other groups' own items."""
+    """Everything about a model but the values of its parameters.
+
+    Profiles that no item tells apart are one *class*. Each item has one response function, and then one more for each
+    further group of persons that does not share it. Latent groups and parameters are numbered through all of these.
+    """
 
     q: np.ndarray  # (items, attributes), or (groups, items, attributes)
     structure: str
     hierarchy: Hierarchy
     monotone: bool
-    profiles: np.ndarray  # (profiles, attributes), 0 or 1: those that can occur
-    uses: tuple[tuple[ItemCurve, np.ndarray], ...]  # each distinct item curve, with its places among the curves
-    curve_of: np.ndarray  # (groups, items)
-    layout: Layout
-
-    @cached_property
-    def item_curves(self) -> list[ItemCurve]:
-        placed = {place: curve for curve, places in self.uses for place in places.tolist()}
-        return [placed[place] for place in range(len(placed))]
+    profiles: np.ndarray  # (profiles, attributes): those that can occur
+    prior_model: Structure | None  # None under the free structure
+    forms: Forms
+    function_of: np.ndarray  # (groups, items): the number of each item's response function
+    arrays: ModelArrays
 
     @property
-    def n_item_curves(self) -> int:
-        return int(self.curve_of.max()) + 1
-
-    @property
-    def trait_curve(self) -> Curve | None:
-        """Each attribute's, under a structure that is not free."""
-        return STRUCTURES[self.structure][1]
+    def n_groups(self) -> int:
+        return len(self.function_of)
 
     @property
     def classes(self) -> int:
-        return self.layout.cell.shape[1]
+        return self.latent_group.shape[1]
 
     @property
     def class_of(self) -> np.ndarray:
         """(profiles,)"""
-        return self.layout.class_of
+        return self.arrays.class_of
 
     @cached_property
     def class_sizes(self) -> np.ndarray:
@@ -61,82 +62,120 @@ class Design:
         """(classes, attributes): the first profile of each."""
         return self.profiles[np.unique(self.class_of, return_index=True)[1]]
 
+    def class_totals(self, values: np.ndarray) -> np.ndarray:
+        """(rows, classes): the sums of `values` (rows, profiles) over each class."""
+        return np.array([np.bincount(self.class_of, row) for row in values])
+
     def masters(self, weights: np.ndarray | float = 1.0) -> np.ndarray:
         """(classes, attributes): the total of `weights` (profiles,) over each class's profiles with the attribute."""
-        return np.column_stack([np.bincount(self.class_of, weights * column) for column in self.profiles.T])
+        return self.class_totals(self.profiles.T * weights).T.copy()
+
+    @cached_property
+    def item_functions(self) -> list[ItemResponseFunction]:
+        """By number: the first are those of the items in the first group."""
+        numbered = {number: function for function, numbers in self.forms for number in numbers.tolist()}
+        return [numbered[number] for number in range(len(numbered))]
 
     @property
     def models(self) -> list[str]:
-        return [curve.model for curve in self.item_curves]
+        return [function.model for function in self.item_functions]
 
     @property
-    def is_gated(self) -> bool:
-        """Whether every item is DINA or DINO."""
-        return all(MODELS[curve.model].gate for curve, _ in self.uses)
-
-    @property
-    def n_item_cells(self) -> int:
-        return int(self.layout.cells[self.n_item_curves])
-
-    @property
-    def n_item_parameters(self) -> int:
-        return int(self.layout.parameters[self.n_item_curves])
+    def has_only_rules(self) -> bool:
+        """Whether every item has a condensation rule, as DINA and DINO items do."""
+        return all(MODELS[function.model].rule for function, _ in self.forms)
 
     @cached_property
-    def has_free_cells(self) -> bool:
-        """Whether each item parameter is the probability of one cell, as in DINA and G-DINA."""
-        return all(curve.link == FREE for curve, _ in self.uses)
+    def has_free_probabilities(self) -> bool:
+        """Whether each item parameter is the success probability of one latent group, as in DINA and G-DINA."""
+        return all(function.link == FREE for function, _ in self.forms)
+
+    @cached_property
+    def item_blocks(self) -> list[tuple[ItemResponseFunction, np.ndarray, np.ndarray]]:
+        """Items of the same form, so that NumPy can take them at once.
+
+        Each block is the form, its latent groups (items, latent groups) and its parameters (items, parameters).
+        """
+        return [
+            (
+                function,
+                _runs(self.arrays.latent_group_offsets[numbers], len(function.mastered)),
+                _runs(self.arrays.parameter_offsets[numbers], len(function.start)),
+            )
+            for function, numbers in self.forms
+        ]
+
+    @property
+    def latent_group(self) -> np.ndarray:
+        """(groups, classes, items): the one that a class belongs to on each item."""
+        return self.arrays.latent_group
+
+    def with_latent_groups(self, latent_group: np.ndarray) -> "Design":
+        """The same parameters, with the classes assigned otherwise to the items' latent groups."""
+        return replace(self, arrays=self.arrays._replace(latent_group=latent_group))
+
+    @cached_property
+    def n_latent_groups(self) -> int:
+        return int(self.arrays.latent_group_offsets[self.function_of.max() + 1])
+
+    @property
+    def first_latent_group(self) -> np.ndarray:
+        """(groups, items)"""
+        return self.arrays.latent_group_offsets[self.function_of]
+
+    @property
+    def guess_slip_groups(self) -> np.ndarray:
+        """(groups, items, 2): each item's latent group with none of its attributes, and that with all."""
+        return np.stack([self.first_latent_group, self.arrays.latent_group_offsets[self.function_of + 1] - 1], axis=2)
+
+    def latent_groups(self, item: int, group: int = 0) -> slice:
+        """Where an item's latent groups stand among all."""
+        return slice(*self.arrays.latent_group_offsets[self.function_of[group, item] :][:2])
+
+    def parameters(self, item: int, group: int = 0) -> slice:
+        """Where an item's parameters stand among all."""
+        return slice(*self.arrays.parameter_offsets[self.function_of[group, item] :][:2])
+
+    @property
+    def first_parameter(self) -> np.ndarray:
+        """(groups, items)"""
+        return self.arrays.parameter_offsets[self.function_of]
+
+    @property
+    def parameter_counts(self) -> np.ndarray:
+        """(groups, items)"""
+        return np.diff(self.arrays.parameter_offsets)[self.function_of]
+
+    @cached_property
+    def n_item_parameters(self) -> int:
+        return int(self.arrays.parameter_offsets[self.function_of.max() + 1])
 
     @cached_property
     def item_of_parameter(self) -> np.ndarray:
         """(item parameters,)"""
-        items = np.zeros(self.n_item_curves, dtype=np.intp)
-        items[self.curve_of] = np.arange(self.curve_of.shape[1])
-        return np.repeat(items, np.diff(self.layout.parameters[: len(items) + 1]))
+        items = np.zeros(self.function_of.max() + 1, dtype=np.intp)
+        items[self.function_of] = np.arange(self.function_of.shape[1])
+        return np.repeat(items, np.diff(self.arrays.parameter_offsets[: len(items) + 1]))
 
     @property
     def n_parameters(self) -> int:
         """As other software counts: every profile that can occur, whether or not the items tell it apart."""
-        free = len(self.curve_of) * (len(self.profiles) - 1) if self.structure == "free" else 0
-        return int(self.layout.parameters[-1]) + free
+        if self.prior_model:
+            return len(self.start)
+        return self.n_item_parameters + self.n_groups * (len(self.profiles) - 1)
 
     @cached_property
     def start(self) -> np.ndarray:
-        """Success rising from 0.2 to 0.8, and every profile equally likely."""
+        """(parameters,): the response functions' own starts, and if they are free, equally likely profiles."""
         items = np.empty(self.n_item_parameters)
-        for curve, _, parameters in self.batches:
-            items[parameters] = curve.start
-        if self.trait_curve:
-            return np.append(items, np.tile(self.trait_curve.start, self.profiles.shape[1]))
-        return np.concatenate([items, *[np.sqrt(self.class_sizes / len(self.profiles))] * len(self.curve_of)])
-
-    @cached_property
-    def batches(self) -> list[tuple[ItemCurve, np.ndarray, np.ndarray]]:
-        """Each distinct item curve, with where its uses' cells (uses, cells) and parameters (uses, parameters) are."""
-        layout = self.layout
-        return [
-            (
-                curve,
-                _spans(layout.cells, places, len(curve.patterns)),
-                _spans(layout.parameters, places, len(curve.start)),
-            )
-            for curve, places in self.uses
-        ]
-
-    @property
-    def end_cells(self) -> np.ndarray:
-        """(groups, items, 2): each item's cell for none of its attributes, and for all."""
-        return np.stack([self.layout.cells[self.curve_of], self.layout.cells[self.curve_of + 1] - 1], axis=2)
-
-    def parameters(self, item: int, group: int = 0) -> slice:
-        """Where an item's parameters stand among all."""
-        return slice(*self.layout.parameters[self.curve_of[group, item] :][:2])
-
-    def cells(self, item: int, group: int = 0) -> slice:
-        return slice(*self.layout.cells[self.curve_of[group, item] :][:2])
+        for function, _, parameters in self.item_blocks:
+            items[parameters] = function.start
+        if self.prior_model:
+            return np.append(items, self.prior_model.start())
+        return np.concatenate([items, *[np.sqrt(self.class_sizes / len(self.profiles))] * self.n_groups])
 
 
-def design(
+def make_design(
     q: np.ndarray,
     model: str | Sequence[str] = "dina",
     *,
@@ -146,96 +185,83 @@ def design(
     groups: int = 1,
     separate: np.ndarray | None = None,
 ) -> Design:
-    """Lay out a model for one group or several.
+    """The design of a model for one group of persons or several.
 
     Each group has its own class probabilities. Groups share an item's parameters unless `separate` (items,) says
     otherwise, or `q` is (groups, items, attributes) and the item's rows differ.
     """
     items, attributes = q.shape[-2:]
-    check_structure(structure, attributes, hierarchy)
-    if groups > 1 and structure != "free":
-        raise UserError("A fit to several groups takes the free attribute structure only.")
-    profiles = permitted(attributes, hierarchy)
+    profiles = every_profile(attributes, hierarchy)
+    prior_model = make_structure(structure, profiles, hierarchy, groups)
     if items * len(profiles) > MAX_TABLE:
         raise UserError(
             f"{items} items by {len(profiles):,} profiles is past the limit of {MAX_TABLE:,}. "
             "Analyse the test in parts, or give a hierarchy."
         )
     rows, names = q.reshape(-1, items, attributes)[0].astype(bool), model_names(model, items)
-    curve_of = np.arange(items)[None]
+    function_of = np.arange(items)[None]
     if groups > 1:
         each = np.broadcast_to(q, (groups, items, attributes)).astype(bool)
         own = np.flatnonzero((each != rows).any(axis=(0, 2)) | (False if separate is None else separate))
-        curve_of = np.repeat(curve_of, groups, axis=0)
-        curve_of[1:, own] = items + np.arange((groups - 1) * len(own)).reshape(groups - 1, len(own))
+        function_of = np.repeat(function_of, groups, axis=0)
+        function_of[1:, own] = items + np.arange((groups - 1) * len(own)).reshape(groups - 1, len(own))
         rows = np.vstack([rows, *each[1:, own]])
         names = [*names, *[names[item] for item in own] * (groups - 1)]
 
-    mastery = bits(profiles, attributes)
-    uses, local = _item_cells(rows, names, mastery, monotone, bool(hierarchy))
-    _, firsts, class_of = np.unique(local.view(f"V{local.strides[0]}").ravel(), return_index=True, return_inverse=True)
-    levels, trait = STRUCTURES[structure]
-    every = [*uses, (trait, len(rows) + np.arange(attributes))] if trait else uses
-    layout = _lay_out(every, local[firsts], curve_of, levels, class_of)
-    return Design(q, structure, hierarchy, monotone, mastery, tuple(uses), curve_of, layout)
+    forms, by_profile = _forms(rows, names, profiles, monotone, bool(hierarchy))
+    as_bytes = by_profile.view(f"V{by_profile.strides[0]}").ravel()  # equal rows are one class
+    _, firsts, class_of = np.unique(as_bytes, return_index=True, return_inverse=True)
+    arrays = _as_arrays(forms, by_profile[firsts], function_of, prior_model, class_of)
+    return Design(q, structure, hierarchy, monotone, profiles, prior_model, forms, function_of, arrays)
 
 
-def _lay_out(
-    uses: Sequence[tuple[Curve, np.ndarray]],
-    local: np.ndarray,
-    curve_of: np.ndarray,
-    levels: np.ndarray,
-    class_of: np.ndarray,
-) -> Layout:
-    """`local` is (classes, item curves): each class's cell among the curve's own."""
-    count = sum(len(places) for _, places in uses)
-    link, sizes = np.empty(count, dtype=np.intp), np.zeros((count + 1, 3), dtype=np.intp)
-    for curve, places in uses:
-        link[places], sizes[places + 1] = curve.link, (*curve.design.shape, len(curve.floor))
-    cells, parameters, ruled = sizes.cumsum(axis=0).T.copy()
-    linked = [(curve, places) for curve, places in uses if curve.link != FREE]
-    widest = max((len(curve.start) for curve, _ in linked), default=0)
-    matrix, rules, floor = np.zeros((cells[-1], widest)), np.zeros((ruled[-1], widest)), np.zeros(ruled[-1])
-    for curve, places in linked:
-        own_rules = _spans(ruled, places, len(curve.floor))
-        matrix[_spans(cells, places, len(curve.design)), : len(curve.start)] = curve.design
-        rules[own_rules, : len(curve.start)], floor[own_rules] = curve.rules, curve.floor
-    cell = (local + cells[: local.shape[1]].astype(np.uint32))[:, curve_of].transpose(1, 0, 2).copy()
-    return Layout(cell, link, cells, parameters, ruled, matrix, rules, floor, levels, class_of)
-
-
-def _spans(bounds: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:
-    """(places, length): the runs that start at these of `bounds`."""
-    return bounds[places][:, None] + np.arange(length)
-
-
-def model_names(model: str | Sequence[str], items: int) -> list[str]:
-    names = [model] * items if isinstance(model, str) else list(model)
-    if len(names) != items:
-        raise UserError(f"There are {items} items but {len(names)} models. Give one model, or one for each item.")
-    return names
-
-
-def item_patterns(q: np.ndarray, mastery: np.ndarray) -> np.ndarray:
-    """(profiles, items): each profile on each item's own attributes, as a binary number."""
-    place_values = (q << q.sum(axis=1, keepdims=True) - q.cumsum(axis=1)).astype(np.float32)
-    return (mastery.astype(np.float32) @ place_values.T).astype(np.int32)
-
-
-def _item_cells(
-    q: np.ndarray, names: Sequence[str], mastery: np.ndarray, monotone: bool, restricted: bool
-) -> tuple[list[tuple[ItemCurve, np.ndarray]], np.ndarray]:
-    """Each distinct curve with its items, and each item's cell for each profile: (profiles, items)."""
-    pattern = item_patterns(q, mastery)
-    possible: list[tuple[int, ...] | None] = [None] * len(q)
-    if restricted:
-        pairs = zip(names, pattern.T, strict=True)
-        possible = [None if model_named(name).gate else tuple(np.unique(own).tolist()) for name, own in pairs]
+def _forms(
+    q: np.ndarray, names: Sequence[str], profiles: np.ndarray, monotone: bool, has_hierarchy: bool
+) -> tuple[Forms, np.ndarray]:
+    """The distinct response functions, and each profile's latent group among an item's own: (profiles, items)."""
+    reduced = reduced_numbers(q, profiles)
     alike = defaultdict(list)
-    for item, kind in enumerate(zip(names, q.sum(axis=1).tolist(), possible, strict=True)):
-        alike[kind].append(item)
-    uses = [(item_curve(name, size, monotone, own), np.array(items)) for (name, size, own), items in alike.items()]
+    for item, (name, size) in enumerate(zip(names, q.sum(axis=1).tolist(), strict=True)):
+        possible = tuple(np.unique(reduced[:, item]).tolist()) if has_hierarchy and not MODELS[name].rule else None
+        alike[name, size, monotone, possible].append(item)
+    forms = [(item_response_function(*form), np.array(items)) for form, items in alike.items()]
     offsets, first = np.empty(len(q), np.int32), 0
-    for curve, items in uses:
-        offsets[items], first = first, first + len(curve.cell)
-    return uses, np.concatenate([curve.cell for curve, _ in uses]).astype(np.uint16)[pattern + offsets]
+    for function, items in forms:
+        offsets[items], first = first, first + len(function.latent_group)
+    return forms, np.concatenate([function.latent_group for function, _ in forms]).astype(np.uint16)[reduced + offsets]
+
+
+def _as_arrays(
+    item_forms: Forms,
+    by_class: np.ndarray,
+    function_of: np.ndarray,
+    prior_model: Structure | None,
+    class_of: np.ndarray,
+) -> ModelArrays:
+    """`by_class` is (classes, item functions): each class's latent group among the function's own."""
+    forms: list[tuple[ResponseFunction, np.ndarray]] = list(item_forms)
+    count, weights = by_class.shape[1], np.empty(0)
+    if isinstance(prior_model, LatentTrait):
+        forms.append((prior_model.function, count + np.arange(prior_model.profiles.shape[1])))
+        count, weights = count + prior_model.profiles.shape[1], prior_model.weights
+    link, sizes = np.empty(count, dtype=np.intp), np.zeros((count + 1, 3), dtype=np.intp)
+    for function, numbers in forms:
+        link[numbers], sizes[numbers + 1] = function.link, (*function.design_matrix.shape, len(function.floor))
+    groups_at, parameters_at, constraints_at = sizes.cumsum(axis=0).T.copy()
+
+    linked = [(function, numbers) for function, numbers in forms if function.link != FREE]
+    widest = max((len(function.start) for function, _ in linked), default=0)
+    matrix, constraints = np.zeros((groups_at[-1], widest)), np.zeros((constraints_at[-1], widest))
+    floor = np.zeros(constraints_at[-1])
+    for function, numbers in linked:
+        rows, width = _runs(constraints_at[numbers], len(function.floor)), len(function.start)
+        matrix[_runs(groups_at[numbers], len(function.design_matrix)), :width] = function.design_matrix
+        constraints[rows, :width], floor[rows] = function.constraints, function.floor
+    latent_group = (by_class + groups_at[: by_class.shape[1]].astype(np.uint32))[:, function_of].transpose(1, 0, 2)
+    offsets, prior = (groups_at, parameters_at, constraints_at), (prior_model is None, weights, class_of)
+    return ModelArrays(latent_group.copy(), link, *offsets, matrix, constraints, floor, *prior)
+
+
+def _runs(firsts: np.ndarray, length: int) -> np.ndarray:
+    """(firsts, length): the consecutive numbers from each of `firsts`."""
+    return firsts[:, None] + np.arange(length)

@@ -1,152 +1,122 @@
-"""The item models: which profiles an item treats alike, and how its probabilities hang together.
+"""The table of item models, and the response function that a model gives an item."""
 
-All are constraints on G-DINA (de la Torre, 2011). A *pattern* is a profile on the item's own attributes, as a binary
-number with the first attribute highest.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import compress
 
 import numpy as np
 
-from studyrunner.cdm._kernels.mstep import BOUND, FREE, IDENTITY, LOG, LOGIT
+from studyrunner.cdm.models.arrays import FREE, IDENTITY, LOG, LOGIT
+from studyrunner.cdm.models.item_model import ItemModel, main_effects
+from studyrunner.cdm.models.profiles import bits
+from studyrunner.cdm.models.response_functions import ResponseFunction, apply_link, linear_constraints
 from studyrunner.errors import UserError
 
-LINKS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
-    FREE: lambda p: p,
-    IDENTITY: lambda p: p,
-    LOGIT: lambda p: np.log(p / (1 - p)),
-    LOG: np.log,
-}
-
-
-def slope(link: int, p: np.ndarray) -> np.ndarray:
-    """The derivative of a probability by its linear predictor."""
-    return p * (1 - p) if link == LOGIT else p if link == LOG else np.ones_like(p)
-
-
-@dataclass(frozen=True)
-class Model:
-    """`gate` turns a pattern, given the number of attributes, into one of two cells; without it each is its own."""
-
-    gate: Callable[[np.ndarray, int | np.ndarray], np.ndarray] | None = None
-    additive: bool = False
-    link: int = IDENTITY
-    most_attributes: int = 16
-
-
 MODELS = {
-    "dina": Model(gate=lambda pattern, size: pattern == 2**size - 1),
-    "dino": Model(gate=lambda pattern, size: pattern > 0),
-    "gdina": Model(most_attributes=8),
-    "lcdm": Model(link=LOGIT, most_attributes=8),
-    "acdm": Model(additive=True, most_attributes=10),
-    "llm": Model(additive=True, link=LOGIT, most_attributes=10),
-    "rrum": Model(additive=True, link=LOG, most_attributes=10),
+    "dina": ItemModel(rule=lambda mastered, required: mastered == required, most_attributes=16),
+    "dino": ItemModel(rule=lambda mastered, required: mastered > 0, most_attributes=16),
+    "gdina": ItemModel(),
+    "lcdm": ItemModel(link=LOGIT),
+    "acdm": ItemModel(terms=main_effects, most_attributes=10),
+    "llm": ItemModel(terms=main_effects, link=LOGIT, most_attributes=10),
+    "rrum": ItemModel(terms=main_effects, link=LOG, most_attributes=10),
 }
 
+ModelChoice = str | Sequence[str] | Mapping[str, str]
 
-def model_named(name: str) -> Model:
-    if name not in MODELS:
+
+def model_name(name: object) -> str:
+    """A model's key in `MODELS`, also from the spelling of papers, such as G-DINA and A-CDM."""
+    if name in MODELS:
+        return str(name)
+    if (key := str(name).lower().replace("-", "")) not in MODELS:
         raise UserError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
-    return MODELS[name]
+    return key
+
+
+def model_names(model: str | Sequence[str], items: int) -> list[str]:
+    """Each item's key in `MODELS`, from one name for all or a name for each."""
+    names = [model_name(model)] * items if isinstance(model, str) else list(map(model_name, model))
+    if len(names) != items:
+        raise UserError(f"There are {items} items but {len(names)} models. Give one model, or one for each item.")
+    return names
+
+
+def check_models(model: ModelChoice, items: Sequence[str]) -> list[str]:
+    """As `model_names`, but also from a mapping by item. Items that a mapping leaves out are DINA."""
+    if isinstance(model, Mapping):
+        if unknown := [str(item) for item in model if item not in items]:
+            raise UserError(f"A model is given for {', '.join(unknown)}, but the Q-matrix has no such item.")
+        model = [model.get(item, "dina") for item in items]
+    return model_names(model, len(items))
 
 
 @dataclass(frozen=True)
-class Curve:
-    """The success probabilities of some cells: link(p) = design × parameters, where rules × parameters ≥ floor."""
-
-    link: int
-    design: np.ndarray  # (cells, parameters)
-    rules: np.ndarray  # (rules, parameters)
-    floor: np.ndarray  # (rules,)
-    start: np.ndarray  # (parameters,)
-
-    @cached_property
-    def solver(self) -> np.ndarray:
-        """(parameters, cells): least squares."""
-        return np.linalg.pinv(self.design)
-
-    def parameters(self, p: np.ndarray) -> np.ndarray:
-        """The parameters whose cell probabilities are nearest to `p`, on the link's scale."""
-        return p if self.link == FREE else LINKS[self.link](p) @ self.solver.T
-
-
-@dataclass(frozen=True)
-class ItemCurve(Curve):
+class ItemResponseFunction(ResponseFunction):
     model: str
-    size: int  # attributes that the item asks for
-    cell: np.ndarray  # (2 ** size,): the cell of each pattern that can occur
-    patterns: np.ndarray  # (cells,): the pattern of each cell; for a gate, none and all of the attributes
+    size: int  # K*, the attributes that the item asks for
+    latent_group: np.ndarray  # (2 ** size,): that of each reduced profile that can occur, by the profile's number
+    mastered: np.ndarray  # (latent groups, size): each one's reduced profile; under a rule, none and all
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether each latent group has a parameter of its own."""
+        return len(self.start) == len(self.mastered)
 
     @cached_property
-    def mastered(self) -> np.ndarray:
-        """(cells, size): `patterns` as rows of 0 and 1."""
-        return bits(self.patterns, self.size)
+    def includes(self) -> np.ndarray:
+        """(latent groups, latent groups), bool: whether the row's has every attribute that the column's has."""
+        return _includes(self.mastered)
 
     @cached_property
-    def effects(self) -> tuple[list[list[int]], np.ndarray]:
-        """The attributes of the intercept and of each effect, and the matrix that gives them from linear predictors."""
-        if len(self.start) < len(self.patterns):
-            return np.eye(self.size + 1, self.size, -1, dtype=int).tolist(), self.solver
-        order = np.lexsort((-self.patterns, self.mastered.sum(axis=1)))
-        within = self.patterns[:, None] & self.patterns == self.patterns
-        return self.mastered[order].tolist(), np.linalg.inv(within)[order]
+    def coefficient_matrix(self) -> np.ndarray:
+        """(coefficients, latent groups): it gives the intercept and the effects from the linear predictors."""
+        return np.linalg.inv(self.includes)[self._effects] if self.is_saturated else self.pseudo_inverse
 
-    def terms(self, attributes: Sequence[str]) -> list[str]:
-        joint = "|" if self.model == "dino" else ":"
-        return [joint.join(compress(attributes, row)) or "intercept" for row in self.effects[0]]
+    def coefficient_names(self, attributes: Sequence[str]) -> list[str]:
+        """Such as `intercept`, `A1`, `A2` and `A1:A2`, from the names of the item's own attributes."""
+        terms, joint = MODELS[self.model].terms, "|" if self.model == "dino" else ":"
+        if terms and not self.is_saturated:
+            return ["intercept", *terms(dict(zip(attributes, self.mastered.T, strict=True)))]
+        return [joint.join(compress(attributes, row)) or "intercept" for row in self.mastered[self._effects].tolist()]
 
-
-def bits(values: np.ndarray, size: int) -> np.ndarray:
-    """Profiles or patterns as rows of 0 and 1."""
-    return values[:, None] >> np.arange(size - 1, -1, -1) & 1
-
-
-def numbers(rows: np.ndarray) -> np.ndarray:
-    """Rows of 0 and 1 as binary numbers."""
-    return rows @ (1 << np.arange(rows.shape[-1] - 1, -1, -1))
-
-
-def labels(rows: np.ndarray) -> np.ndarray:
-    """Rows of 0 and 1 as text, such as `0110`."""
-    return np.ascontiguousarray(rows + ord("0"), dtype=np.uint32).view(f"U{rows.shape[1]}").ravel()
+    @cached_property
+    def _effects(self) -> np.ndarray:
+        """A saturated item has an effect for each latent group. This is their usual order, with main effects first."""
+        return np.lexsort((-np.arange(len(self.mastered)), self.mastered.sum(axis=1)))
 
 
 @lru_cache(maxsize=512)
-def item_curve(name: str, size: int, monotone: bool = False, possible: tuple[int, ...] | None = None) -> ItemCurve:
-    """The curve of an item with `size` attributes, of whose patterns a hierarchy may leave only some `possible`."""
-    model = model_named(name)
+def item_response_function(
+    name: str, size: int, monotone: bool = False, possible: tuple[int, ...] | None = None
+) -> ItemResponseFunction:
+    """That of an item with `size` attributes. A hierarchy may leave only some reduced profiles `possible`.
+
+    It starts from a success probability that rises evenly, on the link's scale, from 0.2 to 0.8.
+    """
+    model, every = MODELS[name], np.arange(2**size)
     if size > model.most_attributes:
         raise UserError(
             f"An item asks for {size} attributes, and {name} takes at most {model.most_attributes} an item. "
             "Use dina or dino for that item."
         )
-    if model.gate:
-        patterns, cell = np.array([0, 2**size - 1]), model.gate(np.arange(2**size), size).astype(np.uint32)
+    if model.rule:
+        mastered, latent_group = bits(every[[0, -1]], size), model.rule(np.bitwise_count(every), np.array(size))
     else:
-        patterns = np.arange(2**size) if possible is None else np.array(possible)
-        cell = np.searchsorted(patterns, np.arange(2**size)).astype(np.uint32)
-    mastered = bits(patterns, size)
-    additive = model.additive and len(patterns) > size + 1
-    link = model.link if additive else IDENTITY if monotone else FREE
-    design = np.column_stack([np.ones(len(patterns)), mastered]) if additive else np.eye(len(patterns))
-    rules, floor = _rules(link, design, patterns, monotone)
-    low, high = LINKS[link](np.array([0.2, 0.8]))
-    start = np.append(low, np.full(size, (high - low) / size)) if additive else low + (high - low) * mastered.mean(1)
-    return ItemCurve(link, design, rules, floor, start, name, size, cell, patterns)
+        kept = every if possible is None else np.array(possible)
+        mastered, latent_group = bits(kept, size), np.searchsorted(kept, every)
+    link, design_matrix = IDENTITY if monotone else FREE, np.eye(len(mastered))
+    terms = model.terms({str(k): column for k, column in enumerate(mastered.T)}) if model.terms else None
+    if terms is not None and 1 + len(terms) < len(mastered):
+        link, design_matrix = model.link, np.column_stack([np.ones(len(mastered)), *terms.values()])
+    constraints, floor = linear_constraints(link, design_matrix, _includes(mastered) if monotone else None)
+    low, high = apply_link(link, np.array([0.2, 0.8]))
+    start = np.linalg.pinv(design_matrix) @ (low + (high - low) * mastered.mean(axis=1))
+    return ItemResponseFunction(
+        link, design_matrix, constraints, floor, start, name, size, latent_group.astype(np.uint32), mastered
+    )
 
 
-def _rules(link: int, design: np.ndarray, patterns: np.ndarray, monotone: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Every cell inside the bounds; if monotone, each pattern at least as likely to succeed as those just below it."""
-    if link == FREE:
-        return design[:0], np.empty(0)
-    low, high = LINKS[link](np.array([BOUND, 1 - BOUND]))
-    if not monotone:
-        return np.vstack([design, -design]), np.repeat([low, -high], len(design))
-    above = (patterns[:, None] & patterns == patterns) & (patterns[:, None] != patterns)
-    upper, lower = np.nonzero(above & ~(above @ above))
-    rises = np.unique(design[upper] - design[lower], axis=0)
-    return np.vstack([design[0], -design[-1], rises]), np.append([low, -high], np.zeros(len(rises)))
+def _includes(profiles: np.ndarray) -> np.ndarray:
+    return np.asarray((profiles[:, None] >= profiles).all(axis=2))

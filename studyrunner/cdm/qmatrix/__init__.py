@@ -7,7 +7,7 @@ import numpy as np
 
 from studyrunner.cdm._kernels.candidates import SATURATED, VARIANCE
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.models.items import bits, labels
+from studyrunner.cdm.models.profiles import bits, labels
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.candidates import candidate_rows, explained, kinds
 from studyrunner.cdm.qmatrix.identification import identification
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 BETTER, NEEDLESS = "better fit", "needless attribute"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class QCheck(Result):
     fit: Fit
     suggested_q: np.ndarray  # (items, attributes), bool: where the likelihood search ended

@@ -5,7 +5,8 @@ import numpy as np
 from studyrunner.cdm._kernels.candidates import ALL, ANY, SATURATED, explain
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.models.design import Design
-from studyrunner.cdm.models.items import MODELS, numbers
+from studyrunner.cdm.models.items import MODELS
+from studyrunner.cdm.models.profiles import numbers
 
 EVERY_ROW_UP_TO = 8  # attributes; with more, the candidates are the rows within two changes of the present one
 

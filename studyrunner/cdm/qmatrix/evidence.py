@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from studyrunner.cdm.models.design import Design
-from studyrunner.cdm.models.items import MODELS, numbers
+from studyrunner.cdm.models.items import MODELS
+from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.results import ALPHA
 
 MATERIAL_EFFECT = 0.15  # of an attribute on the chance of success: a quarter of a usual item's rise from 0.2 to 0.8
@@ -30,11 +31,11 @@ def row_penalty(persons: int, comparisons: int) -> float:
 def cell_counts(design: Design, rows: np.ndarray) -> np.ndarray:
     """The latent groups that each item would have under `rows` (..., items, candidates), as binary numbers."""
     counts = 2 ** np.bitwise_count(rows).astype(np.intp)
-    if design.hierarchy and not design.is_gated:
+    if design.hierarchy and not design.has_only_rules:
         distinct, place = np.unique(rows, return_inverse=True)
         profiles = numbers(design.profiles)
         counts = np.array([len(np.unique(profiles & row)) for row in distinct])[place]
-    return np.where([[bool(MODELS[name].gate)] for name in design.models], 2, counts)
+    return np.where([[bool(MODELS[name].rule)] for name in design.models], 2, counts)
 
 
 def parameter_counts(design: Design, rows: np.ndarray) -> np.ndarray:

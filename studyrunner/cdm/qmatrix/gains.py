@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from studyrunner.cdm._kernels.candidates import ALL, ANY, log_ratios
-from studyrunner.cdm._kernels.mstep import BOUND
-from studyrunner.cdm._kernels.patterns import Patterns, pack
 from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.patterns import Patterns, pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
-from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.models.arrays import BOUND
+from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.qmatrix.candidates import kinds
 
 TABLE_FLOATS = 2**21  # candidates × profiles that are in memory at once
@@ -78,7 +78,7 @@ def _summed(
         old = success[item[part, None], classes]
         ratios = np.stack([(1 - new) / (1 - old), new / old], axis=1)
         for g, (responses, patterns) in enumerate(groups):
-            for tile, posterior in posterior_tiles(patterns, success, solution.expected.prior[0]):
+            for tile, posterior in posterior_tiles(patterns, success, solution.prior[0]):
                 persons = posterior.take(classes, axis=1), responses[patterns.person[tile]], patterns.weight[tile]
                 sums[:, g, part] += log_ratios(*persons, item[part], ratios, moments)
     return sums

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.estimation.warm_starts import reshaped
-from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.estimation.starts import refit_as
+from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.qmatrix.candidates import expected_gains
 from studyrunner.cdm.qmatrix.evidence import MATERIAL_EFFECT, parameter_penalty
 from studyrunner.cdm.qmatrix.gains import gain_moments
-from studyrunner.cdm.qmatrix.search import TOLERANCE, Search, State, smooth_structure, with_rows
+from studyrunner.cdm.qmatrix.search import Search, State, smooth_structure, with_rows
 from studyrunner.cdm.results import ALPHA
 
 
@@ -40,11 +41,13 @@ def departures(blind: Solution, by_group: Sequence[np.ndarray], separable: np.nd
     given = blind.design
     search, smooth = Search(given, [len(responses) for responses in by_group], separable), smooth_structure(given)
     plan = with_rows(given, search.given, smooth)
-    state = search.run(State(search.given, [estimate(plan, responses, tolerance=TOLERANCE) for responses in by_group]))
+    state = search.run(
+        State(search.given, [estimate(plan, responses, tolerance=tolerances.SEARCH) for responses in by_group])
+    )
     if structure != smooth and (state.rows != state.common).any():
         state = search.run(search.afresh(state, structure))
     if (state.rows != state.common).any() and (state.common != search.given).any():
-        blind = reshaped(blind, with_rows(given, state.common), TOLERANCE)
+        blind = refit_as(blind, with_rows(given, state.common), tolerances.SEARCH)
     return np.array([np.where(_is_confirmed(state, blind, g), own, 0) for g, own in enumerate(state.rows)])
 
 
@@ -57,7 +60,7 @@ def _is_confirmed(state: State, blind: Solution, group: int) -> np.ndarray:
     group, as when nobody there has its attributes, fits any row about equally, and has none of its own.
     """
     rows, common = state.rows, state.common
-    guess, success = state.solutions[group].expected.p[state.solutions[group].design.end_cells[0].T]
+    guess, success = state.solutions[group].probabilities[state.solutions[group].design.guess_slip_groups[0].T]
     is_own = (rows[group] != common) & (success - guess > MATERIAL_EFFECT)
     if len(item := np.flatnonzero(is_own)):
         moments = gain_moments(blind, item, rows[group, item], [solution.responses for solution in state.solutions])

@@ -12,7 +12,7 @@ def identification(fit: Fit) -> Columns:
         "attribute": names,
         "items": q.sum(axis=0),
         "alone": q[q.sum(axis=1) == 1].sum(axis=0),
-        "undetermined": fit.solution.expected.prior[0] @ undetermined(fit.design),
+        "undetermined": fit.solution.prior[0] @ undetermined(fit.design),
         "identified": fit.calibration.identified,
         "reason": obstacles(fit.design, names),
     }

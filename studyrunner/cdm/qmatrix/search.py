@@ -10,10 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.estimation.warm_starts import reshaped
-from studyrunner.cdm.models.design import Design, design
-from studyrunner.cdm.models.items import bits, numbers
+from studyrunner.cdm.estimation.starts import refit_as
+from studyrunner.cdm.models.design import Design, make_design
+from studyrunner.cdm.models.profiles import bits, numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.candidates import expected_gains
 from studyrunner.cdm.qmatrix.evidence import cell_counts, parameter_counts, parameter_penalty, row_penalty
@@ -28,7 +29,6 @@ NEAR_MISS = 3.0  # a row that falls short of its penalty by less is refitted; at
 PATIENCE = 10  # a round ends when so many refits in a row fail
 MOST_ROUNDS = 12
 MOST_REFITS = 40  # for single rows, in one round. A test with more to change is so long that one row moves no other
-TOLERANCE = 0.05  # of the fits in a search: about a hundredth of a penalty
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def with_rows(plan: Design, rows: np.ndarray, structure: str | None = None) -> D
     """The same model under other rows, and perhaps another attribute structure."""
     q = bits(rows, plan.q.shape[1]).astype(bool)
     structure = structure or plan.structure
-    return design(q, plan.models, structure=structure, hierarchy=plan.hierarchy, monotone=plan.monotone)
+    return make_design(q, plan.models, structure=structure, hierarchy=plan.hierarchy, monotone=plan.monotone)
 
 
 def smooth_structure(plan: Design) -> str:
@@ -93,7 +93,7 @@ class Search:
         plans = {own.tobytes(): own for own in state.rows}
         designs = {key: with_rows(self.plan, own, structure) for key, own in plans.items()}
         solutions = [
-            estimate(designs[own.tobytes()], s.responses, patterns=s.patterns, tolerance=TOLERANCE)
+            estimate(designs[own.tobytes()], s.responses, patterns=s.patterns, tolerance=tolerances.SEARCH)
             for own, s in zip(state.rows, state.solutions, strict=True)
         ]
         return State(state.common, solutions)
@@ -112,7 +112,8 @@ class Search:
         """The state with these rows. A group whose rows change is refitted."""
         pairs = zip(state.solutions, rows, (rows != state.rows).any(axis=1), strict=True)
         return State(
-            common, [reshaped(s, with_rows(s.design, own), TOLERANCE) if is_new else s for s, own, is_new in pairs]
+            common,
+            [refit_as(s, with_rows(s.design, own), tolerances.SEARCH) if is_new else s for s, own, is_new in pairs],
         )
 
     def _for_parameters(self, rows: np.ndarray) -> np.ndarray:
@@ -188,4 +189,4 @@ class Search:
         if is_same or not asks_for_all(rows, self.plan.q.shape[1]):
             return None
         other = self.moved(state, common, rows)
-        return other if self.objective(other) > self.objective(state) + TOLERANCE else None
+        return other if self.objective(other) > self.objective(state) + tolerances.SEARCH else None

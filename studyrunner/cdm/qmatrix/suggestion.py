@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.warm_starts import reshaped
-from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.estimation.starts import refit_as
+from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.evidence import MATERIAL_EFFECT, parameter_counts
 from studyrunner.cdm.qmatrix.gains import row_gains
@@ -22,7 +22,7 @@ def suggest(solution: Solution, progress: Progress | None = None) -> tuple[np.nd
     state = search.run(State(search.given, [solution]), progress)
     state, gains = _verified(search, state)
     solution = state.solutions[0]
-    while not solution.design.is_gated and (shorter := _shortened(search, solution, gains)) is not solution:
+    while not solution.design.has_only_rules and (shorter := _shortened(search, solution, gains)) is not solution:
         solution = shorter
     return solution.design.q, gains
 
@@ -75,7 +75,7 @@ def _shortened(search: Search, solution: Solution, gains: np.ndarray) -> Solutio
         rows = np.where(np.arange(len(gains)) == item[k], row[k], numbers(solution.design.q))
         if item[k] in changed or not asks_for_all(rows, attributes):
             continue
-        other = reshaped(solution, with_rows(plan, rows))
+        other = refit_as(solution, with_rows(plan, rows))
         gain = other.loglik - solution.loglik
         is_nested = row[k] & ~search.given[item[k]] == 0
         if gain > -allowed[k] and (is_nested or gains[item[k]] + gain > search.penalty):

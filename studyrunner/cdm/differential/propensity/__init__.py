@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.differential.propensity.classes import TOLERANCE, ClassModel
+from studyrunner.cdm.differential.propensity.classes import ClassModel
 from studyrunner.cdm.differential.propensity.comparisons import Comparison, comparisons
 from studyrunner.cdm.differential.propensity.covariates import varies
 from studyrunner.cdm.differential.propensity.discrete import row_p_values, with_own_rows, without_anchors
@@ -22,8 +22,9 @@ from studyrunner.cdm.differential.propensity.purification import purify
 from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
 from studyrunner.cdm.differential.verdicts import changed_rows, verdict_columns
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
-from studyrunner.cdm.models.design import design
+from studyrunner.cdm.models.design import make_design
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.results import ALPHA, holm
 from studyrunner.phrases import listed
@@ -60,7 +61,10 @@ def compare(sample: Sample) -> PropensityOutcome:
         if tested.any():
             solution, matcher = _match(sample, comparison, candidates)
             tests.put(places[tested], _test(sample, comparison, matcher, tested))
-            by_group, persons = solution.expected.p[solution.design.end_cells], solution.expected.members.sum(axis=1)
+            by_group, persons = (
+                solution.probabilities[solution.design.guess_slip_groups],
+                solution.expected.persons.sum(axis=1),
+            )
             ends[places[tested]] = np.average(by_group, axis=0, weights=persons)[tested]
             between_rows[places[tested]] = matcher.classes.largest_gap[tested]
             used[:, places[tested]] = solution.design.q[..., tested, :]
@@ -147,12 +151,19 @@ def _pooled(sample: Sample, comparison: Comparison, q: np.ndarray, persons: np.n
     responses, profiles = comparison.responses, len(sample.design.profiles)
     is_free = len(responses) >= 2 * PERSONS_A_PROFILE * profiles or profiles > 4 * MANY_CLASSES
     if is_free and persons is None and comparison.is_whole and (q == sample.data.q).all():
-        return estimate(sample.design, responses, start=sample.blind.theta, max_steps=1)
+        return estimate(sample.design, responses, start=sample.blind.parameters, max_iterations=1)
     structure = "free" if is_free else smooth_structure(sample.design)
-    plan = design(q, list(compress(sample.models, comparison.items)), structure=structure, hierarchy=sample.hierarchy)
+    plan = make_design(
+        q, list(compress(sample.models, comparison.items)), structure=structure, hierarchy=sample.hierarchy
+    )
     if persons is None:
-        return estimate(plan, responses, tolerance=TOLERANCE)
-    return estimate(plan, responses, start=estimate(plan, responses[persons], tolerance=TOLERANCE).theta, max_steps=1)
+        return estimate(plan, responses, tolerance=tolerances.ROUGH)
+    return estimate(
+        plan,
+        responses,
+        start=estimate(plan, responses[persons], tolerance=tolerances.ROUGH).parameters,
+        max_iterations=1,
+    )
 
 
 def _test(sample: Sample, comparison: Comparison, matcher: Matcher, tested: np.ndarray) -> ShiftTests:

@@ -5,11 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from studyrunner.cdm._kernels.patterns import Patterns
 from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.patterns import Patterns
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
 
-TOLERANCE = 0.1  # of the fits, in log-likelihood
 EDGE = 0.01  # success stays this far from 0 and 1, so that no single answer settles a profile
 SPREAD = 0.01  # the share of persons spread over the classes, so that one which the fit emptied can be found
 SILENT = 0.5  # the success, in every class, of an item that is to say nothing of the class
@@ -27,9 +26,9 @@ class ClassModel:
     @classmethod
     def of(cls, solution: Solution, q: np.ndarray) -> "ClassModel":
         """With the mastery of those attributes that `q` (items, attributes) asks for."""
-        members, design = solution.expected.members, solution.design
+        members, design = solution.expected.persons, solution.design
         shares = members.sum(axis=1) / members.sum()
-        prior, profiles = shares @ solution.expected.prior, shares @ solution.profile_probabilities
+        prior, profiles = shares @ solution.prior, shares @ solution.profile_probabilities
         mastery = design.masters(profiles / prior[design.class_of])[:, q.any(axis=0)]
         kept = np.sort(np.argsort(-prior, kind="stable")[:MOST_CLASSES])
         success = solution.success[:, :, kept].clip(EDGE, 1 - EDGE)

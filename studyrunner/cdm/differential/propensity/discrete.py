@@ -9,13 +9,14 @@ import numpy as np
 from scipy.special import ndtr
 
 from studyrunner.cdm.differential import wald
-from studyrunner.cdm.differential.propensity.classes import TOLERANCE, ClassModel
+from studyrunner.cdm.differential.propensity.classes import ClassModel
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher, class_weight
 from studyrunner.cdm.differential.propensity.score import ShiftTests
 from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.models.items import numbers
+from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.qmatrix.gains import row_gains
 
 DISCRETE = 0.8  # the class model's weight from which it is trusted. Worlds of degrees give under 0.4, and DINA near 1
@@ -30,7 +31,7 @@ def with_own_rows(sample: Sample) -> Solution | None:
     if (rows == rows[0]).all() or not _is_discrete(sample, rows):
         return None
     plan = sample.joint_design(np.zeros_like(sample.tested), rows)
-    return estimate(plan, sample.responses, patterns=sample.patterns, tolerance=TOLERANCE)
+    return estimate(plan, sample.responses, patterns=sample.patterns, tolerance=tolerances.ROUGH)
 
 
 def without_anchors(sample: Sample, centre: np.ndarray) -> ShiftTests | None:
@@ -74,7 +75,7 @@ def _is_discrete(sample: Sample, rows: np.ndarray) -> bool:
 
 
 def _alone(sample: Sample, group: int, q: np.ndarray) -> Solution:
-    return estimate(sample.design_of(q, "free"), sample.by_group[group], tolerance=TOLERANCE)
+    return estimate(sample.design_of(q, "free"), sample.by_group[group], tolerance=tolerances.ROUGH)
 
 
 def row_p_values(sample: Sample, matcher: Matcher, anchors: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Classification that allows for the error in a fit's estimates.
+"""Draws of a model's parameters under a hierarchical prior, which show the error in a fit's estimates.
 
 Maximum likelihood fits the noise of a small sample, and posteriors computed at those estimates are far too sure. So a
 person's posterior is averaged over the posterior of the parameters ϑ,
@@ -11,29 +11,26 @@ hierarchical, and learns from the whole test what its items and its persons are 
 - Let l and u be the logits of an item's guess and 1 − slip. Its easiness (l + u) / 2 and its log discrimination
   log(u − l) each come from a normal population, whose mean and variance are estimated.
 - In G-DINA, a latent group with a fraction f of the item's attributes has the logit l + (f + e)(u − l), where e comes
-  from a third normal population. An additive item divides its rise among positive main effects.
+  from a third normal population. An additive item divides its rise among positive main effects. An item with any
+  other terms is treated as G-DINA.
 - Class probabilities are Dirichlet, with an estimated concentration, around the log-linear model
   log P(α) = Σₖ βₖ αₖ − λ log C(K, Σₖ αₖ) + constant. At λ = 0 the attributes are independent. At λ = 1 and β = 0 every
   number of them is equally common, as when normal traits that correlate 0.5 are cut at their means.
 """
 
 import math
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studyrunner.cdm._kernels.hierarchical import Items, Population, advance
-from studyrunner.cdm._kernels.mstep import LOGIT
-from studyrunner.cdm._kernels.patterns import pack
+from studyrunner.cdm._kernels.hierarchical import Items, Population, run_sweeps
+from studyrunner.cdm.estimation.draws import Draws
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.posteriors import loaded
-from studyrunner.cdm.fitting.saved import MOST_DRAWS, Calibration, Draws
-from studyrunner.cdm.fitting.scoring import expected_accuracy, score
+from studyrunner.cdm.estimation.patterns import pack
+from studyrunner.cdm.estimation.posteriors import workspace_at
+from studyrunner.cdm.models.arrays import LOGIT
 from studyrunner.cdm.models.design import Design
-
-if TYPE_CHECKING:
-    from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.models.items import MODELS
+from studyrunner.cdm.models.profiles import numbers
 
 # For easiness, log discrimination and e: the mean and SD of the population's mean, and the scale of its SD.
 # A discrimination of 2 is a guess and a slip of 0.27; two SDs to either side reach 0.44 and 0.02.
@@ -42,34 +39,6 @@ HYPERPRIORS = np.array([[0.0, 1.5, 0.5], [math.log(2), 0.7, 0.25], [-0.1, 0.25, 
 ATTRIBUTE_PRIOR, ASSOCIATION_PRIOR, CONCENTRATION_PRIOR = (0.0, 1.0), (0.9, 0.5), (math.log(100), 1.5)
 
 THINNING = 10  # sweeps for each draw that is kept; a quarter as many again are burn-in
-LEAST_DRAWS = 20
-BUDGET = 4e10  # persons × classes × items × sweeps that a run of more than `LEAST_DRAWS` may take: some seconds
-
-# From `LARGE_SAMPLE` persons on, the usual posteriors at the estimates are kept, and so agree with other software's,
-# unless their profile accuracy is off by more than `TOLERANCE`. That error shrinks as parameters / persons, and with
-# `AMPLE` persons for each parameter it is too small to be worth measuring (docs/findings/accuracy.md).
-LARGE_SAMPLE, TOLERANCE, AMPLE = 1000, 0.04, 100
-
-
-def classifier(fit: "Fit") -> Calibration:
-    """The fit's estimates, with draws from their posterior wherever their error matters."""
-    estimates, design = fit.calibration, fit.design
-    affordable = int(BUDGET / (fit.data.responses.size * design.classes * THINNING * 1.25))
-    is_regular = fit.n_persons >= LARGE_SAMPLE and estimates.identified.all()
-    if fit.n_persons >= AMPLE * fit.n_estimated and (is_regular or affordable < MOST_DRAWS):
-        return estimates
-    usual = score(estimates, fit.data) if is_regular else None
-
-    def averaged(count: int) -> Calibration:
-        return replace(estimates, draws=draw_parameters(fit.solution, count, np.random.default_rng(fit.seed)))
-
-    def upholds(model: Calibration, tolerance: float) -> bool:
-        return usual is not None and abs(usual.profile_accuracy - expected_accuracy(model, usual)) <= tolerance
-
-    if usual is not None and upholds(averaged(LEAST_DRAWS), TOLERANCE / 2):  # a short run settles a clear case
-        return estimates
-    model = averaged(min(max(affordable, LEAST_DRAWS), MOST_DRAWS))
-    return estimates if upholds(model, TOLERANCE) else model
 
 
 def draw_parameters(solution: Solution, count: int, rng: np.random.Generator) -> Draws:
@@ -77,39 +46,41 @@ def draw_parameters(solution: Solution, count: int, rng: np.random.Generator) ->
     design = solution.design
     items, population = _items(solution), _population(design)
     patterns = pack(solution.responses, design.classes, merge=False)
-    work = loaded(patterns, solution.success[0], np.bincount(design.class_of, population.base))
-    cells, classes = np.empty((count, design.n_item_cells)), np.empty((count, design.classes))
+    work = workspace_at(patterns, solution.success[0], np.bincount(design.class_of, population.base))
+    success, classes = np.empty((count, design.n_latent_groups)), np.empty((count, design.classes))
     base = np.zeros(len(design.profiles))
     for draw in range(-count // 4, count):
-        advance(rng, patterns, work, design.layout.cell[0], items, population, THINNING)
+        run_sweeps(rng, patterns, work, design.latent_group[0], items, population, THINNING)
         if draw >= 0:
-            cells[draw], classes[draw] = items.success, work.prior[: design.classes]
+            success[draw], classes[draw] = items.success, work.prior[: design.classes]
             base += population.base
-    return Draws.rounded(cells, classes, base / np.bincount(design.class_of, base)[design.class_of])
+    return Draws.rounded(success, classes, base / np.bincount(design.class_of, base)[design.class_of])
 
 
 def _items(solution: Solution) -> Items:
     """The chain starts near the fit's guess and slip, with success rising evenly between them."""
-    design, curves = solution.design, solution.design.item_curves
-    effects = np.array([curve.size * (len(curve.start) < len(curve.patterns)) for curve in curves])
-    fraction = np.concatenate([curve.mastered.mean(axis=1) for curve in curves])
-    answers = solution.expected.answers[design.end_cells[0]] + 2
+    design, functions = solution.design, solution.design.item_functions
+    effects = np.array(
+        [function.size * (MODELS[function.model].additive and not function.is_saturated) for function in functions]
+    )
+    fraction = np.concatenate([function.mastered.mean(axis=1) for function in functions])
+    answers = solution.expected.answers[design.guess_slip_groups[0]] + 2
     logits = np.log(answers[..., 1] / answers[..., 0])
     logits[:, 1] = np.maximum(logits[:, 1], logits[:, 0] + 0.5)
-    bounds = design.layout.cells[: len(curves) + 1]
+    bounds = np.append(design.first_latent_group[0], design.n_latent_groups)
     low, high = np.repeat(logits, np.diff(bounds), axis=0).T
     return Items(
         bounds=bounds,
-        link=np.where(effects, design.layout.link[: len(curves)], LOGIT),
+        link=np.where(effects, [function.link for function in functions], LOGIT),
         effects=effects,
-        pattern=np.concatenate([curve.patterns for curve in curves]),
+        pattern=np.concatenate([numbers(function.mastered) for function in functions]),
         fraction=fraction,
         monotone=bool(design.monotone),
         hyperpriors=HYPERPRIORS,
         normals=HYPERPRIORS[:, [0, 2]].copy(),
         logits=logits,
         share=fraction.copy(),
-        log_effects=np.zeros((len(curves), effects.max())),
+        log_effects=np.zeros((len(functions), effects.max())),
         answers=np.zeros((len(fraction), 2)),
         success=1 / (1 + np.exp(-low - fraction * (high - low))),
     )

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from studyrunner.cdm.data import Data
+from studyrunner.cdm.estimation.draws import Draws
 from studyrunner.cdm.estimation.em import estimate
-from studyrunner.cdm.estimation.hierarchical import classifier
-from studyrunner.cdm.estimation.mcmc import Sample
-from studyrunner.cdm.estimation.mixing import LEAST_ESS, effective_size
-from studyrunner.cdm.estimation.standard_errors import Errors, propagated
+from studyrunner.cdm.estimation.mcmc import LEAST_ESS, Sample, effective_size
+from studyrunner.cdm.estimation.standard_errors import StandardErrors, delta_method
+from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.fitting.saved import Calibration, Draws
-from studyrunner.cdm.models.items import labels
+from studyrunner.cdm.models.profiles import labels
 from studyrunner.cdm.results import Columns, frame
 
 if TYPE_CHECKING:
@@ -68,9 +67,9 @@ class PosteriorFit(Fit):
         return not self._estimation_notes()
 
     @cached_property
-    def errors(self) -> Errors:
+    def errors(self) -> StandardErrors:
         size = self.design.n_item_parameters
-        return propagated(self.solution, np.cov(self.sample.draws[:, :, :size].reshape(-1, size), rowvar=False))
+        return delta_method(self.solution, np.cov(self.sample.draws[:, :, :size].reshape(-1, size), rowvar=False))
 
     @cached_property
     def classifier(self) -> Calibration:
@@ -80,12 +79,14 @@ class PosteriorFit(Fit):
         fewer persons rightly than those of the hierarchical prior, and understate how many.
         """
         if not self.has_own_priors:
-            return classifier(self)
-        cells, classes = np.hsplit(self.sample.thinned, [self.design.n_item_cells])
-        return replace(self.calibration, draws=Draws.rounded(cells, classes, self.calibration.within_class))
+            return super().classifier
+        success, classes = np.hsplit(self.sample.thinned, [self.design.n_latent_groups])
+        return replace(self.calibration, draws=Draws.rounded(success, classes, self.calibration.within_class))
 
     def by_em(self) -> Fit:
-        return Fit(self.data, estimate(self.design, self.data.responses, start=self.solution.theta), seed=self.seed)
+        return Fit(
+            self.data, estimate(self.design, self.data.responses, start=self.solution.parameters), seed=self.seed
+        )
 
     def _estimation_notes(self) -> list[str]:
         if self.sample.notes or (least := self._summary["ess"].min()) >= LEAST_ESS:
@@ -94,7 +95,7 @@ class PosteriorFit(Fit):
 
 
 def posterior_fit(data: Data, sample: Sample, seed: int, *, has_own_priors: bool) -> PosteriorFit:
-    cells = sample.draws[:, :, : 2 * len(data.items)].mean(axis=(0, 1))
-    means = np.append(cells, np.sqrt(sample.class_means))
-    solution = estimate(sample.design, data.responses, start=means, max_steps=1)
+    success = sample.draws[:, :, : 2 * len(data.items)].mean(axis=(0, 1))
+    means = np.append(success, np.sqrt(sample.class_means))
+    solution = estimate(sample.design, data.responses, start=means, max_iterations=1)
     return PosteriorFit(data, solution, "posterior", seed=seed, sample=sample, has_own_priors=has_own_priors)

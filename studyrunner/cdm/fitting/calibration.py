@@ -1,0 +1,76 @@
+"""A fitted model without its data, which is all that the scoring of persons needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from studyrunner.cdm.data import MAX_ATTRIBUTES
+from studyrunner.cdm.estimation.draws import Draws
+from studyrunner.cdm.models.arrays import SMALLEST_ROOT
+from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.models.identifiability import obstacles
+from studyrunner.phrases import counted, listed
+
+LEAST_PROBABILITY = SMALLEST_ROOT**2  # of a class, so that every person has a likelihood
+# With fewer and poor items, the estimates' error costs 3 to 6 right profiles in 100 (docs/findings/accuracy.md).
+LEAST_PERSONS_PER_PARAMETER = 3
+
+
+@dataclass(frozen=True, repr=False)
+class Calibration:
+    """Persons' posteriors are averaged over the `draws` if there are any, and otherwise taken at the estimates."""
+
+    items: tuple[str, ...]
+    attributes: tuple[str, ...]
+    design: Design
+    success: np.ndarray  # (latent groups,)
+    profile_probabilities: np.ndarray  # (profiles,)
+    sample: tuple[int, int] | None = None  # the persons who were fitted, and the parameters estimated from them
+    draws: Draws | None = None
+
+    def __repr__(self) -> str:
+        return f"Calibration({counted(len(self.items), 'item')}, {counted(len(self.attributes), 'attribute')})"
+
+    @property
+    def classifier(self) -> "Calibration":
+        """Itself, so that it can stand in for a fit in `score`."""
+        return self
+
+    @cached_property
+    def class_probabilities(self) -> np.ndarray:
+        return np.maximum(np.bincount(self.design.class_of, self.profile_probabilities), LEAST_PROBABILITY)
+
+    @property
+    def within_class(self) -> np.ndarray:
+        """(profiles,): each one's share of its class."""
+        if self.draws:
+            return self.draws.within_class
+        return self.profile_probabilities / self.class_probabilities[self.design.class_of]
+
+    @cached_property
+    def identified(self) -> np.ndarray:
+        """(attributes,), bool"""
+        return np.array([not reason for reason in obstacles(self.design, self.attributes)])
+
+    @property
+    def identification_notes(self) -> list[str]:
+        if self.identified.all():
+            return []
+        names = np.array(self.attributes)[~self.identified]
+        return [
+            f"The Q-matrix cannot identify {listed(names, MAX_ATTRIBUTES)} (qcheck says why). Such an attribute gets "
+            "no accuracy, and its rate of mastery and the profiles rest partly on assumption: go by the decisions."
+        ]
+
+    @property
+    def sample_notes(self) -> list[str]:
+        """A note if the sample cannot support the fit."""
+        if self.sample is None or self.sample[0] >= LEAST_PERSONS_PER_PARAMETER * self.sample[1]:
+            return []
+        persons, parameters = self.sample
+        return [
+            f"The sample is too small for this model: the fit has {counted(persons, 'person')} for {parameters:,} "
+            f"distinct parameters, and needs about {LEAST_PERSONS_PER_PARAMETER * parameters:,}. To classify "
+            "persons, use score with a fit saved from a larger sample on the same test."
+        ]
