@@ -105,7 +105,7 @@ class Classes:
             height=BOTTOM + (18 if upright else round(9 + 5.2 * attributes)),
             steps=list(zip(labels(own.profiles[shown]), *places, strict=True)),
             step=round(float(step), 2),
-            upright=has_no_label_switch,
+            upright=upright,
             band=BAND,
             ink=canvas.INK,
             dot=canvas.COLOURS[0],

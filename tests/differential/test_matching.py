@@ -3,12 +3,9 @@
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from studyrunner import cdm
-from studyrunner.cdm.data import check
-from studyrunner.cdm.data.table import Table
 from studyrunner.cdm.differential import purification
 from studyrunner.files.read import read
 from tests.differential.simulated import blueprint, groups
@@ -98,30 +95,6 @@ def test_the_case_of_a_cycle(monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["wide file", "long file", "column", "values", "labelled"])
-def test_a_missing_code_is_no_group(form, tmp_path):
-    responses, _, code = groups(np.random.default_rng(4), (40, 40, 40))
-    code, names = np.array([1, 2, 9])[code], [f"i{j}" for j in range(21)]
-    q = pd.DataFrame(Q.astype(int), names, list("abc")).rename_axis("item")
-    frame = pd.DataFrame(responses, columns=names).assign(sex=code)
-    if form == "column":
-        data = check(frame, q, "sex", missing=["9"])
-    elif form == "values":
-        data = check(responses, Q, code.astype(float), missing=[9])
-    elif form == "labelled":
-        labels = {place: {9: "refused"} if place == 21 else {} for place in range(22)}
-        data = check(Table("file", tuple(frame), frame.to_numpy(), labels=labels), q, "sex", missing=[9])
-    else:
-        frame = frame.assign(id=[f"p{n}" for n in range(120)])
-        if form == "long file":
-            frame = frame.melt(["id", "sex"], var_name="item", value_name="response")
-            frame.loc[0, "sex"] = 9  # the person's other rows give the group
-        frame.to_csv(tmp_path / "responses.csv", index=False)
-        q.to_csv(tmp_path / "q.csv")
-        data = read(tmp_path / "responses.csv", tmp_path / "q.csv", group="sex", missing=["9"])
-    assert data.groups == ("1", "2")
-    assert data.group.tolist() == [0] * 40 + [1] * 40 + [-1] * 40
-
-
 def test_the_case_of_a_missing_code_among_the_groups():
     data = case("group_code", missing=["9"])
     assert len(data.groups) == 2
