@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.harness import Row, yardstick
 from benchmarks.watch import ENVIRONMENT, watch
 from studyrunner.folders import bundled_studies
-from studyrunner.study.definition.bind import bind, imported
+from studyrunner.study.bind import bind, imported
 from studyrunner.study.definition.load import load
 from studyrunner.study.provenance.observed import ONE_THREAD
 from studyrunner.study.replication.job import Call

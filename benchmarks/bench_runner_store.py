@@ -18,12 +18,12 @@ import studyrunner
 from benchmarks.harness import DATA, Row
 from studyrunner.engine.backends.cluster import ClusterSpec
 from studyrunner.engine.pool import Pool
-from studyrunner.engine.schedule import Plan
+from studyrunner.engine.schedule import Schedule
 from studyrunner.folders import bundled_studies
 from studyrunner.store.connection.database import connect
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.writing.writer import Writer
-from studyrunner.study.definition.bind import bind
+from studyrunner.study.bind import bind
 from studyrunner.study.definition.load import load
 from studyrunner.study.replication.job import Piece
 from studyrunner.study.replication.packet import Packet
@@ -40,7 +40,7 @@ def sample(path: Path) -> list[Packet]:
     order = np.random.default_rng(1).permutation(len(job.conditions)).tolist()
     packets: list[Packet] = []
     with Pool(path.stem, job, ClusterSpec(workers=1), None, print) as pool:
-        for packet in pool.compute(Plan({place: [Piece(place, 1, 10**6, tuple(job.analyses))] for place in order})):
+        for packet in pool.compute(Schedule({place: [Piece(place, 1, 10**6, tuple(job.analyses))] for place in order})):
             packets.append(packet)
             if len(packets) > 5 and sum(later.seconds for later in packets[1:]) > SAMPLE_SECONDS:
                 return packets[1:]  # the first has loaded the kernels

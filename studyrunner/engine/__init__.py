@@ -1,1 +1,6 @@
-"""Running a study: the coordinator, the Dask cluster, and the processes in which a study's code runs."""
+"""Running a study.
+
+`finding` resolves its name, and `coordinator` runs it: `admission` refuses to mix results, `trial` tries one
+replication, `schedule` orders the rest, `pool` sends batches to the Dask cluster that `backends` provides, and `worker`
+computes them. `precision` adds replications for --target-mcse, and `replay` computes one in this process.
+"""

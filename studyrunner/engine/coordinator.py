@@ -10,12 +10,12 @@ from sqlalchemy import Connection
 from studyrunner.engine import precision
 from studyrunner.engine.admission import admit as admission
 from studyrunner.engine.admission.admit import Admission, Permissions, Verdict
+from studyrunner.engine.admission.checked_pool import CheckedPool
 from studyrunner.engine.admission.ledger import Ledger
-from studyrunner.engine.admission.watched import WatchedPool
 from studyrunner.engine.backends.cluster import ClusterSpec
 from studyrunner.engine.reporter import Reporter
-from studyrunner.engine.schedule import Plan, analyses_in, count_units
-from studyrunner.engine.trial import try_first
+from studyrunner.engine.schedule import Schedule, analyses_in, count_units
+from studyrunner.engine.trial import run_trial
 from studyrunner.errors import RunError, UserError
 from studyrunner.store.connection import lease
 from studyrunner.store.connection.address import Address
@@ -28,7 +28,7 @@ from studyrunner.store.request import Request
 from studyrunner.store.writing import catalogue, provenance
 from studyrunner.store.writing.missing import missing
 from studyrunner.store.writing.writer import Writer
-from studyrunner.study.definition.bind import bind
+from studyrunner.study.bind import bind
 from studyrunner.study.definition.load import Study
 from studyrunner.study.definition.where import select
 from studyrunner.study.replication.job import Piece
@@ -49,7 +49,9 @@ def register(study: Study, db: Address, reporter: Reporter) -> Progress:
         return database.read(lambda _: stored.progress())
 
 
-def run(study: Study, request: Request, db: Address, spec: ClusterSpec, may: Permissions, reporter: Reporter) -> Table:
+def run(
+    study: Study, request: Request, db: Address, spec: ClusterSpec, permissions: Permissions, reporter: Reporter
+) -> Table:
     """Compute what is missing, and return the summary of the conditions that were asked for."""
     definition = study.definition
     replications = request.replications or definition.replications
@@ -58,12 +60,16 @@ def run(study: Study, request: Request, db: Address, spec: ClusterSpec, may: Per
     with (
         connect(db, write=True, tell=reporter.tell) as database,
         lease.hold(database, definition.name),
-        WatchedPool(definition.name, job, spec, request.timeout or definition.timeout, reporter.tell) as pool,
+        CheckedPool(definition.name, job, spec, request.timeout or definition.timeout, reporter.tell) as pool,
     ):
         started = time.monotonic()
-        pool.follow(Ledger(definition, job, _record(database, definition.name), reporter.tell, pool.look))
-        verdict = Admission(database, pool, request, wanted, may).decide()
-        _Run(_save(database, study, pool.ledger, verdict, request), pool, may, reporter).complete(wanted, started)
+        pool.use_ledger(
+            Ledger(definition, job, _record(database, definition.name), reporter.tell, pool.current_digests)
+        )
+        verdict = Admission(database, pool, request, wanted, permissions).decide()
+        _Run(_save(database, study, pool.ledger, verdict, request), pool, permissions, reporter).complete(
+            wanted, started
+        )
     with open_study(definition.name, db) as stored:
         return summary(stored, where=request.where)
 
@@ -77,12 +83,12 @@ def _save(database: Database, study: Study, ledger: Ledger, verdict: Verdict, re
     definition = study.definition
     if definition.name in database.read(lambda _: study_names(database)):
         old = database.read(lambda _: StoredStudy(database, definition.name)).definition
-        gone = set(map(condition_key, old.conditions)) - ledger.places.keys()
+        gone = set(map(condition_key, old.conditions)) - ledger.indices.keys()
         left = [f"{len(gone)} of its conditions"] if gone else []
         left += [name for name in old.analyses if name not in definition.analyses]
         if left and old.columns.keys() == definition.columns.keys():
             database.tell(f"The study file no longer has {', '.join(left)}. Any results are hidden, but kept.")
-    entries, cells = ledger.opening(verdict.carried), [ledger.record.cells[key] for key in verdict.cells]
+    entries, cells = ledger.entries_at_start(verdict.carried), [ledger.record.cells[key] for key in verdict.cells]
 
     def work(connection: Connection) -> None:
         catalogue.remove_cells(connection, cells)
@@ -94,20 +100,22 @@ def _save(database: Database, study: Study, ledger: Ledger, verdict: Verdict, re
 
 
 class _Run:
-    def __init__(self, stored: StoredStudy, pool: WatchedPool, may: Permissions, reporter: Reporter) -> None:
-        self.stored, self.pool, self.may, self.reporter = stored, pool, may, reporter
+    """The computing and storing of one admitted run. `wanted` has the replications for each condition, by its index."""
+
+    def __init__(self, stored: StoredStudy, pool: CheckedPool, permissions: Permissions, reporter: Reporter) -> None:
+        self.stored, self.pool, self.permissions, self.reporter = stored, pool, permissions, reporter
         self.request, self.database, self.name = stored.request, stored.database, stored.name
         self.writer: Writer | None = None
         self.computed = 0
 
     def complete(self, wanted: dict[int, int], started: float) -> None:
-        retry = self.may.retry_failed
+        retry = self.permissions.retry_failed
         cap = self.request.max_replications or precision.DEFAULT_CAP
         capped = 0
         try:
             while wanted:
-                self.pool.persist(partial(self._compute, wanted, retry))
-                wanted, stuck = self._raised(wanted, cap)
+                self.pool.retry_if_outdated(partial(self._compute, wanted, retry))
+                wanted, stuck = self._more_replications(wanted, cap)
                 capped, retry = capped + stuck, False
         except (UserError, RunError):
             if self.writer:
@@ -116,14 +124,18 @@ class _Run:
         self._writer().finish("finished")
         self._conclude(time.monotonic() - started, capped, cap)
 
-    def _raised(self, wanted: dict[int, int], cap: int) -> tuple[dict[int, int], int]:
+    def _more_replications(self, wanted: dict[int, int], cap: int) -> tuple[dict[int, int], int]:
         target = self.request.target_mcse
-        return self.database.read(lambda _: precision.raised(self.stored, wanted, target, cap)) if target else ({}, 0)
+        return (
+            self.database.read(lambda _: precision.more_replications(self.stored, wanted, target, cap))
+            if target
+            else ({}, 0)
+        )
 
     def _writer(self) -> Writer:
         if not self.writer:
             recipes = {name: asdict(recipe) for name, recipe in self.pool.ledger.recipes().items()}
-            self.writer = Writer(self.stored, recipes, self.pool.job.versions, self.may.retry_failed)
+            self.writer = Writer(self.stored, recipes, self.pool.job.versions, self.permissions.retry_failed)
         return self.writer
 
     def _compute(self, wanted: dict[int, int], with_failed: bool) -> None:
@@ -133,18 +145,18 @@ class _Run:
         self._writer()
         with self.reporter.counting(self.name, count_units(work)):
             if not self.computed:
-                self._try_first(work)
-            self._store(self.pool.compute(Plan(work)))
+                self._run_trial(work)
+            self._store(self.pool.compute(Schedule(work)))
         self.stored = self.database.read(lambda _: StoredStudy(self.database, self.name))  # with its new columns
 
-    def _try_first(self, work: dict[int, list[Piece]]) -> None:
+    def _run_trial(self, work: dict[int, list[Piece]]) -> None:
         recipes = self.pool.ledger.recipes()
-        trial = try_first(self.pool, work, twice=any(recipes[name].unrepeatable is None for name in analyses_in(work)))
+        trial = run_trial(self.pool, work, twice=any(recipes[name].unrepeatable is None for name in analyses_in(work)))
         cells = _record(self.database, self.name).cells if trial.failing else {}
         have_worked = {key.analysis for key, cell in cells.items() if cell.has_results}
         # The last few units of an analysis that has worked before may all be unlucky.
         is_serious = any(name not in have_worked or name in analyses_in(work) for name in trial.failing)
-        if trial.is_hopeless and is_serious and not self.may.retry_failed:
+        if trial.should_stop and is_serious and not self.permissions.retry_failed:
             # Without the successes, nothing stands in the way of mending the code.
             self._store([trial.only_failures()])
             raise RunError(f"{trial.explain()} The run has stopped. Mend the study, and run it again.")

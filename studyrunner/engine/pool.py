@@ -18,8 +18,8 @@ from typing import Any
 
 from studyrunner import __version__
 from studyrunner.engine.backends import cluster
-from studyrunner.engine.schedule import Plan, isolate
-from studyrunner.engine.worker.process import Ended, StudyProcesses
+from studyrunner.engine.schedule import Schedule, isolate
+from studyrunner.engine.worker.process import ProcessEnded, StudyProcesses
 from studyrunner.errors import OutageError, RunError, Tell, UserError
 from studyrunner.study.replication.job import GENERATING, IDLE, Job, Piece, count_replications, cut
 from studyrunner.study.replication.packet import Packet, Problem
@@ -42,8 +42,8 @@ class Pool(ExitStack):
         self.generation = self.batches = 0
         self.pace = math.inf  # seconds a replication, lately
         self.deaths: Counter[Piece] = Counter()
-        self.unexplained = 0
-        self.has_workers, self.slots, self.slots_due = True, 0, 0.0
+        self.idle_deaths = 0
+        self.has_workers, self.slots, self.next_count = True, 0, 0.0
 
     @cached_property
     def client(self) -> Any:
@@ -79,32 +79,32 @@ class Pool(ExitStack):
             self._check_scheduler()
             self._send_job(self.client)
 
-    def compute(self, plan: Plan, waiting: Callable[[], None] = lambda: None) -> Iterator[Packet]:
+    def compute(self, schedule: Schedule, waiting: Callable[[], None] = lambda: None) -> Iterator[Packet]:
         """Packets that hold each unit of the plan once, in any order. `waiting` is called while none comes."""
-        flying: dict[Any, list[Piece]] = {}
-        alone: deque[list[Piece]] = deque()  # suspects in a death
+        pending: dict[Any, list[Piece]] = {}
+        suspects: deque[list[Piece]] = deque()  # suspects in a death
         arrived: SimpleQueue[Any] = SimpleQueue()
 
-        def top_up() -> None:
+        def submit_batches() -> None:
             # Two batches a worker: it has the next at hand, and the coordinator's memory is bounded.
-            while (alone or plan.remaining) and len(flying) < 2 * self._count_slots():
+            while (suspects or schedule.remaining) and len(pending) < 2 * self._count_slots():
                 # Batches grow with the cluster, so that the coordinator gets no more of them a second. Towards the end
                 # they shrink, so that no worker is left with the last long one, but not to where Dask's cost shows.
                 seconds = BATCH_SECONDS * max(1, self.slots / 16)
-                share = math.ceil(plan.remaining / (2 * self.slots))
+                share = math.ceil(schedule.remaining / (2 * self.slots))
                 size = min(seconds / self.pace, max(share, 0.05 / self.pace))
-                pieces = alone.popleft() if alone else plan.take(max(1, int(size)))
+                pieces = suspects.popleft() if suspects else schedule.take(max(1, int(size)))
                 future = self._submit(pickle.dumps((pieces, 2 * seconds)))
-                flying[future] = pieces
+                pending[future] = pieces
                 future.add_done_callback(arrived.put)
 
-        while flying or alone or plan.remaining:
+        while pending or suspects or schedule.remaining:
             try:
-                top_up()
+                submit_batches()
                 future = arrived.get(timeout=0.25)
-                pieces = flying.pop(future)
-                packet = self._settle(self._outcome(future), pieces, plan, alone)
-                top_up()
+                pieces = pending.pop(future)
+                packet = self._handle_outcome(self._outcome(future), pieces, schedule, suspects)
+                submit_batches()
             except Empty:
                 packet = None
                 self._check_scheduler()
@@ -130,12 +130,12 @@ class Pool(ExitStack):
 
     def _count_slots(self) -> int:
         client = self.client
-        if time.monotonic() > self.slots_due:
+        if time.monotonic() > self.next_count:
             self._check_scheduler()
             threads = sum(client.nthreads().values())
             if not threads and self.has_workers:
                 self.tell("Waiting for a worker to join the scheduler.")
-            self.has_workers, self.slots, self.slots_due = threads > 0, max(1, threads), time.monotonic() + 2
+            self.has_workers, self.slots, self.next_count = threads > 0, max(1, threads), time.monotonic() + 2
         return self.slots
 
     def _check_scheduler(self, patience: float = 0) -> None:
@@ -172,45 +172,49 @@ class Pool(ExitStack):
         finally:
             future.release()
 
-    def _settle(self, outcome: Any, pieces: list[Piece], plan: Plan, alone: deque[list[Piece]]) -> Packet | None:
+    def _handle_outcome(
+        self, outcome: Any, pieces: list[Piece], schedule: Schedule, suspects: deque[list[Piece]]
+    ) -> Packet | None:
         """The packet to store, if any. What the batch left undone goes back to be done."""
         if isinstance(outcome, str):
             raise UserError(outcome)
         if isinstance(outcome, bytes):
             packet: Packet = pickle.loads(outcome)
-            plan.put_back(cut(pieces, packet.replications)[1])
+            schedule.put_back(cut(pieces, packet.replications)[1])
             pace = packet.seconds / packet.replications
             # A sharp drop is believed at once: the slow batch before it was importing or compiling.
             self.pace = pace if pace < self.pace / 2 else (pace + self.pace) / 2
-            self.unexplained = 0
+            self.idle_deaths = 0
             return packet
-        if not isinstance(outcome, Ended):
+        if not isinstance(outcome, ProcessEnded):
             # Whole Dask workers went down with this batch, several times, as when SLURM ends a job over its memory.
             if count_replications(pieces) > 1:
-                alone.extend(cut(pieces, count_replications(pieces) // 2))
+                suspects.extend(cut(pieces, count_replications(pieces) // 2))
                 return None
             if len(pieces[0].analyses) > 1:
-                alone.extend([pieces[0]._replace(analyses=(name,))] for name in pieces[0].analyses)
+                suspects.extend([pieces[0]._replace(analyses=(name,))] for name in pieces[0].analyses)
                 return None
-            outcome = Ended(0, 0, "the Dask worker died")
+            outcome = ProcessEnded(0, 0, "the Dask worker died")
         if outcome.step == IDLE or outcome.replication >= count_replications(pieces):
-            self.unexplained += 1
-            if self.unexplained > MAX_UNEXPLAINED * self.slots:
+            self.idle_deaths += 1
+            if self.idle_deaths > MAX_UNEXPLAINED * self.slots:
                 raise RunError(f"The workers cannot start the study: {outcome.cause}. {outcome.traceback}".strip())
-            plan.put_back(pieces)
+            schedule.put_back(pieces)
             return None
-        return self._blame(outcome, pieces, plan, alone)
+        return self._blame(outcome, pieces, schedule, suspects)
 
-    def _blame(self, outcome: Ended, pieces: list[Piece], plan: Plan, alone: deque[list[Piece]]) -> Packet | None:
+    def _blame(
+        self, outcome: ProcessEnded, pieces: list[Piece], schedule: Schedule, suspects: deque[list[Piece]]
+    ) -> Packet | None:
         """Fail the unit in which a process ended, or set it aside to be tried again."""
         analyses = cut(pieces, outcome.replication)[1][0].analyses
         suspect, rest = isolate(
             pieces, outcome.replication, analyses if outcome.step == GENERATING else [analyses[outcome.step]]
         )
-        plan.put_back(rest)
+        schedule.put_back(rest)
         self.deaths[suspect] += 1
         if not outcome.timed_out and self.deaths[suspect] < ATTEMPTS:
-            alone.append([suspect])
+            suspects.append([suspect])
             return None
         del self.deaths[suspect]
         category = "Timeout" if outcome.timed_out else "WorkerDied"

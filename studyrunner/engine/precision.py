@@ -16,7 +16,9 @@ DEFAULT_CAP = 10_000
 LEAST_GROWTH, MOST_GROWTH = 1.1, 10
 
 
-def raised(study: StoredStudy, wanted: Mapping[int, int], target: float, cap: int) -> tuple[dict[int, int], int]:
+def more_replications(
+    study: StoredStudy, wanted: Mapping[int, int], target: float, cap: int
+) -> tuple[dict[int, int], int]:
     """The conditions that need more replications, with how many in all; and how many need more but are at the cap.
 
     A condition is judged on its first `wanted` replications alone, whatever else is stored, so that an interrupted run
@@ -24,25 +26,25 @@ def raised(study: StoredStudy, wanted: Mapping[int, int], target: float, cap: in
     """
     definition = study.as_shown
     by_count = defaultdict(list)
-    for place, count in wanted.items():
-        by_count[count].append(place)
+    for index, count in wanted.items():
+        by_count[count].append(index)
     more, capped, unjudged = {}, 0, 0
-    for count, places in by_count.items():
-        ids = [study.condition_ids[place] for place in places]
+    for count, indices in by_count.items():
+        ids = [study.condition_ids[index] for index in indices]
         selection = Selection(ids, measures=list(SHARES), replications=(1, count))
         worst: dict[tuple[object, ...], float] = defaultdict(float)
         for *levels, _, _, _, mcse, used, _ in summarise(study, list(definition.columns), selection, ALPHA).rows:
             # A rate of 0 or 1 has an error of zero, however few the replications. One more could move it by 1 / used.
             error = max(mcse or 0, 1 / (used + 1)) if used else 0
             worst[tuple(levels)] = max(worst[tuple(levels)], error)
-        for place in places:
-            error = worst[tuple(shown(definition.conditions[place][c], kind) for c, kind in definition.columns.items())]
+        for index in indices:
+            error = worst[tuple(shown(definition.conditions[index][c], kind) for c, kind in definition.columns.items())]
             if not error:
                 unjudged += 1
             elif error > target and count >= cap:
                 capped += 1
             elif error > target:
-                more[place] = min(cap, math.ceil(count * min(max((error / target) ** 2, LEAST_GROWTH), MOST_GROWTH)))
+                more[index] = min(cap, math.ceil(count * min(max((error / target) ** 2, LEAST_GROWTH), MOST_GROWTH)))
     if unjudged:
         _explain_unjudged(study, unjudged)
     return more, capped

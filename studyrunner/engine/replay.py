@@ -13,7 +13,7 @@ from studyrunner.errors import Tell, UserError
 from studyrunner.store.connection.address import Address
 from studyrunner.store.queries.reading import open_study
 from studyrunner.store.queries.table import Table
-from studyrunner.study.definition.bind import bind, imported
+from studyrunner.study.bind import bind, imported
 from studyrunner.study.definition.columns import suggest
 from studyrunner.study.definition.load import Study
 from studyrunner.study.definition.where import describe

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from studyrunner.study.replication.job import Piece, count_replications, cut
 
 
-class Plan:
+class Schedule:
     """Conditions advance together, in rounds that each add an eighth, so a partial summary is balanced."""
 
     def __init__(self, work: Mapping[int, Sequence[Piece]]) -> None:
@@ -50,9 +50,9 @@ def analyses_in(work: Mapping[int, Sequence[Piece]]) -> set[str]:
     return {name for pieces in work.values() for piece in pieces for name in piece.analyses}
 
 
-def isolate(pieces: Sequence[Piece], place: int, analyses: Sequence[str]) -> tuple[Piece, list[Piece]]:
-    """Those of the analyses that the replication at `place` has, as a piece of their own, and all the rest."""
-    before, after = cut(pieces, place)
+def isolate(pieces: Sequence[Piece], index: int, analyses: Sequence[str]) -> tuple[Piece, list[Piece]]:
+    """Those of the analyses that the replication at `index` has, as a piece of their own, and all the rest."""
+    before, after = cut(pieces, index)
     (one,), after = cut(after, 1)
     chosen = tuple(name for name in one.analyses if name in analyses)
     others = tuple(name for name in one.analyses if name not in analyses)

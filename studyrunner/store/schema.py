@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Select, TableClause, column, select, table
 
-from studyrunner.study.definition.columns import MAX_FURTHER, STANDARD
+from studyrunner.study.definition.columns import MAX_EXTRA_COLUMNS, STANDARD
 
 VERSION_TABLE = "studyrunner_version"
 UNIT = ("condition_id", "analysis_id", "replication")
@@ -47,7 +47,7 @@ runs = _table(
 units = _table("units", *UNIT, "run_id")
 failures = _table("failures", *UNIT, "category", "cause", "message", "traceback")
 warnings = _table("warnings", *UNIT, "position", "category", "cause", "message")
-results = _table("results", *RESULT_KEY, "truth", *STANDARD, *(f"further_{slot}" for slot in range(MAX_FURTHER)))
+results = _table("results", *RESULT_KEY, "truth", *STANDARD, *(f"further_{slot}" for slot in range(MAX_EXTRA_COLUMNS)))
 
 
 def shown_rows(table: TableClause, study_id: int, *columns: str) -> Select[Any]:

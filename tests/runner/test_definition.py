@@ -9,7 +9,7 @@ import pytest
 import studyrunner
 from studyrunner.errors import UserError
 from studyrunner.folders import bundled_studies
-from studyrunner.study.definition.bind import bind
+from studyrunner.study.bind import bind
 from studyrunner.study.definition.load import load
 from studyrunner.study.definition.where import select
 from studyrunner.study.replication.streams import Stream, condition_key

@@ -43,7 +43,7 @@ return fine(u)"""
         ["warning", "UserWarning", (u > 0.7).sum()],
     ]
     first = causes.iloc[0]
-    assert str(Path("toy.py").resolve()) in first.traceback
+    assert first.traceback.splitlines()[1].startswith(f'  File "{Path("toy.py").resolve()}"')  # none of our frames
     unit = {"condition": first.condition_id, "replication": first.replication, "db": db}
     with pytest.raises(ValueError, match="singular") as raised:
         studyrunner.replay("toy", save="data.pickle", **unit)

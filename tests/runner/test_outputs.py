@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from studyrunner.engine.schedule import Plan
+from studyrunner.engine.schedule import Schedule
 from studyrunner.study.definition.columns import OutputError
 from studyrunner.study.replication.collect import Codes, Results, Targets
 from studyrunner.study.replication.job import Piece
@@ -103,7 +103,7 @@ def test_a_generators_wrong_output_is_named(generated, message):
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.integers(1, 150), min_size=1, max_size=5), st.integers(1, 40))
 def test_a_plan_hands_out_each_replication_once_with_conditions_abreast(starts, size):
-    plan = Plan({place: [Piece(place, start, 151, ("a",))] for place, start in enumerate(starts)})
+    plan = Schedule({place: [Piece(place, start, 151, ("a",))] for place, start in enumerate(starts)})
     reached = list(starts)
     while plan.remaining:
         for piece in plan.take(size):

@@ -10,7 +10,7 @@ import pytest
 
 import studyrunner
 from studyrunner.errors import UserError
-from studyrunner.study.provenance.agreement import differences, loose, strict
+from studyrunner.study.replication.agreement import differences, loose, strict
 from studyrunner.study.replication.copying import own_copy
 from tests.runner.support import command, done, edit, everything, rows, run, write, write_simple
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from studyrunner.engine.admission import changes
 from studyrunner.engine.admission.changes import Reasons, Review
+from studyrunner.engine.admission.checked_pool import CheckedPool
 from studyrunner.engine.admission.ledger import Ledger
 from studyrunner.engine.admission.recheck import Recheck
-from studyrunner.engine.admission.watched import WatchedPool
-from studyrunner.engine.trial import try_first
+from studyrunner.engine.trial import run_trial
 from studyrunner.errors import RunError, UserError
 from studyrunner.store.connection.database import Database
 from studyrunner.store.request import Request
@@ -57,12 +57,17 @@ def _verdict(ledger: Ledger, carried: set[Key], analyses: set[str], cells: set[K
 
 
 class Admission:
-    """`wanted` has the replications that the run asks of each condition, by its place. Nothing is written here."""
+    """`wanted` has the replications that the run asks of each condition, by its index. Nothing is written here."""
 
     def __init__(
-        self, database: Database, pool: WatchedPool, request: Request, wanted: Mapping[int, int], may: Permissions
+        self,
+        database: Database,
+        pool: CheckedPool,
+        request: Request,
+        wanted: Mapping[int, int],
+        permissions: Permissions,
     ) -> None:
-        self.database, self.pool, self.wanted, self.may = database, pool, wanted, may
+        self.database, self.pool, self.wanted, self.permissions = database, pool, wanted, permissions
         self.ledger, self.name = pool.ledger, pool.ledger.definition.name
         self.cells = self.ledger.record.cells
         self.review = changes.review(self.ledger)
@@ -71,32 +76,32 @@ class Admission:
     def _work(self, is_open_ended: bool) -> Counter[str]:
         """About how many units each analysis has to compute. It is zero only if there are none."""
         work = Counter(dict.fromkeys(self.pool.job.analyses, int(is_open_ended)))
-        for place, count in self.wanted.items():
+        for index, count in self.wanted.items():
             for name in self.pool.job.analyses:
-                key = Key(self.ledger.keys[place], name)
+                key = Key(self.ledger.keys[index], name)
                 if (cell := self.cells.get(key)) and key not in self.review.fresh_cells:
                     gaps = min(cell.highest - cell.units, count)
-                    work[name] += max(count - cell.highest, 0) + gaps + cell.failed * self.may.retry_failed
+                    work[name] += max(count - cell.highest, 0) + gaps + cell.failed * self.permissions.retry_failed
                 else:
                     work[name] += count
         return +work
 
     def decide(self) -> Verdict:
-        review, may = self.review, self.may
-        if not may.redo and (review.values or not may.accept_code_change):
+        review, permissions = self.review, self.permissions
+        if not permissions.redo and (review.values or not permissions.accept_code_change):
             _refuse_changes(self.ledger, review)
-        analyses, cells, checked = self.pool.persist(self._check)
+        analyses, cells, checked = self.pool.retry_if_outdated(self._check)
         if analyses or cells:
             # An analysis that loses all its results starts anew, so that its columns may change.
             kept = {key.analysis for key, cell in self.cells.items() if cell.has_results and key not in cells}
             analyses |= {key.analysis for key in cells} - kept
             self._prepare_redo([key for key in self.cells if key in cells or key.analysis in analyses])
-        passed = {key for key in self.cells if key.analysis in checked and key.condition in self.ledger.places}
+        passed = {key for key in self.cells if key.analysis in checked and key.condition in self.ledger.indices}
         return _verdict(self.ledger, review.same | passed, analyses | review.fresh, cells | review.fresh_cells)
 
     def _check(self) -> tuple[set[str], set[Key], set[str]]:
         """The analyses and the cells whose results must go, and the analyses whose other results may be added to."""
-        review, ledger, is_accepted = self.review, self.ledger, self.may.accept_code_change
+        review, ledger, is_accepted = self.review, self.ledger, self.permissions.accept_code_change
         recheck = Recheck(self.database, self.pool, review.changes)
         analyses = {*review.values, *(() if is_accepted else review.code)}
         cells = set() if is_accepted else self._stale_cells(recheck, analyses)
@@ -119,7 +124,7 @@ class Admission:
                 others = reasons.keys() - hints.keys()
                 recheck.compare([key for key in keys if key.analysis in others], self.work, others)
                 accepted = reasons | accepted
-            elif self.may.redo:
+            elif self.permissions.redo:
                 cells |= self._new_readers(recheck, keys, unread)
             elif not recheck.disagreeing:
                 raise changes.refusal(self.name, reasons, may_accept=True)
@@ -131,7 +136,7 @@ class Admission:
             is_shown = any(key.analysis == name for key in keys)
             if cause := recheck.shortfall(name) if is_shown else HIDDEN:
                 failed[name] = [*accepted[name], f"that cannot be checked, since the stored results of {name} {cause}"]
-        if failed and not self.may.redo:
+        if failed and not self.permissions.redo:
             raise changes.refusal(self.name, failed)
         return analyses | failed.keys(), cells, checked
 
@@ -142,7 +147,7 @@ class Admission:
         if suspects := {key: names for key, names in review.suspects.items() if key.analysis not in gone}:
             seen = {key: names for key, names in stale.items() if names & self.cells[key].reads.keys()}
             stale |= recheck.readers(suspects | seen, seen)
-        if stale and not self.may.redo:
+        if stale and not self.permissions.redo:
             raise changes.refusal(self.name, changes.reasons_of(self.ledger, stale), may_accept=True)
         return set(stale)
 
@@ -151,25 +156,25 @@ class Admission:
         names = set[str]().union(*seen.values())
         return {*seen, *recheck.readers(dict.fromkeys(keys, names), seen)}
 
-    def _prepare_redo(self, doomed: list[Key]) -> None:
+    def _prepare_redo(self, to_delete: list[Key]) -> None:
         """Try the new version, say what will be deleted, and ask if some of it will not be computed again."""
-        names = [name for name in self.pool.job.analyses if any(key.analysis == name for key in doomed)]
-        counts = {key: self.wanted.get(self.ledger.places.get(key.condition, -1), 0) for key in doomed}
-        places = [self.ledger.places[key.condition] for key in doomed if counts[key]] or list(self.wanted)
+        names = [name for name in self.pool.job.analyses if any(key.analysis == name for key in to_delete)]
+        counts = {key: self.wanted.get(self.ledger.indices.get(key.condition, -1), 0) for key in to_delete}
+        indices = [self.ledger.indices[key.condition] for key in to_delete if counts[key]] or list(self.wanted)
 
-        def rehearse() -> None:
-            work = {place: [Piece(place, 1, self.wanted[place] + 1, tuple(names))] for place in places}
-            if (trial := try_first(self.pool, work, twice=True)).is_hopeless:
+        def try_new_version() -> None:
+            work = {index: [Piece(index, 1, self.wanted[index] + 1, tuple(names))] for index in indices}
+            if (trial := run_trial(self.pool, work, twice=True)).should_stop:
                 raise RunError(f"{trial.explain()} Nothing was deleted.")
 
-        self.pool.persist(rehearse)
-        lost = self.database.read(lambda c: sum(units_beyond(c, self.cells[key], counts[key]) for key in doomed))
-        units = f"{sum(self.cells[key].units for key in doomed):,} units of {', '.join(names)}"
+        self.pool.retry_if_outdated(try_new_version)
+        lost = self.database.read(lambda c: sum(units_beyond(c, self.cells[key], counts[key]) for key in to_delete))
+        units = f"{sum(self.cells[key].units for key in to_delete):,} units of {', '.join(names)}"
         question = (
             f"--redo deletes {units}, and this run would not compute {lost:,} of them again: they are of conditions "
             "that are hidden or not asked for, or of later replications."
         )
-        yes = self.may.yes
+        yes = self.permissions.yes
         if lost and not (yes(f"{question} Delete them?") if callable(yes) else yes):
             raise UserError(f"{question} Nothing was deleted. Ask for them too, or add --yes (in Python, yes=True).")
         self.pool.tell(f"Deleting {units}, to compute {'some of ' if lost else ''}them again.")

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from studyrunner.engine.admission.ledger import Ledger
+from studyrunner.engine.admission.ledger import Ledger, choices_of
 from studyrunner.errors import UserError
 from studyrunner.store.writing.provenance import Key
 from studyrunner.study.definition.code import strings
 from studyrunner.study.provenance.fingerprint import ORDER, digest, split_label
-from studyrunner.study.provenance.recipe import Recipe, changed_values, changed_versions, choices_of, code_of, listed
+from studyrunner.study.provenance.recipe import Recipe, changed_values, changed_versions, code_of, matching_files
 from studyrunner.study.provenance.sources import ABSENT, VARIABLE, differs
 
 Reasons = dict[str, list[str]]  # phrases for the user, by analysis
@@ -57,7 +57,7 @@ def review(ledger: Ledger) -> Review:
         if not with_results and any(change.values or change.code or change.is_edit for change in changes.values()):
             found.fresh.add(name)
             continue
-        shown = [key for key in with_results if key.condition in ledger.places]
+        shown = [key for key in with_results if key.condition in ledger.indices]
         # Hidden cells keep their recipe and are judged when they return, unless they are all that there is to judge by.
         code = _distinct(phrase for key in shown or with_results for phrase in own[key].code)
         if values := _distinct(phrase for key in with_results for phrase in own[key].values):
@@ -66,7 +66,7 @@ def review(ledger: Ledger) -> Review:
             found.code[name] = code
         found.changes |= {key: own[key] for key in shown}
         for key, change in own.items():
-            if key.condition not in ledger.places or not change.sources:
+            if key.condition not in ledger.indices or not change.sources:
                 continue
             used = change.common | (change.sources & {*record.cells[key].reads, *_named_by_levels(ledger, key)})
             if not record.cells[key].has_results:
@@ -84,7 +84,7 @@ def _distinct(phrases: Iterable[str]) -> list[str]:
 
 def _named_by_levels(ledger: Ledger, key: Key) -> Iterable[str]:
     job = ledger.job
-    condition = job.conditions[ledger.places[key.condition]]
+    condition = job.conditions[ledger.indices[key.condition]]
     return strings(
         [condition[column] for call in (job.generate, job.analyses[key.analysis]) for column in call.factors]
     )
@@ -110,7 +110,7 @@ def _change(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str
     sources = {source for source in other if differs(old.sources[source], ledger.digests[source])} - only_imported
     # Compiled code and other programs open files unseen, so a file that is named and never seen opened counts for all.
     arguments = strings([job.generate.fixed, job.analyses[name].fixed])
-    named = {*found.texts, *arguments, *listed(dict.fromkeys(sources, b""), ledger.definition.files)}
+    named = {*found.texts, *arguments, *matching_files(dict.fromkeys(sources, b""), ledger.definition.files)}
     common = sources & ((named - opened) | set(old.shared))
     hints += [phrase_for(ledger, source) for source in other]
     if old.spelling != new.spelling:

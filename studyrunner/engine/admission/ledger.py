@@ -1,28 +1,29 @@
-"""The coordinator's account of what a study rests on today. It grows with what the workers observe."""
+"""The coordinator's record of the code and the sources that a study now uses. It grows with what workers observe."""
 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from studyrunner.errors import RunError, Tell, UserError
 from studyrunner.store.writing.provenance import Entries, Key, Reads, Record
 from studyrunner.study.definition.code import Files
-from studyrunner.study.definition.schema import Definition
+from studyrunner.study.definition.schema import Definition, Function
 from studyrunner.study.provenance import sources
 from studyrunner.study.provenance.fingerprint import Fingerprint, digest, fingerprint, label
 from studyrunner.study.provenance.observed import Observed
-from studyrunner.study.provenance.recipe import Recipe, choices_of, code_of, listed, values_of
+from studyrunner.study.provenance.recipe import Recipe, code_of, matching_files
 from studyrunner.study.provenance.scratch import Scratch
 from studyrunner.study.provenance.sources import ABSENT, Digests
-from studyrunner.study.replication.job import Job
+from studyrunner.study.replication.job import Call, Job
 from studyrunner.study.replication.packet import Packet
 from studyrunner.study.replication.streams import condition_key
 
-Look = Callable[[list[str], str], Digests]
+FindDigests = Callable[[list[str], str], Digests]
 OWN_OUTPUT = "If it is a file that the study writes, move it away and run again, with --redo if that is asked for."
 
 
@@ -31,13 +32,20 @@ class OutdatedError(Exception):
 
 
 class Ledger:
-    """`look` gives the digests of sources that are not stored, as the workers would find them."""
+    """`current_digests` gives the digests of sources that are not stored, as the workers would find them."""
 
-    def __init__(self, definition: Definition, job: Job, record: Record, tell: Tell, look: Look = sources.look) -> None:
+    def __init__(
+        self,
+        definition: Definition,
+        job: Job,
+        record: Record,
+        tell: Tell,
+        current_digests: FindDigests = sources.current_digests,
+    ) -> None:
         self.definition, self.tell = definition, tell
         self.record = record = _moved(record, job.folder)
         self.keys = [condition_key(condition) for condition in job.conditions]
-        self.places = {key: place for place, key in enumerate(self.keys)}
+        self.indices = {key: index for index, key in enumerate(self.keys)}
         self.scratch = Scratch(record.scratch | job.scratch)
         job = _without(self.scratch, job)
         self.named = job.files
@@ -50,7 +58,7 @@ class Ledger:
         self.code: Files = {}  # the modules that are not among the job's files, by source
         self._read_modules(self.seen.modules.values())
         unknown = sorted(known - self.digests.keys())
-        self.digests |= look(unknown, job.folder) if unknown else {}
+        self.digests |= current_digests(unknown, job.folder) if unknown else {}
         self.read_here: set[str] = set()  # the sources that a worker has reported in this run
         self.pasts: dict[str, list[Recipe]] = defaultdict(list)  # by analysis, the recipes that today's carries on
         for number, analysis in {cell.recipe_id: key.analysis for key, cell in record.cells.items()}.items():
@@ -97,10 +105,10 @@ class Ledger:
             tested = [set(past.unrepeatable) for past in pasts if past.unrepeatable is not None]
             tested += [self.unrepeatable[name]] if name in self.unrepeatable else []
             recipes[name] = Recipe(
-                values=values_of(self.definition, job, name),
+                values=_values_of(self.definition, job, name),
                 code=choices_of(job, name) | code_of(found, seen.modules),
                 versions=job.versions,
-                text=sources.concealed("text", text),
+                text=sources.salted_digest("text", text),
                 spelling=digest(json.dumps([job.generate.fixed, job.analyses[name].fixed, self.definition.factors])),
                 folder=job.folder,
                 sources={source: self.digests[source] for source in sorted(known)},
@@ -113,14 +121,14 @@ class Ledger:
             )
         return recipes
 
-    def absorb(self, packet: Packet) -> None:
+    def record_packet(self, packet: Packet) -> None:
         """Take in what a worker has observed, or raise if the packet was not made from the ledger's sources."""
         if packet.refusal:
             raise UserError(packet.refusal)
         new, seen = packet.observed, self.seen
-        before = self._extent()
-        self._set_aside(new)
-        self._pin(new)
+        before = self._sizes()
+        self._record_scratch(new)
+        self._record_sources(new)
         self.read_here |= new.digests.keys()
         seen.modules |= new.modules
         seen.ran_at_import |= new.ran_at_import
@@ -128,21 +136,21 @@ class Ledger:
             for name, parts in theirs.items():
                 own.setdefault(name, set()).update(parts)
         self.processors |= {new.processor} - {""}
-        for (place, analysis), reads in new.reads.items():
-            key = Key(self.keys[place], analysis)
+        for (index, analysis), reads in new.reads.items():
+            key = Key(self.keys[index], analysis)
             self.reads[key] = reads | self.reads[key]
         for analysis, columns in packet.unrepeatable.items():
             self.leave_out(analysis, columns)
-        self.is_dirty |= self._extent() != before
+        self.is_dirty |= self._sizes() != before
 
-    def _extent(self) -> list[int]:
+    def _sizes(self) -> list[int]:
         seen = self.seen
         growing = self.read_here, self.processors, seen.modules, seen.ran_at_import
         return [len(part) for part in (*growing, *seen.ran.values(), *seen.read_by_parts.values())]
 
-    def _set_aside(self, new: Observed) -> None:
+    def _record_scratch(self, new: Observed) -> None:
         """Take in what the study has written. A stored file among that is dropped, and the work begun again."""
-        inputs = self.read_here | listed(self.named, self.definition.files) if new.rewritten else set()
+        inputs = self.read_here | matching_files(self.named, self.definition.files) if new.rewritten else set()
         if unclear := self.scratch.others(new.rewritten & inputs) - new.written:
             raise RunError(
                 f"{min(unclear)} was read or listed as an input, but now changes whenever a unit is computed. "
@@ -150,7 +158,9 @@ class Ledger:
             )
         # A file that was read in another version has not been made, but edited.
         known = [name for name in new.made if self.digests.get(name, ABSENT) != ABSENT]
-        edited = {name for name, now in sources.look(known, self.job.folder).items() if now != self.digests[name]}
+        edited = {
+            name for name, now in sources.current_digests(known, self.job.folder).items() if now != self.digests[name]
+        }
         if not self.scratch.add(new.written | new.rewritten | (new.made - edited)):
             return
         before, self.job, self.is_dirty = self.job, _without(self.scratch, self.job), True
@@ -159,7 +169,7 @@ class Ledger:
             self.job = replace(self.job, needs_copy=bool(self.scratch.others(self.replaced)))
             raise OutdatedError
 
-    def _pin(self, new: Observed) -> None:
+    def _record_sources(self, new: Observed) -> None:
         """Keep each new source as it is now, for the rest of the run."""
         job = self.job
         if wanted := self.scratch.others((new.digests.keys() - self.digests.keys()) | new.lacking):
@@ -202,7 +212,7 @@ class Ledger:
         known = (past.unrepeatable or () for past in self.pasts[analysis])
         return set(self.definition.unrepeatable).union(self.unrepeatable.get(analysis, ()), *known)
 
-    def opening(self, carried: Collection[Key]) -> Entries:
+    def entries_at_start(self, carried: Collection[Key]) -> Entries:
         """What to record with the study's definition. `carried` are the stored cells that follow today's recipes."""
         recipes = self.recipes()
         used = {
@@ -220,7 +230,7 @@ class Ledger:
         """What to record with a packet, so that no result is ever stored without what it rests on."""
         keys = {Key(self.keys[failure.condition], failure.analysis) for failure in packet.failures}
         for block in packet.blocks:
-            keys |= {Key(self.keys[place], block.analysis) for place in np.unique(block.units[:, 0])}
+            keys |= {Key(self.keys[index], block.analysis) for index in np.unique(block.units[:, 0])}
         reads = {key: self.reads.get(key, {}) | self.saved_cells.get(key, {}) for key in keys}
         cells = {key: own for key, own in reads.items() if own != self.saved_cells.get(key)}
         self.saved_cells |= cells
@@ -236,6 +246,23 @@ class Ledger:
         """Nobody should share a database without knowing which files are in it."""
         if data := [name for name in names if not name.endswith(".py")]:
             self.tell(f"Storing {_listing(data)} in the database, with the study's code.")
+
+
+def _values_of(definition: Definition, job: Job, analysis: str) -> dict[str, Any]:
+    def given(call: Call, function: Function, owner: str) -> dict[str, Any]:
+        options = function.model_dump(exclude_none=True)
+        return {f"{key} of {owner}" if key in options else f"setting {key}": call.fixed[key] for key in call.fixed}
+
+    shared = {"seed": job.seed, "the list of factor columns": sorted(definition.columns)}
+    shared |= given(job.generate, definition.generate, "generate")
+    return shared | given(job.analyses[analysis], definition.analyses[analysis], analysis)
+
+
+def choices_of(job: Job, analysis: str) -> dict[str, str]:
+    return {
+        "the choice of generator": job.generate.reference,
+        "the choice of function": job.analyses[analysis].reference,
+    }
 
 
 def _listing(names: Collection[str]) -> str:

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from studyrunner.engine.admission.changes import Change
-from studyrunner.engine.admission.watched import WatchedPool
-from studyrunner.engine.schedule import Plan
+from studyrunner.engine.admission.checked_pool import CheckedPool
+from studyrunner.engine.schedule import Schedule
 from studyrunner.store.connection.database import Database
 from studyrunner.store.writing.provenance import Key
 from studyrunner.store.writing.samples import sample
 from studyrunner.study.definition.columns import OUTCOMES, RESERVED
 from studyrunner.study.definition.where import describe
-from studyrunner.study.provenance.agreement import Tolerance, differences, loose, repeated, strict
+from studyrunner.study.replication.agreement import Tolerance, differences, loose, repeated, strict
 from studyrunner.study.replication.job import Mode, Piece
 from studyrunner.study.replication.packet import Packet, Rows, Unit
 
@@ -22,14 +22,14 @@ Sample = tuple[Key, int]  # a cell, and the replication from which to take its n
 # For an analysis with no sign of a change, and with one: the share of the units to come that is recomputed; the seconds
 # of computing within which more are; and the most of either.
 ROUTINE, THOROUGH = (0.02, 0.2, 100), (0.1, 2.0, 1000)
-MISHAPS = ("Timeout", "WorkerDied")  # failures that tell of the machine: such a unit is simply not compared
+MACHINE_FAILURES = ("Timeout", "WorkerDied")  # failures that tell of the machine: such a unit is simply not compared
 GIVEN = {"method", "target", "is_null", "truth"}  # columns that agree whatever an analysis finds
 
 
 class Recheck:
     """`changes` has the cells that may be recomputed. What is found collects in `disagreeing` and `columns`."""
 
-    def __init__(self, database: Database, pool: WatchedPool, changes: Mapping[Key, Change]) -> None:
+    def __init__(self, database: Database, pool: CheckedPool, changes: Mapping[Key, Change]) -> None:
         self.database, self.pool, self.ledger, self.changes = database, pool, pool.ledger, changes
         self.cells = self.ledger.record.cells
         self.disagreeing: dict[str, str] = {}  # by analysis, how
@@ -45,9 +45,9 @@ class Recheck:
         samples = [(key, start) for key in cells for start in (1, self.cells[key].highest)]
         opened: dict[Key, list[set[str]]] = defaultdict(list)
         for packet in self._compute(self._stored(samples), "afresh"):
-            for place, _, analysis in (*packet.rows(), *(failure[:3] for failure in packet.failures)):
-                key = Key(self.ledger.keys[place], analysis)
-                used = cells[key] & packet.observed.reads.get((place, analysis), {}).keys()
+            for index, _, analysis in (*packet.rows(), *(failure[:3] for failure in packet.failures)):
+                key = Key(self.ledger.keys[index], analysis)
+                used = cells[key] & packet.observed.reads.get((index, analysis), {}).keys()
                 opened[key].append(cells[key] if packet.failures else used)
         by_chance = {
             key.analysis
@@ -113,19 +113,19 @@ class Recheck:
         wanted = [(key, start) for key, start in samples if key.analysis not in self.disagreeing]
         found = self.database.read(lambda connection: [sample(connection, self.cells[k], start) for k, start in wanted])
         return {
-            (self.ledger.places[key.condition], replication, key.analysis): rows
+            (self.ledger.indices[key.condition], replication, key.analysis): rows
             for (key, _), (replication, rows) in zip(wanted, found, strict=True)
         }
 
     def _compute(self, units: Iterable[Unit], mode: Mode = "once") -> Iterator[Packet]:
         """Analyses of one replication share its data, unless each is to start afresh."""
         shared = defaultdict(list)
-        for place, replication, analysis in sorted(units):
-            shared[place, replication, analysis if mode == "afresh" else ""].append(analysis)
+        for index, replication, analysis in sorted(units):
+            shared[index, replication, analysis if mode == "afresh" else ""].append(analysis)
         work = defaultdict(list)
-        for (place, replication, _), analyses in shared.items():
-            work[place].append(Piece(place, replication, replication + 1, tuple(analyses), mode))
-        return self.pool.compute(Plan(work))
+        for (index, replication, _), analyses in shared.items():
+            work[index].append(Piece(index, replication, replication + 1, tuple(analyses), mode))
+        return self.pool.compute(Schedule(work))
 
     def _compare(self, samples: Iterable[Sample]) -> float:
         """Returns the seconds of computing."""
@@ -146,7 +146,7 @@ class Recheck:
         """Take the packet's units out of `stored`, up to the first that differs. Returns it, with its differences."""
         for failure in packet.failures:
             del stored[failure[:3]]
-            if failure.category not in MISHAPS:
+            if failure.category not in MACHINE_FAILURES:
                 self._disagree(failure[:3], f"it now fails with {failure.category}: {failure.message}")
         for unit, rows in packet.rows().items():
             if found := self._differences(unit, stored.pop(unit), rows, packet.observed.processor):
@@ -192,6 +192,6 @@ class Recheck:
         return Key(self.ledger.keys[unit[0]], unit[2])
 
     def _disagree(self, unit: Unit, text: str) -> None:
-        place, replication, analysis = unit
-        where = f"in replication {replication} of {describe(self.pool.job.conditions[place]) or 'the study'}"
+        index, replication, analysis = unit
+        where = f"in replication {replication} of {describe(self.pool.job.conditions[index]) or 'the study'}"
         self.disagreeing.setdefault(analysis, f"{analysis} disagrees {where}: {text}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from studyrunner import __version__
-from studyrunner.engine.backends import descriptors
+from studyrunner.engine.backends import open_files
 from studyrunner.engine.backends.slurm import slurm_cluster
 from studyrunner.errors import Tell, UserError
 
@@ -61,7 +61,7 @@ class ClusterSpec:
         if self.scheduler or self.slurm:
             return 0
         wanted = self.workers or CPU_COUNT
-        possible = descriptors.make_room(wanted)
+        possible = open_files.make_room(wanted)
         if possible < (self.workers or 1):
             raise UserError(
                 f"This process may open enough files for {possible} workers, not {wanted}. Ask for fewer with "

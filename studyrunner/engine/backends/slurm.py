@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from studyrunner.engine.backends import descriptors
+from studyrunner.engine.backends import open_files
 from studyrunner.errors import Tell, UserError, at
 from studyrunner.study.definition.load import read_toml
 
@@ -108,14 +108,13 @@ def slurm_cluster(path: Path, serving: dict[str, Any], dask_logs: bool, tell: Te
     from dask_jobqueue import SLURMCluster
 
     jobs, options = _options(path, serving, tell)
+    options |= {"job_cls": job_class} | ({"silence_logs": False} if dask_logs else {})
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch command on this machine. Run --slurm from the cluster's login node.")
-    descriptors.make_room(jobs)  # for the scheduler's connections
+    open_files.make_room(jobs)  # for the scheduler's connections
     try:
         with warnings.catch_warnings(action="ignore"):
-            cluster: Any = SLURMCluster(
-                **options | {"job_cls": job_class} | ({"silence_logs": False} if dask_logs else {})
-            )
+            cluster: Any = SLURMCluster(**options)
     except (TypeError, ValueError) as error:
         cause = str(error).partition(". Very likely")[0]
         raise UserError(

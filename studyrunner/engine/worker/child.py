@@ -20,12 +20,12 @@ from typing import IO, Any
 from threadpoolctl import threadpool_limits
 
 from studyrunner.study.provenance import sources
-from studyrunner.study.provenance.events import listening, unheard
+from studyrunner.study.provenance.events import listening, not_listening
 from studyrunner.study.provenance.importer import importing
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.provenance.workspace import prepare
 from studyrunner.study.replication.job import IS_PREPARING, OUT_OF_MEMORY, PREPARATION, Job, versions
-from studyrunner.study.replication.repeat import Repeater
+from studyrunner.study.replication.repeat import GuardedReplicator
 
 PR_SET_PDEATHSIG = 1
 # The modules at work during an import, a compilation, or the digest of a file.
@@ -103,17 +103,17 @@ def serve(folder: Path) -> None:
         watcher = Watcher(job.files, workspace, job.scratch)
         with importing(job.files, job.packages, watcher) as importer, listening(watcher):
             try:
-                repeater = Repeater(job, importer, marker)
+                replicator = GuardedReplicator(job, importer, marker)
             except Exception as error:
                 cause = "".join(traceback.format_exception_only(error)).strip()
                 return answer(f"it cannot import the study's code: {cause}. Install there what the study needs")
-            with unheard():
+            with not_listening():
                 threadpool_limits(1)
             answer(None)
             try:
                 while True:
                     # Bytes within bytes: the worker passes a packet on without opening it.
-                    answer(pickle.dumps(repeater.run(*pickle.load(requests)), protocol=5))
+                    answer(pickle.dumps(replicator.run(*pickle.load(requests)), protocol=5))
             except MemoryError:
                 try:
                     crash.write(traceback.format_exc().encode(errors="replace"))

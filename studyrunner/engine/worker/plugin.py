@@ -8,7 +8,7 @@ from contextlib import suppress
 from distributed import Scheduler, SchedulerPlugin, Worker, WorkerPlugin, get_worker
 
 from studyrunner import __version__
-from studyrunner.engine.worker.process import Ended, Outcome, StudyProcesses
+from studyrunner.engine.worker.process import Outcome, ProcessEnded, StudyProcesses
 from studyrunner.errors import RunError
 from studyrunner.study.replication.job import IDLE, Job
 
@@ -53,7 +53,7 @@ def run_batch(version: str, name: str, generation: int, batch: bytes) -> Outcome
         return refusal.format(f"it has studyrunner {__version__}, not {version}. Install that version there")
     plugin = get_worker().plugins.get(name)
     if not isinstance(plugin, StudyPlugin) or plugin.generation != generation:
-        return Ended(0, IDLE, "the worker does not have the run's plugin")
+        return ProcessEnded(0, IDLE, "the worker does not have the run's plugin")
     try:
         outcome = plugin.processes.compute(batch)
     except (ImportError, AttributeError, TypeError) as error:

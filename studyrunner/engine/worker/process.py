@@ -27,7 +27,7 @@ MAX_PREPARATION = 600.0  # seconds of importing and compiling that a unit is exc
 PREPARATION_LAG = 10.0  # seconds by which that count may lag, while the compiler lets no other thread run
 
 
-class Ended(NamedTuple):
+class ProcessEnded(NamedTuple):
     """The process ended, or was ended for its time-out, at this replication of the batch and this step of it."""
 
     replication: int
@@ -37,7 +37,9 @@ class Ended(NamedTuple):
     traceback: str = ""
 
 
-Outcome = bytes | str | Ended  # a pickled packet, the reason why this machine refuses the job, or how a process ended
+Outcome = (
+    bytes | str | ProcessEnded
+)  # a pickled packet, the reason why this machine refuses the job, or how a process ended
 
 
 class _Process:
@@ -84,7 +86,9 @@ class _Process:
                 PREPARATION_LAG if is_preparing else 0
             )
             if timeout and step != IDLE and time.monotonic() - since - excused > timeout:
-                return Ended(replication, step, f"it ran for longer than the time-out of {timeout:g} s", timed_out=True)
+                return ProcessEnded(
+                    replication, step, f"it ran for longer than the time-out of {timeout:g} s", timed_out=True
+                )
             if cancelled.is_set() or self.popen.poll() is not None:
                 break
         if answer.done() and not answer.exception():
@@ -93,7 +97,7 @@ class _Process:
             self.popen.wait(0 if cancelled.is_set() else 2)
         replication, step, *_ = MARKER.unpack(self.marker)
         crash = self.crash.read().decode(errors="replace")
-        return Ended(replication, step, _explain(self.popen.returncode), traceback=crash)
+        return ProcessEnded(replication, step, _explain(self.popen.returncode), traceback=crash)
 
     def close(self) -> None:
         with suppress(OSError):

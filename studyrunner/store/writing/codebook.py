@@ -13,7 +13,7 @@ from sqlalchemy import Connection, TableClause, func, insert, select, update
 
 from studyrunner.errors import UserError
 from studyrunner.store import schema
-from studyrunner.study.definition.columns import MAX_FURTHER, Kind, check_name, merge_kinds, widest
+from studyrunner.study.definition.columns import MAX_EXTRA_COLUMNS, Kind, check_name, merge_kinds, widest
 from studyrunner.study.replication.packet import Block, Stratum
 
 CACHED_IDS = 50_000  # of strata, and of labels. One that has left the cache is stored again, which changes no query.
@@ -82,9 +82,9 @@ class Codebook:
 
 
 def _free_slot(name: str, taken: Collection[int]) -> int:
-    if not (free := set(range(MAX_FURTHER)) - set(taken)):
+    if not (free := set(range(MAX_EXTRA_COLUMNS)) - set(taken)):
         raise UserError(
-            f"With {name!r}, the study's analyses return more than {MAX_FURTHER} further columns. "
+            f"With {name!r}, the study's analyses return more than {MAX_EXTRA_COLUMNS} further columns. "
             "Return such values as further targets instead."
         )
     return min(free)

@@ -1,1 +1,1 @@
-"""A study's file: reading it, checking it, and finding the functions that it names."""
+"""A study's file: reading it, checking it, and finding the files that it names."""

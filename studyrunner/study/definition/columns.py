@@ -22,7 +22,7 @@ MEASURES = (
     *("bias", "relative_bias", "empirical_se", "model_se", "mse", "rmse", "coverage"),
     *("mean_estimate", "mean_statistic"),
 )
-MAX_FURTHER = 24
+MAX_EXTRA_COLUMNS = 24
 MAX_NAME = 63  # bytes; Postgres cuts a longer name short
 
 
@@ -63,7 +63,7 @@ def widest(kinds: Iterable[Kind | None]) -> Kind | None:
 
 
 def merge_kinds(name: str, old: Kind | None, new: Kind | None) -> Kind | None:
-    """The kind of a further column that holds values of both kinds."""
+    """The kind of an extra column that holds values of both kinds."""
     if not old or not new or old == new:
         return old or new
     if "text" in (old, new):

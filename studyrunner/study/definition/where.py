@@ -37,7 +37,7 @@ def matches(value: Any, asked: Any) -> bool:
 
 
 def select(conditions: Sequence[Mapping[str, Any]], where: Where) -> list[int]:
-    """The places of the conditions that match in every column of `where`."""
+    """The indices of the conditions that match in every column of `where`."""
     chosen = list(range(len(conditions)))
     for column, asked in where.items():
         if column not in conditions[0]:
@@ -51,7 +51,7 @@ def select(conditions: Sequence[Mapping[str, Any]], where: Where) -> list[int]:
                 raise UserError(f"No condition has {column} = {value}. {cure}")
             # Beside the level 1, the level "1" is asked for in quotes.
             wanted |= {key for key in found if not isinstance(levels[key], str)} or found
-        chosen = [place for place in chosen if canonical(conditions[place][column]) in wanted]
+        chosen = [index for index in chosen if canonical(conditions[index][column]) in wanted]
     if not chosen:
         raise UserError(f"No condition has {describe(where)} together. Leave one of them out.")
     return chosen

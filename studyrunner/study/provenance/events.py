@@ -22,7 +22,7 @@ class Listener(Protocol):
     def opened(self, path: Path, frame: FrameType) -> None: ...
     def wrote(self, path: Path, *, is_new: bool) -> None: ...
     def reserved(self, path: Path) -> None: ...
-    def handed_over(self, paths: list[Path], frame: FrameType) -> None: ...
+    def passed_to_program(self, paths: list[Path], frame: FrameType) -> None: ...
     def connected(self, path: Path, frame: FrameType) -> None: ...
     def looked_up(self, variable: str, frame: FrameType) -> None: ...
 
@@ -32,7 +32,7 @@ _state = threading.local()
 
 
 @contextmanager
-def unheard() -> Iterator[None]:
+def not_listening() -> Iterator[None]:
     """For what a listener itself reads."""
     before, _state.is_busy = getattr(_state, "is_busy", False), True
     try:
@@ -70,7 +70,7 @@ def _open(listener: Listener, frame: FrameType, path: Any, _: Any, flags: int) -
         if not os.path.isdir(path):  # `tempfile` names the folder in which it is about to make a file
             listener.wrote(_path(path), is_new=bool(flags & os.O_EXCL))
     elif frame.f_globals.get("__name__") == "dbm":  # it looks at a shelf, for compiled code to open
-        listener.handed_over([_path(path)], frame)
+        listener.passed_to_program([_path(path)], frame)
     else:
         listener.opened(_path(path), frame)
 
@@ -81,20 +81,20 @@ HANDLERS: dict[str, Callable[..., None]] = {
     "os.rename": lambda listener, _, old, new, *rest: listener.wrote(_path(new), is_new=True),
     "tempfile.mkdtemp": lambda listener, _, path: listener.reserved(_path(path)),
     "tempfile.mkstemp": lambda listener, _, path: listener.reserved(_path(path)),
-    "subprocess.Popen": lambda listener, frame, _, words, folder, *rest: listener.handed_over(
+    "subprocess.Popen": lambda listener, frame, _, words, folder, *rest: listener.passed_to_program(
         paths_in(words, folder), frame
     ),
-    "os.system": lambda listener, frame, command: listener.handed_over(paths_in(command), frame),
-    "os.posix_spawn": lambda listener, frame, _, words, *rest: listener.handed_over(paths_in(words), frame),
+    "os.system": lambda listener, frame, command: listener.passed_to_program(paths_in(command), frame),
+    "os.posix_spawn": lambda listener, frame, _, words, *rest: listener.passed_to_program(paths_in(words), frame),
     "sqlite3.connect": lambda listener, frame, path: listener.connected(_path(path), frame),
-    "ctypes.dlopen": lambda listener, frame, path: listener.handed_over([_path(path or "")], frame),
+    "ctypes.dlopen": lambda listener, frame, path: listener.passed_to_program([_path(path or "")], frame),
 }
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event in HANDLERS and _listeners and not getattr(_state, "is_busy", False):
         # Arguments that are wrong are for the function itself to refuse.
-        with unheard(), suppress(OSError, ValueError, TypeError):
+        with not_listening(), suppress(OSError, ValueError, TypeError):
             HANDLERS[event](_listeners[-1], sys._getframe(1), *arguments)
 
 
@@ -107,7 +107,7 @@ def _look_up(variable: str, frame: FrameType) -> None:
     while frame.f_code.co_name in LOOKUPS and frame.f_back and _is_standard(frame):
         frame = frame.f_back
     if _listeners and not getattr(_state, "is_busy", False) and _place(frame) != getattr(_state, "copying", None):
-        with unheard():
+        with not_listening():
             _listeners[-1].looked_up(variable, frame)
 
 

@@ -8,10 +8,8 @@ from typing import Any
 
 from studyrunner.study.definition.code import Files
 from studyrunner.study.definition.columns import canonical
-from studyrunner.study.definition.schema import Definition, Function
 from studyrunner.study.provenance.fingerprint import Fingerprint, split_label
-from studyrunner.study.provenance.sources import Digests, concealed, is_storable
-from studyrunner.study.replication.job import Call, Job
+from studyrunner.study.provenance.sources import Digests, is_storable, salted_digest
 
 
 @dataclass
@@ -28,32 +26,13 @@ class Recipe:
     modules: dict[str, str] = field(default_factory=dict)  # the source that each module is, by its path
     ran: list[str] = field(default_factory=list)  # the parts from which `code` was followed
     shared: list[str] = field(default_factory=list)  # the sources that those parts read at import
-    scratch: list[str] = field(
-        default_factory=list
-    )  # the entries of a `Scratch`: what the study has written in any run
+    scratch: list[str] = field(default_factory=list)  # what the study has written in any run; see `Scratch`
     processors: list[str] = field(default_factory=list)
     unrepeatable: list[str] | None = None  # columns; None until a unit has been computed twice
 
     @property
     def is_observed(self) -> bool:
         return bool(self.text)
-
-
-def values_of(definition: Definition, job: Job, analysis: str) -> dict[str, Any]:
-    def given(call: Call, function: Function, owner: str) -> dict[str, Any]:
-        options = function.model_dump(exclude_none=True)
-        return {f"{key} of {owner}" if key in options else f"setting {key}": call.fixed[key] for key in call.fixed}
-
-    shared = {"seed": job.seed, "the list of factor columns": sorted(definition.columns)}
-    shared |= given(job.generate, definition.generate, "generate")
-    return shared | given(job.analyses[analysis], definition.analyses[analysis], analysis)
-
-
-def choices_of(job: Job, analysis: str) -> dict[str, str]:
-    return {
-        "the choice of generator": job.generate.reference,
-        "the choice of function": job.analyses[analysis].reference,
-    }
 
 
 def code_of(found: Fingerprint, modules: dict[str, str]) -> dict[str, str]:
@@ -65,10 +44,10 @@ def code_of(found: Fingerprint, modules: dict[str, str]) -> dict[str, str]:
             code[part] = digest
         else:
             outside[path] = outside.get(path, "") + part + digest
-    return code | {path: concealed(path, digests) for path, digests in outside.items()}
+    return code | {path: salted_digest(path, digests) for path, digests in outside.items()}
 
 
-def listed(files: Files, patterns: Iterable[str]) -> set[str]:
+def matching_files(files: Files, patterns: Iterable[str]) -> set[str]:
     """The files that the study file's `files` matches."""
     return {path for pattern in patterns for path in files if _matches(path, pattern)}
 

@@ -40,7 +40,7 @@ def is_storable(name: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def concealed(name: str, text: str) -> str:
+def salted_digest(name: str, text: str) -> str:
     """A digest that is slow and salted, and so short that many guesses fit it, since it may be a password's."""
     salt = os.fsencode(os.path.basename(name))  # a file keeps its digest when it moves
     return hashlib.scrypt(os.fsencode(text), salt=salt, n=2**12, r=8, p=1, dklen=4).hex()
@@ -52,7 +52,7 @@ def of_content(name: str, content: bytes) -> str:
     if name.endswith(".py"):
         with suppress(UserError):
             plain = of_module(content, name)
-    return plain if is_storable(name) else concealed(name, plain)
+    return plain if is_storable(name) else salted_digest(name, plain)
 
 
 def of_file(name: str, path: str | Path) -> str:
@@ -63,13 +63,13 @@ def of_file(name: str, path: str | Path) -> str:
             plain = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     except OSError:
         return ABSENT
-    return plain if is_storable(name) else concealed(name, plain)
+    return plain if is_storable(name) else salted_digest(name, plain)
 
 
 def of_variable(name: str, value: str | None) -> str:
     if value is None:
         return ABSENT
-    return (LOCATION if os.path.exists(value) else "") + concealed(name, value)
+    return (LOCATION if os.path.exists(value) else "") + salted_digest(name, value)
 
 
 def differs(old: str, new: str) -> bool:
@@ -88,7 +88,7 @@ def locate(name: str, folder: str) -> Path | None:
     return Path(folder, name)
 
 
-def look(names: Iterable[str], folder: str) -> Digests:
+def current_digests(names: Iterable[str], folder: str) -> Digests:
     """The sources' digests as they now are on this machine."""
     found = {}
     for name in names:
@@ -126,7 +126,7 @@ def moved(name: str, old_folder: str, folder: str) -> str:
     return name
 
 
-class Namer:
+class SourceNamer:
     """Gives the files that one process opens their names."""
 
     def __init__(self, folder: str) -> None:

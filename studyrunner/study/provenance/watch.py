@@ -50,7 +50,7 @@ class Watcher:
 
     def __init__(self, files: Files, workspace: Workspace, scratch: Iterable[str] = ()) -> None:
         self.files, self.workspace = files, workspace
-        self.namer = sources.Namer(str(workspace.origin))
+        self.namer = sources.SourceNamer(str(workspace.origin))
         self.environment = dict(os.environ)  # before the study sets anything itself
         self.seen = Observed(processor=processor())
         self.parts: dict[int, str] = {}  # by probe
@@ -71,7 +71,7 @@ class Watcher:
         self.absent: set[Path] = set()  # first looked for in this batch, in vain
         self.began = time.time()
         self.first_program = math.inf  # when this batch first started one
-        self.is_eventful = False  # the step has something for `settle`
+        self.has_unattributed_reads = False  # the step has something for `attribute_reads`
         self.pending: set[str] = set()
         self.handed: dict[Path, list[str]] = {}
 
@@ -83,13 +83,13 @@ class Watcher:
             if len(self.names) > 100_000:  # as when each unit has a temporary file
                 self.names = {known: name for known, name in self.names.items() if known in self.signatures}
             real = self.workspace.real(path)
-            with events.unheard():
+            with events.not_listening():
                 self.names[path] = None if self.namer.is_foreign(real) else self.namer.name(real)
         return self.names[path]
 
     def load(self, module_path: str, filename: str, stored: bytes | None) -> bytes:
         """A module's source: the stored one, or else its file's."""
-        with events.unheard():
+        with events.not_listening():
             name = self._name(Path(filename)) or self.namer.name(Path(filename))
             source = self.code[filename][1] if filename in self.code else self.files.get(name, stored)
             source = Path(filename).read_bytes() if source is None else source
@@ -104,7 +104,7 @@ class Watcher:
         if self.is_own(path) and (parts := self._readers(frame)) is not None:
             self.read(path, parts)
 
-    def handed_over(self, paths: list[Path], frame: FrameType) -> None:
+    def passed_to_program(self, paths: list[Path], frame: FrameType) -> None:
         """Files named to a program or to compiled code. Which of them it writes is known when the step has ended."""
         if (parts := self._readers(frame)) is None:
             return
@@ -113,16 +113,16 @@ class Watcher:
                 self.signatures.setdefault(path, signature)
         self.first_program = min(self.first_program, time.time())
         self.handed |= dict.fromkeys(paths, parts)
-        self.is_eventful = True
+        self.has_unattributed_reads = True
 
     def connected(self, path: Path, frame: FrameType) -> None:
         if not path.exists():  # a database could not be moved out of a copy while it is open
-            self.workspace.write_through(path)
-        self.handed_over([path], frame)
+            self.workspace.link_to_real_file(path)
+        self.passed_to_program([path], frame)
 
     def wrote(self, path: Path, *, is_new: bool) -> None:
         if not is_new:
-            self.workspace.write_through(path)
+            self.workspace.link_to_real_file(path)
         self.written.add(path)
 
     def reserved(self, path: Path) -> None:
@@ -143,10 +143,10 @@ class Watcher:
         """Note the file that an error is about, as many readers look for a file before they open it."""
         while error and self.workspace.root:
             if isinstance(error, FileNotFoundError):
-                self._lack(events.paths_in([str(error), str(error).removesuffix(" not found.")]))
+                self._note_lacking(events.paths_in([str(error), str(error).removesuffix(" not found.")]))
             error = error.__context__
 
-    def _lack(self, paths: Iterable[Path]) -> None:
+    def _note_lacking(self, paths: Iterable[Path]) -> None:
         for path in filter(self.workspace.is_in_copy, paths):
             if not os.path.exists(path) and (name := self._name(path)) and sources.is_storable(name):
                 self.seen.lacking.add(name)
@@ -191,7 +191,7 @@ class Watcher:
                 is_made = _is_since(signature, self.first_program) and not _is_script(path)
                 (self.seen.made if is_made else self.seen.recent).add(name)
                 return
-            with events.unheard():
+            with events.not_listening():
                 if self.signatures.setdefault(path, signature) is None:
                     self.absent.add(path)
                 self.seen.digests[name] = sources.of_file(name, path)
@@ -202,11 +202,13 @@ class Watcher:
         if parts:
             self.seen.read_by_parts.setdefault(name, set()).update(parts)
         self.pending.add(name)
-        self.is_eventful = True
+        self.has_unattributed_reads = True
 
-    def settle(self, condition: int, replication: int, analyses: Sequence[str], *, has_failed: bool = False) -> None:
+    def attribute_reads(
+        self, condition: int, replication: int, analyses: Sequence[str], *, has_failed: bool = False
+    ) -> None:
         """Put what the step has read down to these units. What a failed one did not find has shaped no result."""
-        self._lack(self.handed)
+        self._note_lacking(self.handed)
         for path, parts in self.handed.items():
             if os.path.isfile(path):
                 self.read(path, parts)
@@ -214,7 +216,7 @@ class Watcher:
             if not has_failed or self.seen.digests[name] != sources.ABSENT:
                 for analysis in analyses:
                     self.seen.reads.setdefault((condition, analysis), {}).setdefault(name, replication)
-        self.pending, self.handed, self.is_eventful = set(), {}, False
+        self.pending, self.handed, self.has_unattributed_reads = set(), {}, False
         self.begin_step()
 
     def begin_step(self) -> None:
@@ -224,14 +226,14 @@ class Watcher:
         """Move the functions that ran to `ran`. True if the step must be settled. This runs for every unit."""
         ran |= RAN
         RAN.clear()
-        if not self.is_eventful:
+        if not self.has_unattributed_reads:
             self.began = time.time()
-        return self.is_eventful
+        return self.has_unattributed_reads
 
     def end_import(self) -> None:
         self.seen.ran_at_import.update(map(self.parts.__getitem__, RAN & self.parts.keys()))
         RAN.clear()
-        self.settle(0, 0, [])
+        self.attribute_reads(0, 0, [])
 
     def _changed(self) -> Iterator[Path]:
         """The sources that are no longer as this process found them."""
@@ -266,7 +268,7 @@ class Watcher:
         seen = self.seen
         self.temporary = set(filter(os.path.exists, self.temporary))
         stored = {self.workspace.folder / name for name in self.files} if self.workspace.root else set()
-        for path in self.written.union(self.workspace.hand_back(stored | self.temporary)):
+        for path in self.written.union(self.workspace.move_new_files_back(stored | self.temporary)):
             is_left = path in self.signatures or (os.path.exists(path) and "__pycache__" not in path.parts)
             if is_left and self.temporary.isdisjoint([path, *path.parents]) and (name := self._name(path)):
                 seen.written.add(name)
@@ -276,7 +278,7 @@ class Watcher:
     def report(self) -> Observed:
         """What has been seen, with the batch's own part cleared for the next."""
         seen = self.seen
-        with events.unheard():
+        with events.not_listening():
             self._gather_scratch()
         seen.edited = {str(self._name(path)) for path in self._changed()}
         generator = self.ran.get("", set())

@@ -36,14 +36,14 @@ class Workspace:
             with suppress(OSError):
                 os.chdir(self.mirrored(here))
 
-    def write_through(self, path: Path) -> None:
+    def link_to_real_file(self, path: Path) -> None:
         """Have a file that the study is about to write in the copy land in the real folder, to outlast the run."""
         with suppress(OSError):
             if self.is_in_copy(path) and self.is_in_copy(path.resolve()) and self._make_place(path):
                 path.unlink(missing_ok=True)
                 path.symlink_to(self.real(path))
 
-    def hand_back(self, kept: Container[Path]) -> list[Path]:
+    def move_new_files_back(self, kept: Container[Path]) -> list[Path]:
         """Move to the real folder the files that were made in the copy unheard, as by a program. Links stay behind."""
         made = list(_files_in(self.root, kept)) if self.root else []
         for path in made:

@@ -102,7 +102,7 @@ class Results:
 
     def __init__(self, analysis: str, methods: list[str], targets: Targets) -> None:
         self.analysis, self.targets = analysis, targets
-        self.methods = {method: place for place, method in enumerate(methods)}
+        self.methods = {method: index for index, method in enumerate(methods)}
         self.units: list[tuple[int, int, int]] = []  # condition, replication, the number of rows
         self.row: list[int] = []  # of each result, in `targets`
         self.method: list[int] = []
@@ -124,7 +124,7 @@ class Results:
         kinds = {}
         for name, value in columns.items():
             if name not in STANDARD:
-                columns[name], kinds[name] = self._further(name, value, columns)
+                columns[name], kinds[name] = self._extra_column(name, value, columns)
             elif not isinstance(value, float):
                 columns[name] = returned.numbers(name, value)
         if "p_value" in columns:
@@ -158,14 +158,14 @@ class Results:
                 f"It returned the method {error}. List it in the study file, as methods = [...]."
             ) from None
 
-    def _further(self, name: str, value: Any, columns: dict[str, Any]) -> tuple[Any, Kind | None]:
-        """A further column as numbers, and the column's kind with these values in it."""
+    def _extra_column(self, name: str, value: Any, columns: dict[str, Any]) -> tuple[Any, Kind | None]:
+        """An extra column as numbers, and the column's kind with these values in it."""
         if name not in self.kinds:
             others = [other for other in (*self.kinds, *columns) if other != name]
             returned.check_new_name(name, [*self.targets.factors, *self.targets.tags, *others])
         if isinstance(value, float) and self.kinds.get(name) == "real":
             return value, "real"
-        value, kind = returned.further(name, value, self.targets.labels)
+        value, kind = returned.extra_column(name, value, self.targets.labels)
         return value, merge_kinds(name, self.kinds.get(name), kind)
 
     def block(self, strata: Codes) -> Block:
@@ -173,8 +173,8 @@ class Results:
         units, row = np.array(self.units).reshape(-1, 3), np.array(self.row, dtype=np.intp)
         names, groups = list(self.methods), self.targets.groups.entries
         pairs, pair = np.unique(np.array(self.targets.group, int)[row] * len(names) + self.method, return_inverse=True)
-        places = [divmod(int(code), len(names)) for code in pairs]
-        stratum = np.array([strata[Stratum(names[method], *groups[group])] for group, method in places], int)[pair]
+        indices = [divmod(int(code), len(names)) for code in pairs]
+        stratum = np.array([strata[Stratum(names[method], *groups[group])] for group, method in indices], int)[pair]
         label = np.array(self.targets.label, int)[row]
         keys = np.column_stack([np.repeat(units[:, :2], units[:, 2], axis=0), stratum, label])
         values = {name: buffer[: len(row)] for name, buffer in self.values.items()}

@@ -53,7 +53,7 @@ class Job:
 
 
 class Piece(NamedTuple):
-    """Consecutive replications of one condition, which is given by its place in the study."""
+    """Consecutive replications of one condition, which is given by its index in the study."""
 
     condition: int
     start: int

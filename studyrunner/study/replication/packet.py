@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     category: str
     message: str
     traceback: str = ""
-    is_slip: bool = False  # the kind of error that a mistake in the code gives, rather than unlucky data
+    is_programming_error: bool = False  # the kind of error that a mistake in the code gives, rather than unlucky data
 
 
 class Stratum(NamedTuple):
@@ -40,9 +40,9 @@ class Block:
 
     analysis: str
     units: np.ndarray  # (units, 2): condition, replication
-    keys: np.ndarray  # (rows, 4): condition, replication, a place in `strata`, the target's place in `labels`
-    values: dict[str, np.ndarray]  # each (rows,): NaN where missing; text as a place in `labels`
-    kinds: dict[str, Kind | None]  # of the further columns
+    keys: np.ndarray  # (rows, 4): condition, replication, an index in `strata`, the target's place in `labels`
+    values: dict[str, np.ndarray]  # each (rows,): NaN where missing; text as an index in `labels`
+    kinds: dict[str, Kind | None]  # of the extra columns
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,11 @@ class Packet:
     def records(self) -> Iterator[tuple[Unit, dict[str, Any]]]:
         """Each result's unit and its columns, without the missing values. For a few results: it is slow."""
         for block in self.blocks:
-            for place, (condition, replication, stratum, target) in enumerate(block.keys.tolist()):
+            for index, (condition, replication, stratum, target) in enumerate(block.keys.tolist()):
                 method, is_null, tags = self.strata[stratum]
                 record = {"method": method, "target": self.labels[target], "is_null": is_null, **json.loads(tags)}
                 for name, column in block.values.items():
-                    if not np.isnan(value := float(column[place])):
+                    if not np.isnan(value := float(column[index])):
                         kind = block.kinds.get(name) or "real"
                         record[name] = self.labels[int(value)] if kind == "text" else shown(value, kind)
                 unit = condition, replication, block.analysis

@@ -1,24 +1,37 @@
-"""Making sure that a unit's result follows from its stream alone, and not from what its process computed before."""
+"""Making sure that a unit's result follows from its stream alone, and not from what its process computed before.
 
-from collections.abc import MutableSequence, Sequence
+The usual cause of that fault is a random generator that the study keeps between calls.
+"""
+
+import gc
+import pickle
+import random
+from collections.abc import Iterable, MutableSequence, Sequence
 from dataclasses import replace
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
 
 from studyrunner.study.definition.columns import OUTCOMES
-from studyrunner.study.provenance.agreement import differences, repeated
 from studyrunner.study.provenance.importer import Importer
-from studyrunner.study.replication import generators
+from studyrunner.study.replication.agreement import differences, repeated
 from studyrunner.study.replication.job import Job, Piece, cut
 from studyrunner.study.replication.packet import Packet, Problem
-from studyrunner.study.replication.replicate import Replicator, details_of
+from studyrunner.study.replication.replicate import Replicator, describe_error
+
+MAX_OBJECTS = 20_000  # searched under each name, which may hold a long list of numbers
+UNSEARCHED = (ModuleType, FrameType, random.SystemRandom)  # the first two lead to libraries' own generators
+Kept = dict[str, Any]  # random generators, by a phrase that says where each is
 
 
-class Repeater:
+class GuardedReplicator:
     """Computes a process's batches, and computes again whatever may rest on the state of the process."""
 
     def __init__(self, job: Job, importer: Importer, marker: MutableSequence[int]) -> None:
         self.job, self.importer, self.marker = job, importer, marker
         self.replicator = Replicator(job, importer.watcher, marker)
-        self.kept: generators.Kept = {}
+        self.kept: Kept = {}
         self.trusted: set[str] = set()  # kept generators that each unit sets anew
         self.batches = 0
 
@@ -39,22 +52,22 @@ class Repeater:
         """A batch, refused if it leaves a generator that the study keeps in another state each time."""
         self.batches += 1
         if self.batches.bit_count() == 1:  # ever rarer: a generator is made at import, or on first use
-            self.kept = generators.kept_in(self.importer.modules())
-        watched = {place: kept for place, kept in self.kept.items() if place not in self.trusted}
-        before = generators.states(watched)
+            self.kept = _kept_generators(self.importer.modules())
+        watched = {holder: kept for holder, kept in self.kept.items() if holder not in self.trusted}
+        before = _states(watched)
         packet = self.replicator.run(pieces, seconds)
-        if (after := generators.states(watched)) == before:
+        if (after := _states(watched)) == before:
             return packet
         self.replicator.run(cut(pieces, packet.replications)[0])
-        for place, state in generators.states(watched).items():
-            if state != after[place]:
+        for holder, state in _states(watched).items():
+            if state != after[holder]:
                 return replace(
                     packet,
-                    refusal=f"{place} keeps a random generator from one call to the next, so a result would depend on "
+                    refusal=f"{holder} keeps a random generator from one call to the next, so a result would depend on "
                     "the units computed before it, and if it is seeded, every worker would draw the same numbers. Draw "
                     "from the rng that each function is given.",
                 )
-        self.trusted |= {place for place in after if after[place] != before[place]}
+        self.trusted |= {holder for holder in after if after[holder] != before[holder]}
         return packet
 
     def _afresh(self, pieces: Sequence[Piece], times: int) -> list[Packet]:
@@ -64,7 +77,7 @@ class Repeater:
                 replicator = Replicator(self.job, self.importer.watcher, self.marker)
             except Exception as error:  # as from code that may run only once in a process
                 condition, start, _, analyses, _ = pieces[0]
-                failures = [Problem(condition, start, name, *details_of(error)) for name in analyses]
+                failures = [Problem(condition, start, name, *describe_error(error)) for name in analyses]
                 return [Packet(1, 1.0, failures=failures)] * times
             return [replicator.run(pieces) for _ in range(times)]
 
@@ -98,3 +111,35 @@ def _differing(first: Packet, second: Packet) -> dict[str, set[str]]:
     """The columns that differ in one replication, for each analysis that succeeded both times."""
     one, other = first.rows(), second.rows()
     return {unit[2]: set(differences(one[unit], other[unit], repeated)) for unit in one.keys() & other.keys()}
+
+
+def _kept_generators(modules: Iterable[ModuleType]) -> Kept:
+    """The random generators that the modules' names hold, if only in an object, a default, a closure or a cache."""
+    modules = list(modules)
+    own = {module.__name__ for module in modules}
+    met = {id(np.random.get_bit_generator()), id(random.random.__self__)}  # type: ignore[attr-defined]
+    found = {}
+    for module in modules:
+        for name, value in list(vars(module).items()):
+            queue = [] if name.startswith("__") else [value]
+            for part in queue:
+                kind = type(part)  # `isinstance` would ask the object, which may be a proxy
+                if id(part) in met or issubclass(kind, UNSEARCHED) or (kind is dict and "__builtins__" in part):
+                    continue
+                met.add(id(part))
+                if issubclass(kind, np.random.BitGenerator | random.Random):
+                    found[f"{name} in {module.__name__}.py"] = part
+                elif issubclass(kind, FunctionType | type) and part.__module__ not in own:
+                    continue
+                elif kind is FunctionType:
+                    queue += [part.__defaults__, part.__kwdefaults__, part.__closure__, part.__dict__]
+                elif len(queue) < MAX_OBJECTS:
+                    queue += gc.get_referents(part)[:MAX_OBJECTS]
+    return found
+
+
+def _states(kept: Kept) -> dict[str, bytes]:
+    return {
+        holder: pickle.dumps(found.getstate() if isinstance(found, random.Random) else (found.state, found.seed_seq))
+        for holder, found in kept.items()
+    }

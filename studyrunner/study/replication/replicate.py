@@ -19,15 +19,14 @@ from studyrunner.study.definition.columns import OutputError
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.replication.collect import Codes, Results, Targets
 from studyrunner.study.replication.copying import own_copy
-from studyrunner.study.replication.generators import global_states
 from studyrunner.study.replication.job import BATCHES, GENERATING, IDLE, REPLICATION, STEP, Call, Job, Piece
 from studyrunner.study.replication.packet import Packet, Problem
 from studyrunner.study.replication.returned import data_and_columns
 from studyrunner.study.replication.streams import Stream, condition_key
 
 MAX_ROWS = 100_000  # a packet ends with the replication that passes this
-SLIPS = (NameError, AttributeError, TypeError, ImportError, LookupError, FileNotFoundError, OutputError)
-NOISE = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+PROGRAMMING_ERRORS = (NameError, AttributeError, TypeError, ImportError, LookupError, FileNotFoundError, OutputError)
+IGNORED_WARNINGS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 
 _forked: list[bool] = []  # not empty in a process that the study's code has forked
 if sys.platform != "win32":
@@ -77,9 +76,9 @@ class Replicator:
 
     def run(self, pieces: Sequence[Piece], seconds: float = math.inf) -> Packet:
         """Compute the pieces in order: at least one replication, and none that would start after `seconds`."""
-        before = global_states()
+        before = _global_states()
         packet = self._run(pieces, seconds)
-        if self.generate.seeds_globals or global_states() == before:
+        if self.generate.seeds_globals or _global_states() == before:
             return packet
         # Keying the global generators would double the cost of a trivial study, so it waits until they are used.
         for step in (self.generate, *self.analyses.values()):
@@ -104,8 +103,8 @@ class Replicator:
         marker[BATCHES] += 1
         watcher.begin_step()
         ran_in_generator = watcher.ran.setdefault("", set())
-        for place, start, stop, names, _ in pieces:
-            condition = self.job.conditions[place]
+        for index, start, stop, names, _ in pieces:
+            condition = self.job.conditions[index]
             generate = self.generate.bound(condition)
             steps = [
                 (name, self.analyses[name].bound(condition), batch.results[name], watcher.ran.setdefault(name, set()))
@@ -118,43 +117,49 @@ class Replicator:
                     data, columns = data_and_columns(generate(replication))
                     rows = batch.targets.add(columns)
                 except (Exception, SystemExit) as error:
-                    self._examine(error)
-                    batch.fail(place, replication, names, error, self.job.generate)
+                    self._handle_error(error)
+                    batch.fail(index, replication, names, error, self.job.generate)
                     has_failed = True
                 if _forked:
-                    _leave(None)
+                    _exit_forked_process(None)
                 if end_step(ran_in_generator):
-                    watcher.settle(place, replication, names, has_failed=has_failed)
+                    watcher.attribute_reads(index, replication, names, has_failed=has_failed)
                 if caught:
-                    batch.warn(place, replication, names, caught)
-                for index, (name, analyse, results, ran) in enumerate(() if has_failed else steps):
-                    marker[STEP] = index
+                    batch.warn(index, replication, names, caught)
+                for step, (name, analyse, results, ran) in enumerate(() if has_failed else steps):
+                    marker[STEP] = step
                     has_failed = False
                     try:
                         # The last too gets a copy: the data may hold an array that the generator gives out every time.
-                        results.add(analyse(replication, own_copy(data)), rows, place, replication)
+                        results.add(analyse(replication, own_copy(data)), rows, index, replication)
                         batch.rows += results.units[-1][2]
                     except (Exception, SystemExit) as error:
-                        self._examine(error)
-                        batch.fail(place, replication, [name], error, self.job.analyses[name])
+                        self._handle_error(error)
+                        batch.fail(index, replication, [name], error, self.job.analyses[name])
                         has_failed = True
                     if _forked:
-                        _leave(None)
+                        _exit_forked_process(None)
                     if end_step(ran):
-                        watcher.settle(place, replication, [name], has_failed=has_failed)
+                        watcher.attribute_reads(index, replication, [name], has_failed=has_failed)
                     if caught:
-                        batch.warn(place, replication, [name], caught)
+                        batch.warn(index, replication, [name], caught)
                 yield
 
-    def _examine(self, error: BaseException) -> None:
+    def _handle_error(self, error: BaseException) -> None:
         if _forked:
-            _leave(error)
+            _exit_forked_process(error)
         if isinstance(error, MemoryError):
             raise error
         self.watcher.missed(error)
 
 
-def _leave(error: BaseException | None) -> NoReturn:
+def _global_states() -> tuple[Any, ...]:
+    """The states of NumPy's and Python's global random generators."""
+    _, words, *rest = np.random.get_state()
+    return np.asarray(words).tobytes(), rest, random.getstate()
+
+
+def _exit_forked_process(error: BaseException | None) -> NoReturn:
     """End a process that the study forked, as Python would end a script. It must not go on as the worker."""
     status = error.code if isinstance(error, SystemExit) else error
     if not isinstance(status, int | None):
@@ -168,14 +173,14 @@ def _leave(error: BaseException | None) -> NoReturn:
 def _recording() -> Iterator[list[Any]]:
     with warnings.catch_warnings(record=True) as caught:
         # Filters that the study set itself come first, and stay in force.
-        for category in NOISE:
+        for category in IGNORED_WARNINGS:
             warnings.simplefilter("ignore", category, append=True)
         warnings.simplefilter("always", append=True)
         yield caught
 
 
 def _traceback(error: BaseException) -> str:
-    """From the first frame that is the study's own."""
+    """The traceback without its leading frames in this folder, from which the study's functions are called."""
     frames = error.__traceback__
     while frames and Path(frames.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
         frames = frames.tb_next
@@ -187,14 +192,19 @@ def _storable(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
 
 
-def details_of(error: BaseException, call: Call | None = None) -> tuple[str, str, str, bool]:
+def describe_error(error: BaseException, call: Call | None = None) -> tuple[str, str, str, bool]:
     """The fields of a `Problem` that follow its unit."""
     if call and isinstance(error, OutputError):  # its traceback would show only our checks
         message = f"{call.reference}: {error}"
         text = f"OutputError: {message}\n"
     else:
         message, text = str(error), _traceback(error)
-    return type(error).__name__, _storable(message, 1000), _storable(text, 20_000), isinstance(error, SLIPS)
+    return (
+        type(error).__name__,
+        _storable(message, 1000),
+        _storable(text, 20_000),
+        isinstance(error, PROGRAMMING_ERRORS),
+    )
 
 
 class _Batch:
@@ -214,7 +224,7 @@ class _Batch:
         self.rows += len(analyses)
 
     def fail(self, condition: int, replication: int, analyses: Sequence[str], error: BaseException, call: Call) -> None:
-        details = details_of(error, call)
+        details = describe_error(error, call)
         self.failures += [Problem(condition, replication, name, *details) for name in analyses]
         self.rows += len(analyses)
 

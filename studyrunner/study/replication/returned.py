@@ -98,8 +98,8 @@ def numbers(name: str, value: Any) -> Any:
     return np.array(values, dtype=float)
 
 
-def further(name: str, value: Any, labels: Mapping[str, int]) -> tuple[np.ndarray, Kind | None]:
-    """A further column as numbers, with text as its number in `labels`; and its kind, unless all of it is missing."""
+def extra_column(name: str, value: Any, labels: Mapping[str, int]) -> tuple[np.ndarray, Kind | None]:
+    """An extra column as numbers, with text as its number in `labels`; and its kind, unless all of it is missing."""
     kind: Kind | None = None
     if type(value) is np.ndarray and value.dtype.kind in KINDS:
         kind = None if value.dtype.kind == "f" and np.isnan(value).all() else KINDS[value.dtype.kind]

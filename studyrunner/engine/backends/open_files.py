@@ -2,7 +2,7 @@
 
 import sys
 
-EACH = 5  # a worker's two pipes, its marker and its crash report, and one more as its process is replaced
+FILES_EACH = 5  # a worker's two pipes, its marker and its crash report, and one more as its process is replaced
 RESERVED = 64  # for the database, Dask and Python
 
 
@@ -15,9 +15,9 @@ def make_room(workers: int) -> int:
         return workers
     import resource
 
-    ample = 2 * (RESERVED + EACH * workers)  # a program that calls us has files of its own
+    ample = 2 * (RESERVED + FILES_EACH * workers)  # a program that calls us has files of its own
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     allowed = ample if hard == resource.RLIM_INFINITY else min(ample, hard)
     if soft != resource.RLIM_INFINITY and soft < allowed:
         resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
-    return min(workers, max(0, (allowed - RESERVED) // EACH))
+    return min(workers, max(0, (allowed - RESERVED) // FILES_EACH))

@@ -17,7 +17,7 @@ def strict(column: str) -> tuple[float, float]:
 
 
 def repeated(column: str) -> tuple[float, float]:
-    """For a unit computed twice in a row, where a further column may be a clock's reading, alike to many digits."""
+    """For a unit computed twice in a row, where an extra column may be a clock's reading, alike to many digits."""
     return strict(column) if column in RESERVED else (1e-12, 0)
 
 
