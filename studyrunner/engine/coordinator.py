@@ -10,8 +10,7 @@ from sqlalchemy import Connection
 from studyrunner.engine import precision
 from studyrunner.engine.admission import admit as admission
 from studyrunner.engine.admission.admit import Admission, Permissions, Verdict
-from studyrunner.engine.admission.checked_pool import CheckedPool
-from studyrunner.engine.admission.ledger import Ledger
+from studyrunner.engine.admission.ledger import CheckedPool, Ledger
 from studyrunner.engine.backends.cluster import ClusterSpec
 from studyrunner.engine.reporter import Reporter
 from studyrunner.engine.schedule import Schedule, analyses_in, count_units
@@ -31,6 +30,7 @@ from studyrunner.store.writing.writer import Writer
 from studyrunner.study.bind import bind
 from studyrunner.study.definition.load import Study
 from studyrunner.study.definition.where import select
+from studyrunner.study.provenance.sources import current_digests
 from studyrunner.study.replication.job import Piece
 from studyrunner.study.replication.packet import Packet
 from studyrunner.study.replication.streams import condition_key
@@ -44,7 +44,7 @@ def register(study: Study, db: Address, reporter: Reporter) -> Progress:
             return stored.progress()
     job = bind(study, reporter.tell)
     with connect(db, write=True, tell=reporter.tell) as database, lease.hold(database, name):
-        ledger = Ledger(study.definition, job, _record(database, name), reporter.tell)
+        ledger = Ledger(study.definition, job, _record(database, name), reporter.tell, current_digests)
         stored = _save(database, study, ledger, admission.without_computing(ledger), None)
         return database.read(lambda _: stored.progress())
 
@@ -63,13 +63,10 @@ def run(
         CheckedPool(definition.name, job, spec, request.timeout or definition.timeout, reporter.tell) as pool,
     ):
         started = time.monotonic()
-        pool.use_ledger(
-            Ledger(definition, job, _record(database, definition.name), reporter.tell, pool.current_digests)
-        )
-        verdict = Admission(database, pool, request, wanted, permissions).decide()
-        _Run(_save(database, study, pool.ledger, verdict, request), pool, permissions, reporter).complete(
-            wanted, started
-        )
+        pool.open_ledger(definition, _record(database, definition.name))
+        verdict = Admission(database, pool, wanted, permissions).decide(is_open_ended=bool(request.target_mcse))
+        stored = _save(database, study, pool.ledger, verdict, request)
+        _Run(stored, pool, permissions, reporter).complete(wanted, started)
     with open_study(definition.name, db) as stored:
         return summary(stored, where=request.where)
 
@@ -125,12 +122,9 @@ class _Run:
         self._conclude(time.monotonic() - started, capped, cap)
 
     def _more_replications(self, wanted: dict[int, int], cap: int) -> tuple[dict[int, int], int]:
-        target = self.request.target_mcse
-        return (
-            self.database.read(lambda _: precision.more_replications(self.stored, wanted, target, cap))
-            if target
-            else ({}, 0)
-        )
+        if not (target := self.request.target_mcse):
+            return {}, 0
+        return self.database.read(lambda _: precision.next_counts(self.stored, wanted, target, cap))
 
     def _writer(self) -> Writer:
         if not self.writer:

@@ -11,7 +11,7 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -26,9 +26,19 @@ from studyrunner.study.replication.packet import Packet, Problem
 
 BATCH_SECONDS = 0.5  # long enough to hide Dask's cost for a task, and no more than a crash may waste
 ATTEMPTS = 3  # at a unit whose process dies: the first death may have had another cause
-MAX_UNEXPLAINED = 10  # deaths in a row, for each worker, outside any unit
+MAX_IDLE_DEATHS = 10  # deaths in a row, for each worker, outside any unit
 LOST = "The connection to the Dask scheduler was lost."
-OTHER_VERSION = f"{{}} is refused: it cannot run studyrunner {__version__} ({{}}). Install that version there."
+
+
+@contextmanager
+def _same_version() -> Iterator[None]:
+    """Explain the errors that Dask passes on from a process that cannot load or call our plugin or task."""
+    try:
+        yield
+    except (ImportError, AttributeError, TypeError) as error:
+        raise UserError(
+            f"A worker or the scheduler cannot run studyrunner {__version__} ({error}). Install that version there."
+        ) from None
 
 
 class Pool(ExitStack):
@@ -39,7 +49,7 @@ class Pool(ExitStack):
         self.job, self.spec, self.timeout, self.tell = job, spec, timeout, tell
         # It names the run's plugins and begins its tasks' keys, which the dashboard groups by the study's name.
         self.run_id = f"{name}-{uuid.uuid4().hex}"
-        self.generation = self.batches = 0
+        self.generation = 0  # how many times the workers have been given a job
         self.pace = math.inf  # seconds a replication, lately
         self.deaths: Counter[Piece] = Counter()
         self.idle_deaths = 0
@@ -50,27 +60,20 @@ class Pool(ExitStack):
         early = self.enter_context(closing(StudyProcesses(self.job, self.timeout)))
         early.start(self.spec.local_workers())  # they import the study while this process imports Dask
         client = self.enter_context(cluster.connect(self.spec, self.tell))
-        from studyrunner.engine.worker.plugin import CleanupPlugin
-
-        if self.spec.scheduler:  # a cluster of the run's own tears its plugins down as it closes
-            self._register(client, CleanupPlugin(self.run_id, client.id))
         self._send_job(client)
         if early.idle:
             client.cluster.workers[0].plugins[self.run_id].processes = early
         return client
 
     def _send_job(self, client: Any) -> None:
-        from studyrunner.engine.worker.plugin import StudyPlugin
+        from studyrunner.engine.worker.plugin import CleanupPlugin, StudyPlugin
 
         self.generation += 1
-        self._register(client, StudyPlugin(self.run_id, self.generation, self.job, self.timeout))
-
-    def _register(self, client: Any, plugin: Any) -> None:
-        try:
-            with suppress(OSError):  # a worker has just left; if the scheduler has, the next batch shows it
-                client.register_plugin(plugin)
-        except ImportError as error:
-            raise UserError(OTHER_VERSION.format("The scheduler", error)) from None
+        # OSError means that a worker has just left, or else the scheduler, which the next batch shows.
+        with _same_version(), suppress(OSError):
+            if self.spec.scheduler and self.generation == 1:  # a cluster of the run's own needs no cleaning
+                client.register_plugin(CleanupPlugin(self.run_id, client.id))
+            client.register_plugin(StudyPlugin(self.run_id, self.generation, self.job, self.timeout))
 
     def renew(self, job: Job) -> None:
         """Go on with another job, in new processes of the same workers."""
@@ -80,9 +83,9 @@ class Pool(ExitStack):
             self._send_job(self.client)
 
     def compute(self, schedule: Schedule, waiting: Callable[[], None] = lambda: None) -> Iterator[Packet]:
-        """Packets that hold each unit of the plan once, in any order. `waiting` is called while none comes."""
+        """Packets that hold each unit of the schedule once, in any order. `waiting` is called while none comes."""
         pending: dict[Any, list[Piece]] = {}
-        suspects: deque[list[Piece]] = deque()  # suspects in a death
+        suspects: deque[list[Piece]] = deque()  # batches that may have killed a process, each to be run alone
         arrived: SimpleQueue[Any] = SimpleQueue()
 
         def submit_batches() -> None:
@@ -124,8 +127,7 @@ class Pool(ExitStack):
     def _submit(self, batch: bytes) -> Any:
         from studyrunner.engine.worker.plugin import run_batch
 
-        self.batches += 1
-        key = f"{self.run_id}-{self.batches}"
+        key = f"{self.run_id}-{uuid.uuid4().hex}"
         return self.client.submit(run_batch, __version__, self.run_id, self.generation, batch, key=key)
 
     def _count_slots(self) -> int:
@@ -162,13 +164,12 @@ class Pool(ExitStack):
         from distributed import CancelledError, KilledWorker
 
         try:
-            return self._fetch(future)
+            with _same_version():
+                return self._fetch(future)
         except KilledWorker as error:
             return error
         except CancelledError:
             raise OutageError(LOST) from None
-        except (ImportError, AttributeError, TypeError) as error:
-            raise UserError(OTHER_VERSION.format("A worker", error)) from None
         finally:
             future.release()
 
@@ -197,7 +198,7 @@ class Pool(ExitStack):
             outcome = ProcessEnded(0, 0, "the Dask worker died")
         if outcome.step == IDLE or outcome.replication >= count_replications(pieces):
             self.idle_deaths += 1
-            if self.idle_deaths > MAX_UNEXPLAINED * self.slots:
+            if self.idle_deaths > MAX_IDLE_DEATHS * self.slots:
                 raise RunError(f"The workers cannot start the study: {outcome.cause}. {outcome.traceback}".strip())
             schedule.put_back(pieces)
             return None

@@ -16,9 +16,7 @@ DEFAULT_CAP = 10_000
 LEAST_GROWTH, MOST_GROWTH = 1.1, 10
 
 
-def more_replications(
-    study: StoredStudy, wanted: Mapping[int, int], target: float, cap: int
-) -> tuple[dict[int, int], int]:
+def next_counts(study: StoredStudy, wanted: Mapping[int, int], target: float, cap: int) -> tuple[dict[int, int], int]:
     """The conditions that need more replications, with how many in all; and how many need more but are at the cap.
 
     A condition is judged on its first `wanted` replications alone, whatever else is stored, so that an interrupted run

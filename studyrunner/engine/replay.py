@@ -4,7 +4,6 @@ import copy
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -15,7 +14,6 @@ from studyrunner.store.queries.reading import open_study
 from studyrunner.store.queries.table import Table
 from studyrunner.study.bind import bind, imported
 from studyrunner.study.definition.columns import suggest
-from studyrunner.study.definition.load import Study
 from studyrunner.study.definition.where import describe
 from studyrunner.study.replication.collect import Codes, Results, Targets
 from studyrunner.study.replication.packet import Packet
@@ -45,19 +43,11 @@ def replay(
         if analysis not in study.definition.analyses:
             raise UserError(f"{name} has no analysis {analysis!r}. {suggest(analysis, study.definition.analyses)}")
     tell(f"Replication {replication} of {describe(condition) or name}")
-    records = _compute(study, condition, replication, analyses, save, tell)
-    columns = list(dict.fromkeys(column for record in records for column in record))
-    return Table(columns, [tuple(map(record.get, columns)) for record in records])
-
-
-def _compute(
-    study: Study, condition: dict[str, Any], replication: int, analyses: Sequence[str], save: Path | None, tell: Tell
-) -> list[dict[str, Any]]:
     job = bind(study, tell)
     targets, strata, blocks = Targets(list(condition)), Codes(), []
     with imported(study), threadpool_limits(1):
         generate = Step(job.generate, job.seed, seeds_globals=True)
-        steps = {name: Step(call, job.seed, name, seeds_globals=True) for name, call in job.analyses.items()}
+        steps = {key: Step(call, job.seed, key, seeds_globals=True) for key, call in job.analyses.items()}
         data, columns = data_and_columns(generate.bound(condition)(replication))
         if save:
             try:
@@ -67,8 +57,10 @@ def _compute(
                 raise UserError(f"The data cannot be saved as {save}: {error.strerror}. Name a new file.") from None
             tell(f"The data are in {save}. Read them with pickle.load.")
         rows = targets.add(columns)
-        for name in analyses or steps:
-            step, results = steps[name], Results(name, job.methods[name], targets)
+        for analysis in analyses or steps:
+            step, results = steps[analysis], Results(analysis, job.methods[analysis], targets)
             results.add(step.bound(condition)(replication, copy.deepcopy(data)), rows, 0, replication)
             blocks.append(results.block(strata))
-    return [record for _, record in Packet(1, 0, blocks, strata.entries, targets.labels.entries).records()]
+    records = [record for _, record in Packet(1, 0, blocks, strata.entries, targets.labels.entries).records()]
+    columns = list(dict.fromkeys(column for record in records for column in record))
+    return Table(columns, [tuple(map(record.get, columns)) for record in records])

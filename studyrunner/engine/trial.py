@@ -23,8 +23,7 @@ class Trial:
     should_stop: bool
 
     def only_failures(self) -> Packet:
-        problems = [problem for problems in self.failing.values() for problem in problems]
-        return Packet(0, failures=problems)
+        return Packet(0, failures=[problem for problems in self.failing.values() for problem in problems])
 
     def explain(self) -> str:
         name, problems = max(self.failing.items(), key=lambda item: item[1][0].is_programming_error)
@@ -64,11 +63,9 @@ def run_trial(pool: Pool, work: dict[int, list[Piece]], *, twice: bool) -> Trial
                 failing.pop(block.analysis, None)
         if not (analyses := list(failing)):
             break
-    has_programming_error = any(
-        all(problem.is_programming_error for problem in problems) for problems in failing.values()
-    )
+    is_broken = any(all(problem.is_programming_error for problem in problems) for problems in failing.values())
     all_fail = analyses_in(work) <= failing.keys() and not any(packet.blocks for packet in packets)
-    return Trial(packets, failing, has_programming_error or all_fail)
+    return Trial(packets, failing, is_broken or all_fail)
 
 
 def _first(pieces: Sequence[Piece], analyses: Sequence[str]) -> int | None:

@@ -65,6 +65,21 @@ def test_a_worker_of_another_version_is_refused(joins, tmp_path):
     assert (run.returncode, done(None)) == (2, 0)
 
 
+def test_a_worker_that_cannot_load_the_plugin_is_refused(tmp_path):
+    from distributed import Client
+
+    other = shutil.copytree(Path(studyrunner.__file__).parent, tmp_path / "other/studyrunner")
+    (other / "engine/worker/plugin.py").unlink()
+    with Dask() as dask, Client(dask.address, set_as_default=False) as client:
+        dask.worker(environment={"PYTHONPATH": str(other.parent)})
+        client.wait_for_workers(1)
+        with pytest.raises(UserError, match=r"cannot run studyrunner .*No module named.*Install that version"):
+            studyrunner.run(write("."), scheduler=dask.address)
+        wait_for(
+            lambda: "toy-" not in client.run_on_scheduler(lambda dask_scheduler: str([*dask_scheduler.worker_plugins]))
+        )
+
+
 def test_an_interrupted_run_frees_a_shared_worker_from_code_that_hangs():
     with Dask() as dask:
         worker = psutil.Process(dask.worker().pid)

@@ -11,7 +11,7 @@ import pytest
 import studyrunner
 from studyrunner.errors import UserError
 from studyrunner.study.replication.agreement import differences, loose, strict
-from studyrunner.study.replication.copying import own_copy
+from studyrunner.study.replication.replicate import _own_copy as own_copy
 from tests.runner.support import command, done, edit, everything, rows, run, write, write_simple
 
 slow = pytest.mark.slow
@@ -190,8 +190,9 @@ def centre(data):
 
 def test_a_copy_is_deepcopys_whichever_way_it_is_made():
     matrix, lists = np.asfortranarray(np.eye(2)), np.array([[1], [2, 3]], dtype=object)
-    assert own_copy(matrix).strides == own_copy((matrix, 1))[0].strides == copy.deepcopy(matrix).strides
+    assert own_copy(matrix).strides == own_copy((matrix,))[0].strides == copy.deepcopy(matrix).strides
     assert not np.shares_memory(own_copy((1, matrix))[1], matrix)
+    assert not np.shares_memory(own_copy((matrix, np.ones(1)))[0], matrix)
     assert own_copy(lists)[0] is not lists[0]
     assert own_copy((matrix, lists))[1][0] is not lists[0]
     first, second = own_copy((matrix, matrix))

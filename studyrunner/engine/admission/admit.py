@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 
 from studyrunner.engine.admission import changes
 from studyrunner.engine.admission.changes import Reasons, Review
-from studyrunner.engine.admission.checked_pool import CheckedPool
-from studyrunner.engine.admission.ledger import Ledger
+from studyrunner.engine.admission.ledger import CheckedPool, Ledger
 from studyrunner.engine.admission.recheck import Recheck
 from studyrunner.engine.trial import run_trial
 from studyrunner.errors import RunError, UserError
 from studyrunner.store.connection.database import Database
-from studyrunner.store.request import Request
 from studyrunner.store.writing.provenance import Key
 from studyrunner.store.writing.samples import units_beyond
 from studyrunner.study.replication.job import Piece
@@ -59,19 +57,11 @@ def _verdict(ledger: Ledger, carried: set[Key], analyses: set[str], cells: set[K
 class Admission:
     """`wanted` has the replications that the run asks of each condition, by its index. Nothing is written here."""
 
-    def __init__(
-        self,
-        database: Database,
-        pool: CheckedPool,
-        request: Request,
-        wanted: Mapping[int, int],
-        permissions: Permissions,
-    ) -> None:
+    def __init__(self, database: Database, pool: CheckedPool, wanted: dict[int, int], permissions: Permissions) -> None:
         self.database, self.pool, self.wanted, self.permissions = database, pool, wanted, permissions
         self.ledger, self.name = pool.ledger, pool.ledger.definition.name
         self.cells = self.ledger.record.cells
         self.review = changes.review(self.ledger)
-        self.work = self._work(is_open_ended=bool(request.target_mcse))
 
     def _work(self, is_open_ended: bool) -> Counter[str]:
         """About how many units each analysis has to compute. It is zero only if there are none."""
@@ -86,7 +76,9 @@ class Admission:
                     work[name] += count
         return +work
 
-    def decide(self) -> Verdict:
+    def decide(self, *, is_open_ended: bool) -> Verdict:
+        """Refuse the run, or say what it keeps and deletes. An open-ended run may go beyond `wanted`."""
+        self.work = self._work(is_open_ended)
         review, permissions = self.review, self.permissions
         if not permissions.redo and (review.values or not permissions.accept_code_change):
             _refuse_changes(self.ledger, review)

@@ -2,14 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from studyrunner.errors import RunError, Tell, UserError
+from studyrunner.engine.pool import LOST, Pool
+from studyrunner.engine.schedule import Schedule
+from studyrunner.errors import OutageError, RunError, Tell, UserError
 from studyrunner.store.writing.provenance import Entries, Key, Reads, Record
 from studyrunner.study.definition.code import Files
 from studyrunner.study.definition.schema import Definition, Function
@@ -23,6 +26,7 @@ from studyrunner.study.replication.job import Call, Job
 from studyrunner.study.replication.packet import Packet
 from studyrunner.study.replication.streams import condition_key
 
+T = TypeVar("T")
 FindDigests = Callable[[list[str], str], Digests]
 OWN_OUTPUT = "If it is a file that the study writes, move it away and run again, with --redo if that is asked for."
 
@@ -32,16 +36,9 @@ class OutdatedError(Exception):
 
 
 class Ledger:
-    """`current_digests` gives the digests of sources that are not stored, as the workers would find them."""
+    """`digests_of` gives the digests of sources that are not stored, as the workers would find them."""
 
-    def __init__(
-        self,
-        definition: Definition,
-        job: Job,
-        record: Record,
-        tell: Tell,
-        current_digests: FindDigests = sources.current_digests,
-    ) -> None:
+    def __init__(self, definition: Definition, job: Job, record: Record, tell: Tell, digests_of: FindDigests) -> None:
         self.definition, self.tell = definition, tell
         self.record = record = _moved(record, job.folder)
         self.keys = [condition_key(condition) for condition in job.conditions]
@@ -58,7 +55,7 @@ class Ledger:
         self.code: Files = {}  # the modules that are not among the job's files, by source
         self._read_modules(self.seen.modules.values())
         unknown = sorted(known - self.digests.keys())
-        self.digests |= current_digests(unknown, job.folder) if unknown else {}
+        self.digests |= digests_of(unknown, job.folder) if unknown else {}
         self.read_here: set[str] = set()  # the sources that a worker has reported in this run
         self.pasts: dict[str, list[Recipe]] = defaultdict(list)  # by analysis, the recipes that today's carries on
         for number, analysis in {cell.recipe_id: key.analysis for key, cell in record.cells.items()}.items():
@@ -158,9 +155,8 @@ class Ledger:
             )
         # A file that was read in another version has not been made, but edited.
         known = [name for name in new.made if self.digests.get(name, ABSENT) != ABSENT]
-        edited = {
-            name for name, now in sources.current_digests(known, self.job.folder).items() if now != self.digests[name]
-        }
+        now = sources.current_digests(known, self.job.folder)
+        edited = {name for name in known if now[name] != self.digests[name]}
         if not self.scratch.add(new.written | new.rewritten | (new.made - edited)):
             return
         before, self.job, self.is_dirty = self.job, _without(self.scratch, self.job), True
@@ -246,6 +242,40 @@ class Ledger:
         """Nobody should share a database without knowing which files are in it."""
         if data := [name for name in names if not name.endswith(".py")]:
             self.tell(f"Storing {_listing(data)} in the database, with the study's code.")
+
+
+class CheckedPool(Pool):
+    """A pool whose every packet passes the ledger, so that no result of other code or files is stored."""
+
+    ledger: Ledger
+
+    def open_ledger(self, definition: Definition, record: Record) -> None:
+        """Start the ledger from what is stored, and compute its job from now on."""
+        self.ledger = Ledger(definition, self.job, record, self.tell, self._digests_of)
+        self.renew(self.ledger.job)
+
+    def _digests_of(self, names: list[str], folder: str) -> Digests:
+        """The digests of sources that are not stored. On a cluster a worker is asked, as only it may have them."""
+        if self.spec.local_workers():
+            return sources.current_digests(names, folder)
+        self.tell("Asking a worker for the state of the files and variables that the study reads.")
+        try:
+            return self.client.submit(sources.current_digests, names, folder, pure=False).result()
+        except CancelledError:
+            raise OutageError(LOST) from None
+
+    def compute(self, schedule: Schedule, waiting: Callable[[], None] = lambda: None) -> Iterator[Packet]:
+        for packet in super().compute(schedule, waiting):
+            self.ledger.record_packet(packet)
+            yield packet
+
+    def retry_if_outdated(self, work: Callable[[], T]) -> T:
+        """Do the work, and begin it again in new processes whenever the old ones had other files than the ledger."""
+        while True:
+            try:
+                return work()
+            except OutdatedError:
+                self.renew(self.ledger.job)
 
 
 def _values_of(definition: Definition, job: Job, analysis: str) -> dict[str, Any]:

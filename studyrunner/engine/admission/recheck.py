@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from studyrunner.engine.admission.changes import Change
-from studyrunner.engine.admission.checked_pool import CheckedPool
+from studyrunner.engine.admission.ledger import CheckedPool
 from studyrunner.engine.schedule import Schedule
 from studyrunner.store.connection.database import Database
 from studyrunner.store.writing.provenance import Key

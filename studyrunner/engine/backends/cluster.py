@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from studyrunner import __version__
 from studyrunner.engine.backends import open_files
 from studyrunner.engine.backends.slurm import slurm_cluster
 from studyrunner.errors import Tell, UserError
@@ -83,10 +82,11 @@ def connect(spec: ClusterSpec, tell: Tell) -> Iterator["Client"]:
             client = stack.enter_context(_remote(spec.scheduler))
         else:
             serving = {"dashboard": spec.dashboard, "dashboard_address": "127.0.0.1:0"}
-            own = (
-                slurm_cluster(Path(spec.slurm), serving, spec.dask_logs, tell) if spec.slurm else _local(spec, serving)
-            )
-            client = stack.enter_context(Client(stack.enter_context(own), set_as_default=False))
+            if spec.slurm:
+                cluster = stack.enter_context(slurm_cluster(Path(spec.slurm), serving, spec.dask_logs, tell))
+            else:
+                cluster = stack.enter_context(_local(spec, serving))
+            client = stack.enter_context(Client(cluster, set_as_default=False))
         if spec.dashboard:  # also in a quiet run, since nobody could guess the port
             port = client.scheduler_info()["services"]["dashboard"]
             link = client.dashboard_link if spec.scheduler else f"http://127.0.0.1:{port}/status"
@@ -117,23 +117,14 @@ def _local(spec: ClusterSpec, serving: dict[str, Any]) -> Iterator[Any]:
             yield cluster
 
 
-@contextmanager
-def _remote(address: str) -> Iterator["Client"]:
+def _remote(address: str) -> "Client":
     from distributed import Client
 
     where = {"scheduler_file": address} if Path(address).is_file() else {"address": address}
     try:
-        client = Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
+        return Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise UserError(
             f"The scheduler at {address} cannot be reached: {str(error).rstrip('.')}. Check the address, that "
             "`dask scheduler` is running there, and, for tls://, Dask's certificate settings."
         ) from None
-    with client:
-        # A lambda travels as code, so it also runs on a worker that lacks the package.
-        found = client.run(lambda: __import__("studyrunner").__version__, on_error="return")
-        for worker, version in found.items():
-            if version != __version__ and not isinstance(version, OSError):  # one that has just left is no matter
-                reason = f"it has studyrunner {version if isinstance(version, str) else '(none)'}, not {__version__}"
-                raise UserError(f"The worker at {worker} is refused: {reason}. Install that version there.")
-        yield client

@@ -37,9 +37,8 @@ class ProcessEnded(NamedTuple):
     traceback: str = ""
 
 
-Outcome = (
-    bytes | str | ProcessEnded
-)  # a pickled packet, the reason why this machine refuses the job, or how a process ended
+# A pickled packet, the reason why this machine refuses the job, or how a process ended.
+Outcome = bytes | str | ProcessEnded
 
 
 class _Process:
@@ -82,13 +81,10 @@ class _Process:
             replication, step, begun, is_preparing, prepared = MARKER.unpack(self.marker)
             if (replication, step, begun) != unit:
                 unit, since, prepared_before = (replication, step, begun), time.monotonic(), prepared
-            excused = min((prepared - prepared_before) / 1e9, MAX_PREPARATION) + (
-                PREPARATION_LAG if is_preparing else 0
-            )
+            excused = min((prepared - prepared_before) / 1e9, MAX_PREPARATION) + is_preparing * PREPARATION_LAG
             if timeout and step != IDLE and time.monotonic() - since - excused > timeout:
-                return ProcessEnded(
-                    replication, step, f"it ran for longer than the time-out of {timeout:g} s", timed_out=True
-                )
+                cause = f"it ran for longer than the time-out of {timeout:g} s"
+                return ProcessEnded(replication, step, cause, timed_out=True)
             if cancelled.is_set() or self.popen.poll() is not None:
                 break
         if answer.done() and not answer.exception():

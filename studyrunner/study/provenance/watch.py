@@ -71,7 +71,7 @@ class Watcher:
         self.absent: set[Path] = set()  # first looked for in this batch, in vain
         self.began = time.time()
         self.first_program = math.inf  # when this batch first started one
-        self.has_unattributed_reads = False  # the step has something for `attribute_reads`
+        self.has_unassigned_reads = False  # the step has something for `assign_reads`
         self.pending: set[str] = set()
         self.handed: dict[Path, list[str]] = {}
 
@@ -113,7 +113,7 @@ class Watcher:
                 self.signatures.setdefault(path, signature)
         self.first_program = min(self.first_program, time.time())
         self.handed |= dict.fromkeys(paths, parts)
-        self.has_unattributed_reads = True
+        self.has_unassigned_reads = True
 
     def connected(self, path: Path, frame: FrameType) -> None:
         if not path.exists():  # a database could not be moved out of a copy while it is open
@@ -202,12 +202,10 @@ class Watcher:
         if parts:
             self.seen.read_by_parts.setdefault(name, set()).update(parts)
         self.pending.add(name)
-        self.has_unattributed_reads = True
+        self.has_unassigned_reads = True
 
-    def attribute_reads(
-        self, condition: int, replication: int, analyses: Sequence[str], *, has_failed: bool = False
-    ) -> None:
-        """Put what the step has read down to these units. What a failed one did not find has shaped no result."""
+    def assign_reads(self, condition: int, replication: int, analyses: Sequence[str], has_failed: bool = False) -> None:
+        """Record the step's reads under these units. A file that a failed step did not find has shaped no result."""
         self._note_lacking(self.handed)
         for path, parts in self.handed.items():
             if os.path.isfile(path):
@@ -216,24 +214,24 @@ class Watcher:
             if not has_failed or self.seen.digests[name] != sources.ABSENT:
                 for analysis in analyses:
                     self.seen.reads.setdefault((condition, analysis), {}).setdefault(name, replication)
-        self.pending, self.handed, self.has_unattributed_reads = set(), {}, False
+        self.pending, self.handed, self.has_unassigned_reads = set(), {}, False
         self.begin_step()
 
     def begin_step(self) -> None:
         self.began = time.time()
 
     def end_step(self, ran: set[int]) -> bool:
-        """Move the functions that ran to `ran`. True if the step must be settled. This runs for every unit."""
+        """Move the functions that ran to `ran`. True if `assign_reads` must follow. This runs for every unit."""
         ran |= RAN
         RAN.clear()
-        if not self.has_unattributed_reads:
+        if not self.has_unassigned_reads:
             self.began = time.time()
-        return self.has_unattributed_reads
+        return self.has_unassigned_reads
 
     def end_import(self) -> None:
         self.seen.ran_at_import.update(map(self.parts.__getitem__, RAN & self.parts.keys()))
         RAN.clear()
-        self.attribute_reads(0, 0, [])
+        self.assign_reads(0, 0, [])
 
     def _changed(self) -> Iterator[Path]:
         """The sources that are no longer as this process found them."""

@@ -18,7 +18,6 @@ import numpy as np
 from studyrunner.study.definition.columns import OutputError
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.replication.collect import Codes, Results, Targets
-from studyrunner.study.replication.copying import own_copy
 from studyrunner.study.replication.job import BATCHES, GENERATING, IDLE, REPLICATION, STEP, Call, Job, Piece
 from studyrunner.study.replication.packet import Packet, Problem
 from studyrunner.study.replication.returned import data_and_columns
@@ -123,7 +122,7 @@ class Replicator:
                 if _forked:
                     _exit_forked_process(None)
                 if end_step(ran_in_generator):
-                    watcher.attribute_reads(index, replication, names, has_failed=has_failed)
+                    watcher.assign_reads(index, replication, names, has_failed=has_failed)
                 if caught:
                     batch.warn(index, replication, names, caught)
                 for step, (name, analyse, results, ran) in enumerate(() if has_failed else steps):
@@ -131,7 +130,7 @@ class Replicator:
                     has_failed = False
                     try:
                         # The last too gets a copy: the data may hold an array that the generator gives out every time.
-                        results.add(analyse(replication, own_copy(data)), rows, index, replication)
+                        results.add(analyse(replication, _own_copy(data)), rows, index, replication)
                         batch.rows += results.units[-1][2]
                     except (Exception, SystemExit) as error:
                         self._handle_error(error)
@@ -140,7 +139,7 @@ class Replicator:
                     if _forked:
                         _exit_forked_process(None)
                     if end_step(ran):
-                        watcher.attribute_reads(index, replication, [name], has_failed=has_failed)
+                        watcher.assign_reads(index, replication, [name], has_failed=has_failed)
                     if caught:
                         batch.warn(index, replication, [name], caught)
                 yield
@@ -151,6 +150,12 @@ class Replicator:
         if isinstance(error, MemoryError):
             raise error
         self.watcher.missed(error)
+
+
+def _own_copy(data: Any) -> Any:
+    """A deep copy. For a tuple of distinct arrays `copy.copy` gives the same, and saves a tenth of a trivial unit."""
+    arrays = {id(x) for x in data if type(x) is np.ndarray and not x.dtype.hasobject} if type(data) is tuple else ()
+    return tuple(map(copy.copy, data)) if arrays and len(arrays) == len(data) else copy.deepcopy(data)
 
 
 def _global_states() -> tuple[Any, ...]:
@@ -199,12 +204,8 @@ def describe_error(error: BaseException, call: Call | None = None) -> tuple[str,
         text = f"OutputError: {message}\n"
     else:
         message, text = str(error), _traceback(error)
-    return (
-        type(error).__name__,
-        _storable(message, 1000),
-        _storable(text, 20_000),
-        isinstance(error, PROGRAMMING_ERRORS),
-    )
+    is_programming_error = isinstance(error, PROGRAMMING_ERRORS)
+    return type(error).__name__, _storable(message, 1000), _storable(text, 20_000), is_programming_error
 
 
 class _Batch:
