@@ -11,7 +11,7 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing
 from functools import cached_property
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -28,17 +28,7 @@ BATCH_SECONDS = 0.5  # long enough to hide Dask's cost for a task, and no more t
 ATTEMPTS = 3  # at a unit whose process dies: the first death may have had another cause
 MAX_IDLE_DEATHS = 10  # deaths in a row, for each worker, outside any unit
 LOST = "The connection to the Dask scheduler was lost."
-
-
-@contextmanager
-def _same_version() -> Iterator[None]:
-    """Explain the errors that Dask passes on from a process that cannot load or call our plugin or task."""
-    try:
-        yield
-    except (ImportError, AttributeError, TypeError) as error:
-        raise UserError(
-            f"A worker or the scheduler cannot run studyrunner {__version__} ({error}). Install that version there."
-        ) from None
+OTHER_VERSION = "A worker or the scheduler cannot run studyrunner {} ({}). Install that version there."
 
 
 class Pool(ExitStack):
@@ -69,11 +59,14 @@ class Pool(ExitStack):
         from studyrunner.engine.worker.plugin import CleanupPlugin, StudyPlugin
 
         self.generation += 1
-        # OSError means that a worker has just left, or else the scheduler, which the next batch shows.
-        with _same_version(), suppress(OSError):
+        try:
             if self.spec.scheduler and self.generation == 1:  # a cluster of the run's own needs no cleaning
                 client.register_plugin(CleanupPlugin(self.run_id, client.id))
             client.register_plugin(StudyPlugin(self.run_id, self.generation, self.job, self.timeout))
+        except OSError:
+            pass  # a worker has just left, or else the scheduler, which the next batch shows
+        except Exception as error:  # Dask passes a worker's ImportError on as a bare Exception
+            raise UserError(OTHER_VERSION.format(__version__, error)) from None
 
     def renew(self, job: Job) -> None:
         """Go on with another job, in new processes of the same workers."""
@@ -164,12 +157,13 @@ class Pool(ExitStack):
         from distributed import CancelledError, KilledWorker
 
         try:
-            with _same_version():
-                return self._fetch(future)
+            return self._fetch(future)
         except KilledWorker as error:
             return error
         except CancelledError:
             raise OutageError(LOST) from None
+        except (ImportError, AttributeError, TypeError) as error:
+            raise UserError(OTHER_VERSION.format(__version__, error)) from None
         finally:
             future.release()
 
