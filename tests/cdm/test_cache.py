@@ -57,3 +57,17 @@ def test_kernels_run_where_no_folder_can_be_written(run, tmp_path):
     for name in ("cache", "__pycache__", "home"):
         (tmp_path / name).touch()
     assert run(dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))) == RIGHT.format(2)
+
+
+RENAMED = """\
+from numba.core import caching
+load = caching.Cache._load_overload
+del caching.Cache._load_overload
+caching.Cache.load_overload = lambda self, sig, context: context.refresh() or load(self, sig, context)
+"""
+
+
+def test_numbas_own_cache_serves_when_it_has_renamed_its_internals(run, tmp_path):
+    (tmp_path / "script.py").write_text(RENAMED + SCRIPT)
+    assert [run(), run()] == [RIGHT.format(2), RIGHT.format(0)]
+    assert list((tmp_path / "cache").rglob("*.nbi"))  # Numba's own index, which our cache does not have

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from studyrunner import cdm
-from studyrunner.cdm.estimation import em, standard_errors
+from studyrunner.cdm.estimation import em, standard_errors, tolerances
 from studyrunner.cdm.estimation.em import estimate
 from studyrunner.cdm.estimation.information import covariance
 from studyrunner.cdm.estimation.patterns import pack
@@ -39,6 +39,16 @@ def test_em_never_falls_and_ends_at_a_maximum(seed):
     assert solution.converged
     assert estimate(plan, responses, start=solution.parameters, tolerance=1e-9).loglik - solution.loglik < 2e-4
     assert 1e-4 - 1e-7 < solution.success.min() <= solution.success.max() < 1 - 1e-4 + 1e-7
+
+
+@pytest.mark.parametrize("name", ["WALD", "FINAL", "STATISTIC", "COMPARISON", "SEARCH", "ROUGH"])
+def test_a_tolerance_bounds_what_em_leaves_of_the_likelihood(name):
+    tolerance = getattr(tolerances, name)
+    for seed, model in enumerate(["dina", "gdina", "acdm"] * 4):
+        responses, q, *_ = simulated(seed, 1000, model)
+        solution = estimate(make_design(q, model), responses, tolerance=tolerance)
+        best = estimate(solution.design, responses, start=solution.parameters, tolerance=1e-10)
+        assert best.loglik - solution.loglik < tolerance / 10
 
 
 def test_higher_order_fit_is_the_maximum_that_a_general_optimiser_finds():

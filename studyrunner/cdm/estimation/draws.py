@@ -6,7 +6,7 @@ import numpy as np
 
 from studyrunner.cdm.models.arrays import BOUND
 
-MOST_DRAWS = 200  # the Monte Carlo error of a person's probability is then at most 0.5 / √200, and as a rule under 0.01
+MOST_DRAWS = 200  # independent draws then give a person's probability to within 0.5 / √200 at the worst
 
 
 @dataclass(frozen=True, repr=False)

@@ -18,7 +18,7 @@ from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.latent_trait import LatentTrait
 from studyrunner.cdm.models.structure import Structure
 
-MAX_ITERATIONS = 5000  # a usual fit takes 20 to 200
+MAX_ITERATIONS = 5000  # a usual fit takes 10 to 200
 PLAIN_ITERATIONS = 3  # those that are not accelerated, after a start that knows nothing of the data
 NEGLIGIBLE = 1e-12  # a probability of a class or a profile
 MANY_CLASSES = 200  # from eight attributes on, most classes are empty at the maximum

@@ -1,7 +1,7 @@
 """How near to its maximum EM goes, for each use of a fit. Each is in units of the log-likelihood.
 
 EM stops when three iterations in a row gain and promise less than the tolerance. docs/estimation.md gives what each
-of them leaves of the log-likelihood, and tests/cdm/test_fit.py holds them to that.
+of them leaves of the log-likelihood.
 """
 
 WALD = 3e-6  # along the flat ridges of a likelihood, a Wald statistic still moves by 1% at `FINAL`
