@@ -16,6 +16,7 @@ import typer
 
 from studyrunner.cli.output import note
 from studyrunner.errors import UserError
+from studyrunner.phrases import listed
 from studyrunner.tables.write import check_outputs
 
 if TYPE_CHECKING:
@@ -65,6 +66,9 @@ class Responses:
         str | None, option(metavar="ID,ITEM,RESPONSE", help="The columns of a file with a row for each answer.")
     ] = None
     sheet: Annotated[str | None, option(metavar="NAME", help="The sheet of responses in a workbook.")] = None
+    encoding: Annotated[
+        str | None, option(metavar="NAME", help="The encoding of text files, such as cp1252. By default, detected.")
+    ] = None
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -75,6 +79,7 @@ class Responses:
             "ignore": self.ignore or (),
             "long": long,
             "sheet": self.sheet,
+            "encoding": self.encoding,
         }
 
 
@@ -157,12 +162,12 @@ def pairs(texts: Iterable[str] | None, flag: str, form: str) -> list[tuple[str, 
 
 def named(name: str, names: Sequence[str], kind: str) -> str:
     """The one of `names` that the user means, whatever its case or padding."""
-    from studyrunner.cdm.data import cells
+    from studyrunner.cdm.frames import key
 
     for candidate in names:
-        if cells.key(candidate) == cells.key(name):
+        if key(candidate) == key(name):
             return candidate
-    raise UserError(f"The Q-matrix has no {kind} {name!r}. Choose from {cells.listed(names, 16)}.")
+    raise UserError(f"The Q-matrix has no {kind} {name!r}. Choose from {listed(names, 16)}.")
 
 
 def explain_compiling() -> None:

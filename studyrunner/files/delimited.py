@@ -1,100 +1,132 @@
-"""Text files whose cells are parted by commas, semicolons, tabs, bars or spaces."""
+"""Text files whose cells are parted by commas, semicolons, tabs, bars or spaces. pyarrow parses them."""
 
-import csv
-from collections import Counter
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
-from studyrunner.cdm.data import cells
-from studyrunner.cdm.data.table import Table
+from studyrunner.cdm.data import check_size
+from studyrunner.cdm.frames import INVALID
 from studyrunner.errors import UserError
-from studyrunner.files import regular
-from studyrunner.files.layout import SAMPLE, Hints, Layout, locate
-from studyrunner.files.text import open_text
+from studyrunner.files.layout import SAMPLE, Hints, find_table
+from studyrunner.files.table import Column, FileTable, score
+from studyrunner.files.text import decode
 
-BLOCK = 1 << 18  # cells held as lists at a time
-
-Record = tuple[int, list[str]]  # the line on which a row starts, from 1, and its cells
-
-
-def read(path: Path, hints: Hints) -> Table:
-    stream = open_text(path)
-    separator = _separator("".join(islice(stream, SAMPLE)), hints)
-
-    def records() -> Iterator[Record]:
-        stream.seek(0)
-        return _records(stream, separator, str(path))
-
-    head = list(islice(records(), SAMPLE))
-    layout = locate([row for _, row in head], str(path), hints)
-
-    def body() -> Iterator[Record]:
-        """Without empty lines. A full row of bare separators stays, as it may be a person who gave no answers."""
-        rows = islice(records(), layout.start, None)
-        return ((line, row) for line, row in rows if len(row) == layout.width > 1 or "".join(row).strip())
-
-    columns = None
-    if layout.start < len(head) and layout.width > 1:
-        stream.seek(0)
-        for _ in range(head[layout.start][0] - 1):
-            stream.readline()
-        columns = regular.columns(stream, separator, layout.width, layout.least)
-    columns = columns or _irregular(body(), layout, str(path))
-    notes = layout.notes
-    if not stream.encoding.lower().startswith(("ascii", "utf")):
-        notes += (f"{path} was read as {stream.encoding}. If its names look wrong, save it as UTF-8.",)
-    return Table(
-        str(path), layout.names, columns, None, lambda row: f"line {next(islice(body(), row, None))[0]}", notes
-    )
+ENCODING_CURE = "Name its encoding (--encoding cp1252, for one), save it as UTF-8, or give it its format's extension."
+OPEN_QUOTE = "a quotation mark is not closed. Close it, or remove it."
 
 
-def _records(lines: Iterable[str], separator: str, source: str) -> Iterator[Record]:
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
-    try:
-        for row in reader:
-            if reader.line_num > line and any(regular.swallows_rows(cell, separator, len(row)) for cell in row):
-                raise csv.Error
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error:
-        raise UserError(f"{source}, line {line}: a quotation mark is not closed. Close it, or remove it.") from None
+def read(path: Path, hints: Hints) -> FileTable:
+    text, encoding = decode(path, hints.encoding, ENCODING_CURE)
+    separator = _separator(_first_lines(text), hints)
+    text = _unpadded(text, separator)
+    unquoted = re.sub(r'"[^"]*"', "", "\n".join(_first_lines(text)))
+    width = _usual_width([line.split(separator) for line in unquoted.split("\n")])
+    columns = _columns(text, separator, width, path)
+    of_several_lines = [column for column in columns if '"' in text and "\n" in "".join(filter(None, column.values))]
+
+    def line(row: int) -> str:
+        """pyarrow counts rows, but an editor counts lines: also the empty ones, and those within a quoted cell."""
+        for column in [column.take(slice(row)) for column in of_several_lines]:
+            row += int(column.each(lambda cell: len(re.findall("\n+", cell or "")), int).sum())
+        filled = (number for number, content in enumerate(text.split("\n"), 1) if content)
+        return f"line {next(islice(filled, row, None))}"
+
+    for column in of_several_lines:
+        # A remark may run over several lines, but a cell with a row's worth of separators has swallowed rows.
+        swallows = column.each(lambda cell: "\n" in (cell or "") and cell.count(separator) >= max(3, width - 1), bool)
+        if swallows.any():
+            raise UserError(f"{path}, {line(int(swallows.argmax()))}: {OPEN_QUOTE}")
+    table = find_table(columns, str(path), line, hints)
+    if hints.encoding or encoding.startswith("utf"):
+        return table
+    note = f"{path} was read as {encoding}. If its names look wrong, give --encoding, or save it as UTF-8."
+    return replace(table, notes=(*table.notes, note), guessed_encoding=True)
 
 
-def _separator(text: str, hints: Hints) -> str:
+def _first_lines(text: str) -> list[str]:
+    return [line[0] for line in islice(re.finditer(".+", text), SAMPLE)]
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    """The commonest number of cells. A tie goes to the later rows, since titles come first."""
+    return Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 1
+
+
+def _separator(lines: list[str], hints: Hints) -> str:
     """The separator that yields the most responses. Names hold spaces, so a space is the last choice."""
-    parts = text.split('"')
+    parts = "\n".join(lines).split('"')
     parts[1::2] = (quoted.replace("\n", " ") for quoted in parts[1::2])
-    lines = "".join(parts).split("\n")
-    is_response = cache(lambda cell: cells.response(cell, hints.missing) != cells.INVALID)
-    scores = {}
+    lines = [line for line in "".join(parts).split("\n") if line.strip()]
+    is_response = cache(lambda cell: score(cell, hints.missing) != INVALID)
+    merits = {}
     for separator in ",;\t|":
-        rows = [line.split(separator) for line in lines if line.strip()]
-        if rows and (width := Counter(map(len, reversed(rows))).most_common(1)[0][0]) > 1:
-            scores[separator] = sum(map(is_response, chain.from_iterable(rows))), width
-    return max(scores, key=scores.__getitem__, default=" ")
+        rows = [line.split(separator) for line in lines]
+        if (width := _usual_width(rows)) > 1:
+            merits[separator] = sum(map(is_response, chain.from_iterable(rows))), width
+    return max(merits, key=merits.__getitem__, default=" ")
 
 
-def _irregular(body: Iterator[Record], layout: Layout, source: str) -> list[np.ndarray]:
-    """The columns of a file that `regular` declined, or else its first fault."""
-    width, names = layout.width, layout.names
+def _unpadded(text: str, separator: str) -> str:
+    """The text without the spaces that pyarrow would misread: those that align columns, or precede a quoted cell."""
+    if separator == " ":
+        text = text.replace("\t", " ")
+        while "  " in text:
+            text = text.replace("  ", " ")
+        return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+    if " " in text and ' "' in text:  # the search for one character is many times quicker
+        return re.sub(rf'(?<![^{separator}\n]) *("[^"]*(?:""[^"]*)*")', r"\1", text)
+    return text
 
-    def fitted(record: Record) -> list[str]:
-        line, row = record
-        if len(row) < layout.least or any(cell.strip() for cell in row[width:]):
-            raise UserError(
-                f"{source}, line {line} ({cells.shortened(row[0])!r}) has {cells.counted(len(row), 'cell')}, but the "
-                f"{'header' if names else 'first row'} has {width}. Give it a cell for each column "
-                "(NA for a missing one), or remove the line if it is not part of the table."
-            )
-        return row if len(row) == width else (row + [""] * width)[:width]
 
-    blocks = [np.zeros((0, width), dtype=object)]
-    while rows := list(map(fitted, islice(body, max(1, BLOCK // width)))):
-        blocks.append(np.array(rows, dtype=object))
-    return list(np.concatenate(blocks).T)
+def _columns(text: str, separator: str, width: int, path: Path) -> list[Column]:
+    """Every line's cells, titles and header included. Empty lines are skipped.
+
+    pyarrow reads rows of one width and hands back the others, which are then read with the others of their width.
+    """
+    others = defaultdict(list)
+
+    def set_aside(row: Any) -> str:
+        others[row.actual_columns].append((row.number - 1, row.text))
+        return "skip"
+
+    def parse(lines: str, width: int) -> list[Column]:
+        names = list(map(str, range(width)))
+        table = csv.read_csv(
+            pa.py_buffer(lines.encode() or b"\n"),
+            csv.ReadOptions(column_names=names, use_threads=False),  # with threads, rows have no numbers
+            csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+        encoded = (column.combine_chunks().dictionary_encode() for column in table.columns)
+        # `to_numpy` would import pandas, which takes longer than reading most files.
+        return [Column(column.dictionary.to_pylist(), np.from_dlpack(column.indices)) for column in encoded]
+
+    try:
+        usual = parse(text, width)
+    except pa.ArrowInvalid:  # a row is longer than pyarrow's block of 1 MB
+        line = next((number for number, line in enumerate(text.split("\n"), 1) if line.count('"') % 2), None)
+        fault = f"line {line}: {OPEN_QUOTE}" if line else "a line is longer than 1 MB. Give each row its own line."
+        raise UserError(f"{path}, {fault}") from None
+    if not others:
+        return usual
+    count, widest = len(usual[0]) + sum(map(len, others.values())), max(width, *others)
+    check_size(count, widest, path)
+    is_usual, parts = np.ones(count, bool), []
+    for size, rows in others.items():
+        numbers, lines = zip(*rows, strict=True)
+        is_usual[list(numbers)] = False
+        parts.append((np.array(numbers), parse("\n".join(lines), size)))
+    columns = [Column([None], np.zeros(count, np.int32)) for _ in range(widest)]
+    for where, part in [(is_usual, usual), *parts]:
+        for whole, column in zip(columns, part, strict=False):
+            whole.codes[where] = column.codes + len(whole.values)
+            whole.values.extend(column.values)
+    return columns

@@ -8,7 +8,7 @@ import numpy as np
 from studyrunner import cdm
 from studyrunner.cdm.data import MISSING
 from studyrunner.errors import UserError
-from studyrunner.tables import text as tables
+from studyrunner.tables import formats
 from studyrunner.tables.write import write_text
 
 CORRELATION = 0.4
@@ -55,20 +55,14 @@ def make(
         "focal_slip": (slip + shift).round(3),
         "omitted_attribute": [names[row.argmax()] if row.any() else None for row in true_q & ~q],
     }
-    return {
-        "responses.csv": _csv(["id", "group", *item_names], responses, ids, np.array(levels)[group].tolist()),
-        "q.csv": _csv(["item", *names], q, item_names),
-        "true_items.csv": "".join(line + "\n" for line in tables.csv_lines(*tables.split(truth))),
-        "true_profiles.csv": _csv(["id", *names], profiles, ids),
+    answers = dict(zip(item_names, np.ma.masked_equal(responses, MISSING).T, strict=True))
+    tables = {
+        "responses.csv": {"id": ids, "group": np.array(levels)[group].tolist(), **answers},
+        "q.csv": {"item": item_names, **dict(zip(names, q.T.astype(int), strict=True))},
+        "true_items.csv": truth,
+        "true_profiles.csv": {"id": ids, **dict(zip(names, profiles.T.astype(int), strict=True))},
     }
-
-
-def _csv(header: list[str], values: np.ndarray, *labels: list[str]) -> str:
-    """Columns of labels that need no quoting, then `values` (rows, columns) of 0, 1 and MISSING, laid out as bytes."""
-    letters = np.full((len(values), 2 * values.shape[1]), ord(","), np.uint8)
-    letters[:, ::2], letters[:, -1] = values + ord("0"), ord("\n")
-    digits = letters.tobytes().translate(None, delete=bytes([ord("0") + MISSING])).decode()
-    return "".join(",".join(row) + "\n" for row in [header, *zip(*labels, digits.splitlines(), strict=True)])
+    return {name: b"".join(formats.csv(table)).decode() for name, table in tables.items()}
 
 
 def _q_matrix(items: int, attributes: int) -> np.ndarray:

@@ -1,89 +1,87 @@
-"""Where the table is in a sheet or a text file: under a title, with a header or without."""
+"""Where the table is among the cells of a sheet or a text file: under a title, with a header or without."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
-from studyrunner.cdm.data import cells
+import numpy as np
+
+from studyrunner.cdm.frames import INVALID, counts_rows, key, label
 from studyrunner.errors import UserError
+from studyrunner.files.table import Codes, Column, FileTable, score
+from studyrunner.phrases import counted, shortened
 
 SAMPLE = 200  # rows that the layout is read from
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the caller knows of a file before it is read."""
+    """What is known of a file before it is read."""
 
     names: Collection[str] = ()  # keys that the header should hold
-    missing: Collection[float | str] = ()
+    missing: Codes = ()
     headed: bool = True  # False if it is known to have no header
     sheet: str | None = None
+    encoding: str | None = None
 
 
-@dataclass(frozen=True)
-class Layout:
-    names: tuple[str, ...] | None
-    start: int  # the first row below the header
-    width: int
-    notes: tuple[str, ...]
-
-    @property
-    def least(self) -> int:
-        """The cells that a row must have: last columns with no name may be left off."""
-        return self.width if self.names is None else max(place for place, name in enumerate(self.names) if name) + 1
+def find_table(columns: list[Column], source: str, row: Callable[[int], str], hints: Hints) -> FileTable:
+    """The table in these columns of a whole file. A row that stops early has None for the cells that it lacks."""
+    head = [column.take(slice(SAMPLE)).each(lambda cell: cell if cell is None else label(cell)) for column in columns]
+    rows = [[cell for cell in cells if cell is not None] for cells in zip(*head, strict=True)]
+    names, start, notes = _header(rows, source, hints)
+    body = [column.take(slice(start, None)) for column in columns]
+    table = FileTable(source, names, body, row=lambda number: row(start + number), notes=notes)
+    return _rectangular(table, len(names or rows[start]))
 
 
-def locate(rows: Sequence[Sequence[Any]], source: str, hints: Hints) -> Layout:
-    """`rows` are the first rows of the file, empty ones included."""
-    key = lru_cache(maxsize=None, typed=True)(cells.key)
-    keys = [list(map(key, row)) for row in rows]
+def empty_rows(columns: list[Column]) -> np.ndarray:
+    """The numbers of the rows with nothing in them. Each column rules out the rows that it fills."""
+    rows = np.arange(len(columns[0]))
+    for column in sorted(columns, key=lambda column: len(column.values)):
+        rows = rows[column.take(rows).each(lambda cell: not label(cell), bool)]
+    return rows
+
+
+def _header(rows: list[list[str]], source: str, hints: Hints) -> tuple[tuple[str, ...] | None, int, tuple[str, ...]]:
+    """The columns' names if there are any, the number of the first row of data, and notes."""
+    key_of, score_of = cache(key), cache(lambda cell: score(cell, hints.missing))
+    keys = [list(map(key_of, row)) for row in rows]
     filled = [number for number, row in enumerate(keys) if any(row)]
     if not filled:
         raise UserError(f"{source} is empty. Save or export it again.")
     widest = max(sum(map(bool, row)) for row in keys)
 
-    def is_data(number: int) -> bool:
-        return _is_data(keys[number], hints.missing)
+    def is_data(row: Sequence[str]) -> bool:
+        """Responses outnumber the different words in a row of data. A header is words, or numbers that count up."""
+        if len(numbers := [cell for cell in row if cell.isdecimal()]) > 2 and counts_rows(numbers):
+            return False
+        scores = [score_of(cell) for cell in row if cell]
+        words = {cell for cell in row if score_of(cell) == INVALID}
+        return scores.count(0) + scores.count(1) >= len(words) or len(scores) - scores.count(INVALID) > len(words)
 
-    def is_title(number: int) -> bool:
+    def is_title(row: Sequence[str]) -> bool:
         """A title has few cells, and no responses unless it is too short to be a row of the table."""
-        count = sum(map(bool, keys[number]))
-        if len(keys[number]) == 1 < widest:
-            return True
-        return count <= 2 and count < widest - 1 and not is_data(number)
+        count = sum(map(bool, row))
+        return len(row) == 1 < widest or (count <= 2 and count < widest - 1 and not is_data(row))
 
-    names = set(hints.names)
-    top = max(filled, key=lambda number: len(names.intersection(keys[number])))
-    headed = len(names.intersection(keys[top])) >= 2 and not is_data(top)
+    expected = set(hints.names)
+    top = max(filled, key=lambda number: len(expected.intersection(keys[number])))
+    headed = len(expected.intersection(keys[top])) >= 2 and not is_data(keys[top])
     if not headed:
-        top = next((number for number in filled if not is_title(number)), filled[0])
-        headed = hints.headed and not is_data(top)
+        top = next((number for number in filled if not is_title(keys[number])), filled[0])
+        headed = hints.headed and not is_data(keys[top])
     notes = []
-    if above := [number for number in filled if number < top]:
-        text = cells.shortened(" ".join(map(cells.label, rows[above[0]])))
-        notes.append(f"{source}: skipped {cells.counted(len(above), 'line')} above the table, from {text!r}.")
+    if above := filled.index(top):
+        text = shortened(label(" ".join(rows[filled[0]])))
+        notes.append(f"{source}: skipped {counted(above, 'line')} above the table, from {text!r}.")
     if not headed:
-        return Layout(None, top, len(rows[top]), tuple(notes))
-    header = [cells.label(cell) for cell in rows[top]]
-    if _has_row_names(len(header), [keys[number] for number in filled if number > top]):
+        return None, top, tuple(notes)
+    names = tuple(rows[top])
+    if _has_row_names(len(names), [keys[number] for number in filled[above + 1 :]]):
         notes.append(f"{source}: the header is one name short, so the first column was read as the names of the rows.")
-        header.insert(0, "")
-    return Layout(tuple(header), top + 1, len(header), tuple(notes))
-
-
-def _is_data(keys: list[str], missing: Collection[float | str]) -> bool:
-    """Responses outnumber the different words in a row of data; a header is words, or numbers that count up."""
-    counting = [key for key in keys if key.isdecimal()]
-    if len(counting) > 2 and list(map(int, counting)) in (
-        list(range(len(counting))),
-        list(range(1, len(counting) + 1)),
-    ):
-        return False
-    codes = [cells.response(key, missing) for key in keys if key]
-    words = {key for key in keys if cells.response(key, missing) == cells.INVALID}
-    answers = sum(code in (0, 1) for code in codes)
-    return answers >= len(words) or len(codes) - codes.count(cells.INVALID) > len(words)
+        names = ("", *names)
+    return names, top + 1, tuple(notes)
 
 
 def _has_row_names(width: int, body: list[list[str]]) -> bool:
@@ -91,3 +89,26 @@ def _has_row_names(width: int, body: list[list[str]]) -> bool:
     if not body or any(len(row) != width + 1 for row in body) or not any(row[-1] for row in body):
         return False
     return len({row[0] for row in body}) == len(body)
+
+
+def _rectangular(table: FileTable, width: int) -> FileTable:
+    """The table cut to its width, without lines of mere padding. A row with too few or too many cells is refused.
+
+    A row may run on with empty cells, and may leave off last columns that have no name.
+    """
+    columns = table.values
+    last = max(place for place, name in enumerate(table.names) if name) if table.names else width - 1
+    uneven = columns[last].each(lambda cell: cell is None, bool)
+    for column in columns[width:]:
+        uneven |= column.each(lambda cell: bool(label(cell)), bool)
+    table = replace(table, values=columns[:width])
+    if not uneven.any():
+        return table
+    if len(faulty := np.setdiff1d(np.flatnonzero(uneven), empty_rows(columns))):
+        cells = [cell for column in columns if (cell := column.values[column.codes[faulty[0]]]) is not None]
+        raise UserError(
+            f"{table.source}, {table.row(faulty[0])} ({shortened(label(cells[0]))!r}) has "
+            f"{counted(len(cells), 'cell')}, but the {'header' if table.names else 'first row'} has {width}. Give it "
+            "a cell for each column (NA for a missing one), or remove the line if it is not part of the table."
+        )
+    return table.take(np.flatnonzero(~uneven))

@@ -1,98 +1,93 @@
 """Files with a row for each answer, turned into a row for each person."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.data import MAX_ITEMS, cells, refuse_size, scored
-from studyrunner.cdm.data.ids import ID_COLUMNS
-from studyrunner.cdm.data.qmatrix import ITEM_COLUMNS
-from studyrunner.cdm.data.table import Table
+from studyrunner.cdm.data import MAX_ITEMS, check_scores, check_size
+from studyrunner.cdm.frames import ID_COLUMNS, ITEM_COLUMNS, MISSING, key, label
 from studyrunner.errors import UserError
+from studyrunner.files.table import Column, FileTable
+from studyrunner.phrases import listed
 
 RESPONSE_COLUMNS = ("response", "resp", "score", "correct", "answer", "value")
-USUAL = (ID_COLUMNS, (*ITEM_COLUMNS, "variable"), RESPONSE_COLUMNS)
+USUAL_NAMES = (ID_COLUMNS, (*ITEM_COLUMNS, "variable"), RESPONSE_COLUMNS)
 
 
-def roles(table: Table, named: Sequence[str], id: str | None) -> list[int] | None:
-    """The columns of the person, the item and the response, if the file is long."""
+def long_columns(table: FileTable, named: Sequence[str], id: str | None) -> list[int] | None:
+    """The places of the person, the item and the response, or None if the file is not long."""
     if named:
         return [table.find(name) for name in named]
-    places = [table.first(names) for names in USUAL]
-    if places[1] is not None and id is not None:
-        places[0] = table.find(id)
-    found = [place for place in places if place is not None]
-    if len(found) < 3:
+    person, item, response = (table.first(names) for names in USUAL_NAMES)
+    if item is not None and id is not None:
+        person = table.find(id)
+    if person is None or item is None or response is None:
         return None
     if len(rivals := [name for name in RESPONSE_COLUMNS if name in table.keys]) > 1:
         raise UserError(
             f"{table.source}: {' or '.join(rivals)} could hold the responses. Choose with --long ID,ITEM,RESPONSE."
         )
-    return found
+    return [person, item, response]
 
 
-def widen(
-    table: Table, places: list[int], group: str | None, missing: Collection[float | str], ignore: Collection[str]
-) -> tuple[Table, np.ndarray | None]:
-    """The responses, with the ids as the table's index, and each person's group. An absent row is a missing answer.
+def widen(table: FileTable, places: list[int], ignore: Collection[str]) -> FileTable:
+    """A table with the ids as its index, a column for each item, and then the columns that have a role.
 
-    The items in `ignore` may hold any value.
+    An absent row is a missing answer. The items whose keys are in `ignore` may hold any value.
     """
-    ids, person = _labels(table, places[0], fold=False)
-    items, item = _labels(table, places[1], fold=True)
+    ids, person = _labels(table, places[0], label)
+    items, item = _labels(table, places[1], key)
     if len(items) > MAX_ITEMS:
         raise UserError(f"{table.source} names {len(items):,} items, and the limit is {MAX_ITEMS:,}. Check --long.")
-    refuse_size(len(ids), len(items), table.source)
-    kept = np.array([cells.key(name) not in ignore for name in items], dtype=bool)
-    answers = scored(table, places[2:], missing, True if kept.all() else kept[item, None])[:, 0]
-    unseen = cells.MISSING - 1
-    wide = np.full((len(ids), len(items)), unseen, dtype=np.int8)
-    cell = person * len(items) + item
-    wide.ravel()[cell] = answers
-    if np.count_nonzero(wide != unseen) < len(answers):
-        first, second = np.flatnonzero(cell == np.bincount(cell).argmax())[:2]
+    check_size(len(ids), len(items), table.source)
+    cell, answered = item * len(ids) + person, table
+    if ignore:
+        rows = np.flatnonzero(np.array([key(name) not in ignore for name in items], dtype=bool)[item])
+        cell, answered = cell[rows], table.take(rows)
+    # The codes 1, 2 and 3 stand for MISSING, 0 and 1, which leaves 0 for a cell that no row fills.
+    wide = np.zeros((len(items), len(ids)), dtype=np.int8)
+    wide.ravel()[cell] = check_scores(answered, places[2:])[:, 0] - MISSING + 1
+    if np.count_nonzero(wide) < len(cell):
+        twice = np.bincount(cell).argmax()
+        first, second = np.flatnonzero(cell == twice)[:2]
         raise UserError(
-            f"{table.source}, {table.row(first)} and {table.row(second)}: person {ids[person[first]]} answers item "
-            f"{items[item[first]]} twice. Keep one answer, or give different persons different ids."
+            f"{table.source}, {answered.row(first)} and {answered.row(second)}: person {ids[twice % len(ids)]} answers "
+            f"item {items[twice // len(ids)]} twice. Keep one answer, or give different persons different ids."
         )
-    names, values = tuple(items.tolist()), np.maximum(wide, cells.MISSING)
-    result = Table(table.source, names, values, ids, lambda row: f"id {ids[row]}", table.notes, only_items=True)
-    return result, None if group is None else _groups(table, table.find(group), ids, person, missing)
+    columns = [Column(["", "", 0, 1], codes) for codes in wide]
+    return replace(
+        table,
+        names=(*items, *map(table.name, table.roles.values())),
+        values=columns + [_one_for_each_person(table, role, ids, person) for role in table.roles],
+        index=ids,
+        row=lambda row: f"id {ids[row]}",
+        roles={role: place for place, role in enumerate(table.roles, len(items))},
+        only_items=True,
+    )
 
 
-def _labels(table: Table, place: int, *, fold: bool) -> tuple[np.ndarray, np.ndarray]:
-    """A column's distinct labels, and each row's place among them. With `fold`, case does not tell labels apart."""
-    column = table.column(place)
-    distinct, places = cells.factorize(column)
-    labels = cells.labels(np.array(distinct, dtype=column.dtype))
+def _labels(table: FileTable, place: int, form: Callable[[Any], str]) -> tuple[np.ndarray, np.ndarray]:
+    labels, places = table.values[place].distinct(form)
     if (empty := labels == "").any():
         row = table.row(int(empty[places].argmax()))
         raise UserError(
             f"{table.source}, {row}: column {table.name(place)} is empty. Every row needs a person and an item."
         )
-    keys = [cells.key(text) for text in labels] if fold else labels.tolist()
-    if len(set(keys)) == len(keys):
-        return labels, places
-    _, merged = cells.factorize(np.array(keys, dtype=object))
-    return labels[np.unique(merged, return_index=True)[1]], merged[places]
+    return labels, places
 
 
-def _groups(
-    table: Table, place: int, ids: np.ndarray, person: np.ndarray, missing: Collection[float | str]
-) -> np.ndarray:
-    """Each person's group, which any of their rows may give; None if none does."""
-    distinct, places = cells.factorize(table.groups(place, missing))
-    keys = np.array(["" if cells.is_blank(value) else cells.key(value) for value in distinct])
-    levels = np.unique(keys, return_inverse=True)[1].astype(np.int32)
-    given = np.flatnonzero((keys != "")[places]) if "" in keys else slice(None)
-    persons, places = person[given], places[given]
-    chosen = np.full(len(ids), len(distinct))  # a place in `distinct`, or one past them
-    chosen[persons] = places
-    if (differs := levels.take(places) != levels.take(chosen, mode="clip").take(persons)).any():
-        at = differs.argmax()
-        row = table.row(np.arange(len(person))[given][at])
+def _one_for_each_person(table: FileTable, role: str, ids: np.ndarray, person: np.ndarray) -> Column:
+    """A column about persons, such as their group. Any of a person's rows may give the value, but they must agree."""
+    labels, places = table.values[table.roles[role]].distinct(key)
+    given = (labels != "").take(places)
+    chosen = np.full(len(ids), len(labels))  # the empty cell that follows the labels
+    chosen[person[given]] = places[given]
+    if (differs := given & (places != chosen.take(person))).any():
+        row = int(differs.argmax())
         raise UserError(
-            f"{table.source}, {row}: person {ids[persons[at]]} is in two groups, "
-            f"{cells.listed([distinct[places[at]], distinct[chosen[persons[at]]]])}. Give each person one group."
+            f"{table.source}, {table.row(row)}: person {ids[person[row]]} is in two {role}s, "
+            f"{listed(labels[[places[row], chosen[person[row]]]])}. Give each person one {role}."
         )
-    return np.array([*distinct, None], dtype=object)[chosen]
+    return Column([*labels, ""], chosen)

@@ -1,20 +1,46 @@
-"""Response files and Q-matrices, as people save them, into checked data."""
+"""Response files and Q-matrices, as people save them, into checked data.
+
+Every file takes one path. `read_table` has the reader of its format make a `FileTable`. `_responses` marks the columns
+that the options name, and widens a long file. `cdm.data.check` then treats the table as it treats a data frame.
+"""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.data import Data, cells, check, check_new
-from studyrunner.cdm.data.qmatrix import check_q
-from studyrunner.cdm.data.table import Table
+from studyrunner.cdm.data import MAX_ITEMS, Data, check, check_new, check_q
+from studyrunner.cdm.frames import MISSING, QMatrix, counts_rows, key, q_columns
 from studyrunner.errors import UserError
 from studyrunner.files import binary, delimited
-from studyrunner.files import long as long_form
-from studyrunner.files.layout import Hints
+from studyrunner.files.layout import Hints, empty_rows
+from studyrunner.files.long import USUAL_NAMES, long_columns, widen
+from studyrunner.files.table import FileTable, meaning
+from studyrunner.phrases import counted
+
+
+@dataclass
+class Options:
+    """How to read a file of responses. `read` explains each."""
+
+    missing: Collection[Any] = ()
+    id: str | None = None
+    ignore: Collection[str] = ()
+    long: Sequence[str] = ()
+    sheet: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        # One code or name may be given alone, and as text it would be taken letter by letter.
+        self.missing = [self.missing] if np.isscalar(self.missing) else self.missing
+        self.ignore = [self.ignore] if isinstance(self.ignore, str) else self.ignore
+        if {meaning(code) for code in self.missing} & {0, 1}:
+            raise UserError("0 and 1 are responses, and cannot stand for a missing one. Recode the missing cells.")
+        if self.long and len({key(name) for name in self.long}) != 3:
+            raise UserError("--long takes three different columns, in this order: PERSON,ITEM,RESPONSE.")
 
 
 def read(
@@ -29,110 +55,146 @@ def read(
     long: Sequence[str] = (),
     sheet: str | None = None,
     q_sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Data:
-    """Two files as data that every function of `cdm` takes.
+    """Read a file of responses and its Q-matrix as data that every function of `cdm` takes.
 
-    `group` and `id` name columns, and `long` those of the person, the item and the response. `missing` holds further
-    codes for no answer, and `ignore` columns or items to leave out. The sheets are those of Excel workbooks.
+    Parameters
+    ----------
+    responses : str or path
+        A text file, a workbook, or a file of SPSS, Stata or Parquet, with a row for each person or for each answer.
+    q : str or path
+        The Q-matrix, in any of those formats, with a row for each item and a column for each attribute.
+    group : str, optional
+        The column that holds each person's group.
+    reference : optional
+        The reference group. By default it is the group called `reference`, or else the first in sorted order.
+    missing : collection, optional
+        Codes for no answer or no group, besides an empty cell, `NA`, `N/A`, `NaN` and `.`.
+    id : str, optional
+        The column of persons' ids. By default it is a column with a name such as `id`, or a first column that never
+        repeats.
+    ignore : collection of str, optional
+        Columns and items to leave out.
+    long : sequence of three str, optional
+        The columns of the person, the item and the response, in a file with a row for each answer. The usual names,
+        such as `person`, `item` and `response`, are recognised without it.
+    sheet, q_sheet : str, optional
+        The sheets of the responses and of the Q-matrix. They are needed if several sheets of a workbook hold data.
+    encoding : str, optional
+        The encoding of both text files, such as `cp1252`. By default it is detected. A byte-order mark overrules it.
+
+    Returns
+    -------
+    Data
+        `responses` is (persons, items), with -1 for a missing answer, and `q` is (items, attributes). `items`,
+        `attributes`, `ids` and `groups` hold the names, and `notes` says what was skipped or assumed.
+
+    Raises
+    ------
+    UserError
+        If a file cannot be used. The message names the line or cell, the cause and the cure.
+
+    Notes
+    -----
+    A column is given by its name, whatever the case or padding, or by its number from 1, such as `"2"`. Items are
+    matched by name if both files name them, and otherwise by position. They come out in the Q-matrix's order.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     responses, q = Path(folder, "responses.csv"), Path(folder, "q.csv")
+    ...     _ = responses.write_text("id;sum;product\\n007;1;9\\n008;0;1\\n009;1;0\\n")
+    ...     _ = q.write_text("item,add,multiply\\nsum,1,0\\nproduct,0,1\\n")
+    ...     data = read(responses, q, missing=[9])
+    >>> data.ids.tolist(), data.responses.tolist()
+    (['007', '008', '009'], [[1, -1], [0, 1], [1, 0]])
     """
-    missing, ignore = _several(missing), _several(ignore)
-    matrix = check_q(table(Path(q), Hints(sheet=q_sheet)), {cells.key(name) for name in ignore})
-    found, groups = _responses(Path(responses), matrix.items or (), group, missing, id, ignore, long, sheet)
-    id = None if found.only_items else id
-    return check(found, matrix, groups, reference=reference, missing=missing, id=id, ignore=ignore)
+    options = Options(missing, id, ignore, long, sheet, encoding)
+    q_table = read_table(Path(q), Hints(sheet=q_sheet, encoding=encoding))
+    matrix, ignored_in_q, numbered = _q_matrix(q_table, {key(name) for name in options.ignore})
+    table = _responses(Path(responses), matrix.items or (), {"group": group}, options, ignored_in_q)
+    if numbered and table.names and not set(matrix.items or ()) <= set(table.keys):
+        matrix = replace(matrix, items=None)
+    if table.only_items and not matrix.items:
+        raise UserError(f"{matrix.source} has no item names, which a long file needs. Add them as its first column.")
+    return check(table, matrix, reference=reference)
 
 
 def read_new(
-    responses: str | PathLike[str],
-    q: np.ndarray,
-    items: Sequence[str],
-    attributes: Sequence[str],
-    *,
-    missing: Collection[Any] = (),
-    id: str | None = None,
-    ignore: Collection[str] = (),
-    long: Sequence[str] = (),
-    sheet: str | None = None,
+    responses: str | PathLike[str], q: np.ndarray, items: Sequence[str], attributes: Sequence[str], **options: Any
 ) -> Data:
-    """A file of new persons' responses to the items of a fit."""
-    found, _ = _responses(Path(responses), items, None, missing, id, ignore, long, sheet)
-    return check_new(found, q, items, attributes, missing=missing, id=None if found.only_items else id, ignore=ignore)
+    """Read a file of new persons' responses to the items of a fit. It takes the `Options` that `read` does."""
+    return check_new(_responses(Path(responses), items, {}, Options(**options), ()), q, items, attributes)
 
 
 def describe(data: Data) -> str:
     """What was read, in a sentence or two."""
     persons, items = data.responses.shape
-    sizes = [
-        cells.counted(*pair) for pair in ((persons, "person"), (items, "item"), (len(data.attributes), "attribute"))
-    ]
-    blank = int(np.count_nonzero(data.responses < 0))
-    text = ", ".join(sizes) + (f"; {blank:,} of {persons * items:,} responses are missing." if blank else ".")
+    text = f"{counted(persons, 'person')}, {counted(items, 'item')}, {counted(len(data.attributes), 'attribute')}"
+    blank = int(np.count_nonzero(data.responses == MISSING))
+    text += f"; {blank:,} of {persons * items:,} responses are missing." if blank else "."
     if data.group is not None:
-        counts = np.bincount(data.group[data.group >= 0])
+        counts = np.bincount(data.group[data.group != MISSING])
         groups = [f"{name} ({count:,})" for name, count in zip(data.groups, counts, strict=True)]
         text += f" Groups: {', '.join(groups)}; the first is the reference."
     return text
 
 
-def table(path: Path, hints: Hints) -> Table:
+def read_table(path: Path, hints: Hints) -> FileTable:
+    """The table in a file of any format, without its empty rows."""
     reader = binary.READERS.get(path.suffix.lower(), delimited.read)
-    if hints.sheet is not None and reader is not binary.excel:
-        raise UserError(f"{path} is not an Excel workbook, so it has no sheet {hints.sheet!r}. Leave the option out.")
-    return _without_empty_rows(reader(path, hints))
+    if hints.sheet is not None and reader is not binary.workbook:
+        raise UserError(f"{path} is not a workbook, so it has no sheet {hints.sheet!r}. Leave the option out.")
+    table = replace(reader(path, hints), missing=hints.missing)
+    if table.index is not None or not table.values or not len(empty := empty_rows(table.values)):
+        return table
+    # In a file with no ids an empty row may be a person who gave no answers, so the others keep their numbers.
+    kept = np.delete(np.arange(table.shape[0]), empty)
+    note = f"{table.source}: skipped {counted(len(empty), 'empty row')} (first at {table.row(empty[0])})."
+    return replace(table.take(kept), notes=(*table.notes, note), numbers=kept + 1)
 
 
-def _several(given: Any) -> Collection[Any]:
-    """One code or name given alone, which as text would be taken letter by letter."""
-    return [given] if np.isscalar(given) else given
-
-
-def _empty_rows(found: Table) -> np.ndarray:
-    """Each column rules out the rows that it fills, so the first leaves few to look at."""
-    rows, width = found.shape
-    empty = np.arange(rows if found.index is None else 0)
-    for place in range(width):
-        column = found.column(place) if len(empty) == rows else found.column(place)[empty]
-        if column.dtype.kind == "S":
-            may_be_blank = column.view(np.uint8)[:: column.itemsize] <= ord(" ")  # by the first byte
-            empty, column = empty[may_be_blank], column[may_be_blank]
-        distinct, places = cells.factorize(column)
-        empty = empty[np.array([not cells.label(value) for value in distinct], dtype=bool)[places]]
-    return empty
-
-
-def _without_empty_rows(found: Table) -> Table:
-    """Spreadsheets save such rows. With no ids one may be a silent person, so the rest keep their numbers."""
-    (rows, width), empty = found.shape, _empty_rows(found)
-    if not len(empty):
-        return found
-    kept = np.delete(np.arange(rows), empty)
-    note = f"{found.source}: skipped {cells.counted(len(empty), 'empty row')} (first at {found.row(empty[0])})."
-    return replace(
-        found,
-        values=[found.column(place)[kept] for place in range(width)],
-        row=lambda row: found.row(kept[row]),
-        notes=(*found.notes, note),
-        numbers=kept + 1,
-    )
+def _q_matrix(table: FileTable, ignore: set[str]) -> tuple[QMatrix, set[str], bool]:
+    """The Q-matrix, the keys in `ignore` that it had, and whether its item names may be mere row numbers."""
+    if not all(table.shape) or table.shape[0] > MAX_ITEMS:
+        return check_q(table), set(), False
+    unused = (table.scores(range(table.shape[1])) == MISSING).all(axis=0)
+    ignored = [place for place, name in enumerate(table.keys) if name in ignore or (not name and unused[place])]
+    table = replace(table, ignored=ignored)
+    place, attributes, descriptions = q_columns(table)
+    labels = table.index if place is None else table.column(place)
+    items = [] if labels is None else [key(name) for name in labels.tolist()]
+    numbered = place is not None and not table.keys[place] and counts_rows(items)  # as R and pandas write them
+    if ignore.intersection(items):
+        # With a row gone, a column that counted the rows would no longer be known as one.
+        ignored = [place for place in range(table.shape[1]) if place not in attributes + descriptions]
+        table = replace(table, index=labels, ignored=ignored).take(np.flatnonzero(~np.isin(items, list(ignore))))
+    return check_q(table), ignore.intersection([*table.keys, *items]), numbered
 
 
 def _responses(
-    path: Path,
-    items: Sequence[str],
-    group: str | None,
-    missing: Collection[Any],
-    id: str | None,
-    ignore: Collection[str],
-    long: Sequence[str],
-    sheet: str | None,
-) -> tuple[Table, Any]:
-    """A table with a row for each person, and the groups: a column's name, or a value for each person."""
-    if long and len({cells.key(name) for name in long}) != 3:
-        raise UserError("--long takes three different columns, in this order: PERSON,ITEM,RESPONSE.")
-    codes = {cells.meaning(code) for code in missing}
-    names = {cells.key(name) for name in (*items, *long)}.union(*long_form.USUAL)
-    numbered = bool(long) and all(name.isdecimal() for name in long)
-    found = table(path, Hints(() if numbered else names, codes, not numbered, sheet))
-    if places := long_form.roles(found, long, id):
-        return long_form.widen(found, places, group, codes, {cells.key(name) for name in ignore})
-    return found, group
+    path: Path, items: Sequence[str], roles: dict[str, str | None], options: Options, ignored_in_q: Collection[str]
+) -> FileTable:
+    """A table with a row for each person. `roles` names the columns about persons, other than the id."""
+    by_number = bool(options.long) and all(name.isdecimal() for name in options.long)
+    names = () if by_number else {key(name) for name in (*items, *options.long)}.union(*USUAL_NAMES)
+    codes = {meaning(code) for code in options.missing}
+    table = read_table(path, Hints(names, codes, not by_number, options.sheet, options.encoding))
+    for role, name in roles.items():
+        if name is not None:
+            table = table.with_role(role, name)
+    if places := long_columns(table, options.long, options.id):
+        table = widen(table, places, {key(name) for name in options.ignore})
+    elif options.id is not None:
+        table = replace(table, roles={**table.roles, "id": table.find(options.id)})
+
+    ignored, notes = [], list(table.notes)
+    for name in options.ignore:
+        if key(name) in table.keys or (not table.names and (key(name).isdecimal() or key(name) not in ignored_in_q)):
+            ignored.append(table.find(name))
+        elif key(name) not in ignored_in_q:
+            notes.append(f"--ignore {name} left nothing out. Check the name.")
+    return replace(table, ignored=ignored, notes=tuple(notes))

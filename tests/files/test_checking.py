@@ -22,7 +22,7 @@ FLOATS = np.where(X < 0, np.nan, X)
         np.asfortranarray(FLOATS, dtype=np.float32),
         np.ma.masked_less(X, 0),
         np.where(X < 0, None, X).tolist(),
-        np.where(X < 0, "NA", X.astype(str)),
+        np.where(X < 0, "", X.astype(str)),
         pd.DataFrame(FLOATS),
         TABLE,
         TABLE[Q.index].astype("boolean"),
@@ -97,7 +97,7 @@ def test_the_reference_group_comes_first(levels, reference, expected):
 
 
 def test_spellings_of_a_group_are_merged_and_blanks_counted():
-    data = check(TABLE, Q, ["Girl ", None, "NA", *["girl"] * 27, *["boy"] * 30])
+    data = check(TABLE, Q, ["Girl ", None, np.nan, *["girl"] * 27, *["boy"] * 30])
     assert data.groups == ("boy", "girl")
     assert data.group[:4].tolist() == [1, -1, -1, 1]
     assert "girl, Girl were read as one group" in data.notes[0]
@@ -116,10 +116,13 @@ def test_a_column_of_zeros_and_ones_beside_the_items_is_left_out_with_a_note():
     assert "left out column urban" in check(TABLE.assign(urban=[0, 1] * 30), Q).notes[0]
 
 
-def test_an_ignored_item_leaves_both_sides():
-    data = check(TABLE, Q, ignore=["e2"])
-    assert data.items == ("E1", "E3", "E4", "E5", "E6")
-    assert data.responses.tolist() == np.delete(X, 1, axis=1).tolist()
+@pytest.mark.parametrize(
+    "q", [Q.reset_index(), Q.rename_axis("name").reset_index().reset_index(), Q.assign(domain=["sums", "other"] * 3)]
+)
+def test_a_q_matrix_may_have_its_names_and_descriptions_in_columns(q):
+    data = check(TABLE[TABLE.columns[::-1]], q)
+    assert (data.items, data.attributes) == (tuple(Q.index), tuple(Q.columns))
+    assert data.responses.tolist() == X.tolist()
 
 
 def test_new_persons_are_matched_by_name_and_all_kept():
@@ -149,6 +152,7 @@ def changed(frame, row, column, value):
         ((TABLE, changed(Q, "E2", "carry", 0)), "row 2: item E2 needs no attribute"),
         ((TABLE, changed(Q, "E2", "carry", 2)), "row 2, column carry: '2' is not 0 or 1"),
         ((TABLE, changed(Q, "E2", "add", None)), "row 2, column add: an empty cell"),
+        ((TABLE, Q.assign(spare=["yes", "no"] * 3)), "column spare: 'yes'"),
         ((TABLE, Q.assign(spare=0)), "no item needs the attribute spare"),
         ((TABLE.assign(E2=np.nan), Q), "nobody answered item E2"),
         ((FLOATS[:, :5], Q), "5 columns, but q has 6 rows"),
@@ -167,5 +171,6 @@ def changed(frame, row, column, value):
     ],
 )
 def test_a_mistake_is_refused_with_its_place(arguments, message):
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(UserError, match=message) as refusal:
         check(*arguments)
+    assert "--" not in str(refusal.value)

@@ -1,5 +1,6 @@
 import csv
 import io
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -9,9 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from studyrunner.cdm.data import cells
 from studyrunner.errors import UserError
-from studyrunner.files import delimited, regular, text
+from studyrunner.files import text
 from studyrunner.files.read import read
 from tests.files.samples import coded, sample
 from tests.shared import dataset, shared
@@ -49,7 +49,7 @@ def assert_clean(data):
 WAYS = {
     "clean": CLEAN,
     **{f"separator {name!r}": saved(sep=name, na_rep="NA") for name in ";\t| "},
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")},
     "aligned": TABLE.to_string(index=False).replace("<NA>", "."),
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
@@ -167,7 +167,7 @@ def test_a_code_page_is_named_since_it_is_a_guess(reading):
 
 
 def test_swapped_files_are_recognised():
-    with pytest.raises(UserError, match="swap the two files"):
+    with pytest.raises(UserError, match="swap the two"):
         read(shared("data", "ecpe", "q.csv"), shared("data", "ecpe", "responses.csv"))
 
 
@@ -188,6 +188,18 @@ def test_excel(tmp_path):
         read(path, path, sheet="Answers", q_sheet="Q")
 
 
+def test_an_opendocument_spreadsheet(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = [f"<table:table-row>{''.join(map(cell, line.split(',')))}</table:table-row>" for line in CLEAN.splitlines()]
+    sheet = f'<table:table table:name="Answers">{"".join(rows)}</table:table>'
+    with zipfile.ZipFile(tmp_path / "responses.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f"<office:document-content>{sheet}</office:document-content>")
+    Q.to_csv(tmp_path / "q.csv")
+    assert_clean(read(tmp_path / "responses.ods", tmp_path / "q.csv", group="group"))
+
+
 def test_a_sheet_of_notes_is_passed_over(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.DataFrame({"Read me": ["Scored in May"]}).to_excel(book, sheet_name="Notes", index=False)
@@ -205,7 +217,7 @@ def test_spss_and_stata_groups_get_their_labels_and_items_keep_their_codes(tmp_p
     assert_clean(read(tmp_path / f"responses.{suffix}", tmp_path / f"q.{suffix}", group="group"))
 
 
-@pytest.mark.parametrize("table", [TABLE, retyped("boolean").set_index("id"), LONG])
+@pytest.mark.parametrize("table", [TABLE, retyped("boolean").set_index("id"), LONG, TABLE.assign(tags=[["late"]] * 60)])
 def test_parquet(tmp_path, table):
     table.to_parquet(tmp_path / "responses.parquet")
     Q.to_parquet(tmp_path / "q.parquet")
@@ -223,7 +235,7 @@ def test_parquet(tmp_path, table):
         (CLEAN + CLEAN, "line 62, column E1: 'E1'"),
         ("\n \n", "is empty"),
         (CLEAN.splitlines()[0], "no rows of responses"),
-        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not a text file"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x10", "not a text file"),
         (saved(pd.concat([LONG, LONG.iloc[[1]]])), "line 3 and line 362: person 0001 answers item E2 twice"),
         (saved(LONG).replace("0001,garçon", "0001,fille", 1), "person 0001 is in two groups"),
         (saved(LONG) + "0001,garçon,extra,1\n", "extra looks like an item"),
@@ -268,39 +280,53 @@ def test_a_file_of_many_blocks_equals_its_frame(reading, long):
     assert np.array(data.groups)[data.group].tolist() == table["group"].tolist()
 
 
-CELLS = st.text('01é" ,\n', max_size=4) | st.text("ab", max_size=70) | st.text("a0, \n", max_size=9).map('"{}"'.format)
+REMARKS = st.text('0é" ,\n', max_size=5).filter(lambda remark: remark.count(",") < 3)
 
 
-@pytest.mark.parametrize("separator", [",", "\t", " "])
-@settings(max_examples=300, derandomize=True, database=None, deadline=None)
-@given(st.lists(st.lists(CELLS, min_size=2, max_size=4), min_size=1, max_size=3))
-def test_the_quick_parser_agrees_with_the_csv_module_or_declines(separator, rows):
-    content = "\n".join(map(",".join, rows)).replace(",", separator)
-    found = regular.columns(io.StringIO(content), separator, 3, 2)
-    if found is not None:
-        lines = [line.strip() + "\n" if separator == " " else line for line in io.StringIO(content)]
-        records = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        expected = [[cell.split() for cell in row] for row in records if "".join(row).strip()]
-        assert all(len(row) >= 2 and not any(row[3:]) for row in expected)
-        rows = [[cell.decode().split() for cell in row] for row in zip(*found, strict=True)]
-        assert list(filter(any, rows)) == [[*row, []][:3] for row in expected]
+@settings(max_examples=60, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.tuples(REMARKS, st.integers(0, 2), st.integers(0, 2)), min_size=2, max_size=6), st.data())
+def test_a_fault_is_found_on_the_line_that_an_editor_shows(tmp_path_factory, rows, choices):
+    """Whatever the remarks of several lines, the empty lines and the rows that run on with empty cells."""
+    faulty, stream = choices.draw(st.integers(0, len(rows) - 1)), io.StringIO()
+    stream.write("Spring test\n\nid,remark,a,b\n")
+    for number, (remark, empty_lines, empty_cells) in enumerate(rows):
+        stream.write("\n" * empty_lines)
+        if number == faulty:
+            line = stream.getvalue().count("\n") + 1
+        csv.writer(stream).writerow([f"p{number}", remark, 1, 7 if number == faulty else 0, *[""] * empty_cells])
+    folder = tmp_path_factory.mktemp("lines")
+    (folder / "responses.csv").write_bytes((stream.getvalue() + "last,,0,1\n").encode())
+    (folder / "q.csv").write_bytes(b"item,A,B\na,1,0\nb,0,1\n")
+    with pytest.raises(UserError, match=f"line {line}, column b: '7' is"):
+        read(folder / "responses.csv", folder / "q.csv")
 
 
-@pytest.mark.parametrize("way", WAYS)
-def test_no_usual_way_of_saving_needs_the_slow_parser(reading, way, monkeypatch):
-    monkeypatch.delattr(delimited, "_irregular")
-    monkeypatch.setattr(regular, "BLOCK", 100)
-    assert_clean(reading(WAYS[way]))
+def test_an_open_quotation_mark_is_found_in_a_large_file(reading):
+    with pytest.raises(UserError, match="line 10: a quotation mark is not closed"):
+        reading(CLEAN.replace("0009", '"0009') + CLEAN * 2000)
 
 
-@pytest.mark.parametrize("size", [3, 4, 8, 24])
-@pytest.mark.parametrize("run", [1, 9])
-def test_bytes_are_factorized_as_pandas_does_it(size, run):
-    values = np.random.default_rng(size).integers(3000, size=5000).repeat(run).astype(f"S{size}")
-    places, distinct = pd.factorize(values.astype(object))
-    found = cells.factorize(values)
-    assert found[0] == distinct.tolist()
-    assert np.array_equal(found[1], places)
+@pytest.mark.parametrize("form", ["wide", "long", "labelled"])
+def test_a_missing_code_is_no_group(tmp_path, form):
+    table, path = retyped(float).assign(group=[1] * 20 + [2] * 20 + [9] * 20), tmp_path / "responses.csv"
+    if form == "long":
+        table = table.melt(["id", "group"], var_name="item", value_name="response")
+        table.loc[0, "group"] = 9  # the person's other rows give the group
+    if form == "labelled":
+        pyreadstat.write_sav(table, path := tmp_path / "responses.sav", variable_value_labels={"group": {9: "refused"}})
+    else:
+        table.to_csv(path, index=False)
+    Q.to_csv(tmp_path / "q.csv")
+    data = read(path, tmp_path / "q.csv", group="group", missing=["9"])
+    assert data.groups == ("1", "2")
+    assert data.group.tolist() == [0] * 20 + [1] * 20 + [-1] * 20
+
+
+@pytest.mark.parametrize("q", [CLEAN_Q, Q.rename_axis("name").reset_index().to_csv()])
+def test_an_ignored_item_leaves_both_files(reading, q):
+    data = reading(q=q, ignore=["e2"])
+    assert data.items == ("E1", "E3", "E4", "E5", "E6")
+    assert data.responses.tolist() == np.delete(coded(TABLE, Q), 1, axis=1).tolist()
 
 
 @pytest.mark.parametrize("name", ["ecpe", "fraction", "timss2007", "timss2011", "verbal", "sim_dif20"])

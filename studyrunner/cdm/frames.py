@@ -1,0 +1,332 @@
+"""Tables with labelled columns, and which of those columns hold the items, the ids and the attributes."""
+
+import re
+import sys
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from studyrunner.errors import UserError
+from studyrunner.phrases import counted, listed, shortened
+
+MISSING = -1
+INVALID = 2  # the score of a cell that is not 0, 1 or missing
+
+ID_COLUMNS = ("id", "person", "person_id", "student", "student_id", "idstud", "examinee", "subject", "respondent")
+ITEM_COLUMNS = ("item", "items", "item_id", "itemid", "item id", "item_name", "item name", "question")
+BACKGROUND_COLUMNS = ("group", "sex", "gender", "female", "male")  # often 0 and 1, and never an item
+MARKS = ("x", "y", "n", "yes", "no", "t", "f")  # in a Q-matrix, an attribute that was not written as 0 and 1
+
+
+@dataclass(frozen=True)
+class Table:
+    """An array or a data frame, with what messages need to point at one of its cells.
+
+    A column is known by its place, which counts from 0. The readers of files make a subclass, which has its own way
+    to score a cell and its own cures.
+    """
+
+    source: str  # what a message calls the table
+    names: tuple[str, ...] | None  # of the columns; None if they have none
+    values: Any  # a (rows, columns) array, a data frame, or a list of columns
+    index: np.ndarray | None = None  # the rows' labels, if they are more than row numbers
+    numbers: np.ndarray | None = None  # of the rows, from 1, if some were removed
+    row: Callable[[int], str] = lambda row: f"row {row + 1}"  # where the user finds a row
+    notes: tuple[str, ...] = ()
+    roles: Mapping[str, int] = field(default_factory=dict)  # the places of the columns about persons: id, group
+    ignored: Collection[int] = ()  # the places of the columns to leave out
+    only_items: bool = False  # every column without a role is known to be an item
+
+    @staticmethod
+    def of(values: Any, source: str) -> "Table":
+        if isinstance(values, Table):
+            return values
+        if hasattr(values, "iloc") and values.ndim == 2:
+            columns = values.columns.tolist()
+            names = None if columns == list(range(len(columns))) else tuple(map(label, columns))
+            labelled = values.index.name is not None or values.index.dtype.kind not in "iu"
+            return Table(source, names, values, as_array(values.index) if labelled else None)
+        if hasattr(values, "columns"):  # the frames of polars and pyarrow
+            columns = getattr(values, "column_names", values.columns)
+            return Table(source, tuple(map(label, columns)), [as_array(values[name]) for name in columns])
+        try:
+            array = as_array(values)
+        except ValueError:
+            raise UserError(f"{source}: the rows differ in length. Give every row a cell for each column.") from None
+        if array.ndim != 2:
+            raise UserError(f"{source}: expected a table of rows and columns, as a 2-D array or a data frame.")
+        return Table(source, None, array)
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        if isinstance(self.values, list):
+            return len(self.values[0]) if self.values else 0, len(self.values)
+        return self.values.shape
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [key(name) for name in self.names] if self.names else [""] * self.shape[1]
+
+    def name(self, place: int) -> str:
+        return self.names[place] if self.names and self.names[place] else str(place + 1)
+
+    def first(self, keys: Sequence[str]) -> int | None:
+        """The place of the column that has the first of these names."""
+        return next((self.keys.index(name) for name in keys if name in self.keys), None)
+
+    def find(self, name: Any) -> int:
+        """The place of the column that the user means, by its name or by its number from 1."""
+        wanted = key(name)
+        if self.names and wanted in self.keys:
+            if self.keys.count(wanted) > 1:
+                raise UserError(f"{self.source}: two columns are called {name}. Rename or remove one.")
+            return self.keys.index(wanted)
+        if wanted.isdecimal() and 1 <= int(wanted) <= self.shape[1]:
+            return int(wanted) - 1
+        cure = f"Its columns are {listed(self.names)}." if self.names else "It has no header: give a number from 1."
+        raise UserError(f"{self.source} has no column {name!r}. {cure}")
+
+    def column(self, place: int, rows: slice = slice(None)) -> np.ndarray:
+        if isinstance(self.values, list):
+            return self.values[place][rows]
+        if isinstance(self.values, np.ndarray):
+            return self.values[rows, place]
+        return as_array(self.values.iloc[rows, place])
+
+    def column_scores(self, place: int, rows: slice = slice(None)) -> np.ndarray:
+        """A column as 0, 1, MISSING or INVALID."""
+        # Only a plain int8 array, such as the responses of `Data`, has a number that stands for no answer.
+        return _scores(self.column(place, rows), isinstance(self.values, np.ndarray))
+
+    def scores(self, places: Sequence[int]) -> np.ndarray:
+        """Several columns as 0, 1, MISSING or INVALID: (rows, places), int8, C order."""
+        if isinstance(self.values, list):
+            return np.array([self.column_scores(place) for place in places]).T.copy()
+        block, plain = self.values, isinstance(self.values, np.ndarray)
+        if list(places) != list(range(self.shape[1])):
+            block = block[:, places] if plain else block.iloc[:, list(places)]
+        return np.ascontiguousarray(_scores(block if plain else as_array(block), plain))
+
+    def is_binary(self, place: int) -> bool:
+        """Whether a column could be an item's. Its first cells are enough to rule out a long column of ids."""
+        return INVALID not in self.column_scores(place, slice(100)) and self.column_scores(place).max() in (0, 1)
+
+    def first_marked(self, marked: np.ndarray, places: Sequence[int]) -> str:
+        """The start of a message about the first cell of those columns that `marked` (rows, places) marks."""
+        row, column = divmod(int(marked.argmax()), len(places))
+        value, others = shortened(label(self.column(places[column])[row])), int(marked.sum()) - 1
+        return (
+            f"{self.source}, {self.row(row)}, column {self.name(places[column])}: "
+            + (repr(value) if value else "an empty cell")
+            + (f" (and {counted(others, 'more cell')})" if others else "")
+        )
+
+    def how_to_leave_out(self, name: str) -> str:
+        return "drop its column"
+
+    def how_to_mark_missing(self) -> str:
+        return "make it NaN"
+
+    def how_to_find_items(self, *, none_found: bool) -> str:
+        return "Give each item the same name on both sides, or remove it from the Q-matrix."
+
+
+@dataclass(frozen=True)
+class QMatrix:
+    source: str
+    values: np.ndarray  # (items, attributes), bool
+    items: tuple[str, ...] | None  # None if the rows have no names
+    attributes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
+def label(value: Any) -> str:
+    """A name as text, without padding or invisible characters. A whole number has no point, and NaN is empty."""
+    if isinstance(value, str):
+        if value.isascii() and value.isalnum():
+            return value
+        return " ".join(re.sub(r"[\x00\u200b\ufeff]", "", unicodedata.normalize("NFC", value)).split())
+    if isinstance(value, bytes):
+        return label(value.decode(errors="replace"))
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value)
+
+
+def key(value: Any) -> str:
+    """The form in which names are compared, so that case and padding do not matter."""
+    text = label(value)
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+
+
+def repeats(names: Sequence[str]) -> list[str]:
+    keys = [key(name) for name in names]
+    return [names[keys.index(name)] for name, count in Counter(keys).items() if count > 1]
+
+
+def factorize(values: list[Any]) -> tuple[list[Any], np.ndarray]:
+    """The distinct values in order of appearance, and each value's place among them."""
+    place_of = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return list(place_of), np.fromiter(map(place_of.__getitem__, values), np.intp, len(values))
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Anything as a plain array, in which a missing value is NaN or None, since `pd.NA` cannot be compared."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan if values.dtype.kind in "biuf" else None, values.data)  # type: ignore[arg-type]
+    array = values.to_numpy() if hasattr(values, "isna") else np.asarray(values)
+    pandas = sys.modules.get("pandas")  # until it is imported, none of its values can exist
+    if pandas and array.dtype.kind == "O" and type(pandas.NA) in set(map(type, array.flat)):
+        array = np.where(pandas.isna(array), None, array)  # type: ignore[arg-type]
+    return array
+
+
+def _scores(values: np.ndarray, plain: bool) -> np.ndarray:
+    coded = plain and values.dtype == np.int8
+    if values.dtype.kind == "b" or (coded and values.min() >= MISSING and values.max() <= 1):
+        return values.astype(np.int8)
+    if values.dtype.kind not in "iuf":
+        distinct, places = factorize(values.ravel().tolist())
+        values = np.array([_number(value, INVALID) for value in distinct])[places].reshape(values.shape)
+    right, missing = values == 1, values == MISSING if coded else values != values
+    scores = right.view(np.int8) - missing.view(np.int8)
+    if not (valid := right | missing | (values == 0)).all():
+        scores[~valid] = INVALID
+    return scores
+
+
+def _number(value: Any, otherwise: Any = None) -> Any:
+    try:
+        return float(value if label(value) else "nan")
+    except (TypeError, ValueError):
+        return otherwise
+
+
+def q_columns(table: Table) -> tuple[int | None, list[int], list[int]]:
+    """The places of a Q-matrix's column of item names, of its attributes, and of other columns that describe items."""
+    places = [place for place in range(table.shape[1]) if place not in table.ignored]
+    scores = table.scores(range(table.shape[1]))
+    invalid, binary = (scores == INVALID).sum(axis=0), (scores.view(np.uint8) <= 1).sum(axis=0)
+    texts = [place for place in places if invalid[place] > binary[place] and _describes_items(table, place)]
+    words = [place for place in texts if not counts_rows(table.column(place).tolist())]
+    names = table.first(ITEM_COLUMNS)
+    if names is None and table.index is None:
+        names = next(iter(words + texts), None)
+    attributes = [place for place in places if place != names and place not in texts]
+    return names, attributes, [place for place in words if place != names]
+
+
+def _describes_items(table: Table, place: int) -> bool:
+    """Names differ in every row, and descriptions are words. Any other column is a miscoded attribute."""
+    keys = [key(value) for value in table.column(place)[table.column_scores(place) != MISSING].tolist()]
+    return len(set(keys)) == table.shape[0] or all(_number(text) is None and text not in MARKS for text in keys)
+
+
+def counts_rows(values: Sequence[Any]) -> bool:
+    """Whether the values count up from 0 or from 1."""
+    numbers = [_number(value) for value in values]
+    return any(numbers == list(range(start, start + len(numbers))) for start in (0, 1))
+
+
+def id_column(table: Table, q: QMatrix) -> int | None:
+    """The place of a column with a usual name for ids, or else of a first column that is no item and never repeats."""
+    if "id" in table.roles:
+        return table.roles["id"]
+    if table.only_items or (table.shape[1] <= len(q.values) and (q.items or not table.names)):
+        return None
+    items = {key(item) for item in q.items or ()}
+    if (place := table.first([name for name in ID_COLUMNS if name not in items])) is not None:
+        return place
+    if table.index is not None or 0 in table.roles.values() or table.keys[0] in items:
+        return None
+    start = table.column(0, slice(1000)).tolist()
+    return 0 if len(set(start)) == len(start) > 3 and not table.is_binary(0) else None
+
+
+def item_columns(table: Table, q: QMatrix, id_place: int | None, notes: list[str]) -> tuple[list[int], tuple[str, ...]]:
+    """Each item's place and name, in the Q-matrix's order: by name if both sides have names, else by position."""
+    taken = {id_place, *table.roles.values(), *table.ignored}
+    free = [place for place in range(table.shape[1]) if place not in taken]
+    if table.names and q.items:
+        places = _by_name(table, q, q.items, free)
+        _account_for_other_columns(table, q, places, free, notes)
+        return places, q.items
+    places = free if len(free) == len(q.values) else _by_position(table, q, free, notes)
+    if table.names or q.items:
+        unnamed = q.source if table.names else table.source
+        notes.append(f"Items were matched by position, as there are no item names in {unnamed}.")
+    if not table.names:
+        return places, q.items or tuple(f"item{number}" for number in range(1, len(places) + 1))
+    items = tuple(map(table.name, places))
+    if repeated := repeats(items):
+        raise UserError(f"{table.source}: two columns are called {listed(repeated)}. Rename or remove one.")
+    return places, items
+
+
+def _by_name(table: Table, q: QMatrix, items: tuple[str, ...], free: list[int]) -> list[int]:
+    wanted = {key(item): item for item in items}
+    found = {table.keys[place]: place for place in free}
+    if len(found) < len(free) and (twice := repeats([table.name(at) for at in free if table.keys[at] in wanted])):
+        raise UserError(f"{table.source}: item {listed(twice)} has two columns. Rename or remove one.")
+    absent = [item for name, item in wanted.items() if name not in found]
+    if not absent:
+        return [found[name] for name in wanted]
+    if busy := [item for item in absent if key(item) in table.keys]:
+        raise UserError(f"{table.source}: column {busy[0]} is an item of {q.source}, so it cannot be the group or id.")
+    others = listed(table.name(place) for place in free if table.keys[place] not in wanted)
+    cure = table.how_to_find_items(none_found=len(absent) == len(items))
+    if {key(name) for name in q.attributes} <= set(table.keys):
+        cure = "The Q-matrix has the items in its columns. Transpose it, so that each item has a row."
+    raise UserError(
+        f"{table.source} has no column for {listed(absent)}, which {q.source} lists as an item. "
+        + (f"Its other columns are {others}. " if others else "")
+        + cure
+    )
+
+
+def _account_for_other_columns(table: Table, q: QMatrix, places: list[int], free: list[int], notes: list[str]) -> None:
+    """A column of 0 and 1 is taken for an item that the Q-matrix lacks if it is named like one or stands among them."""
+    others = [place for place in sorted(set(free) - set(places)) if table.keys[place] not in BACKGROUND_COLUMNS]
+    if not (binary := [place for place in others if table.is_binary(place)]):
+        return
+    series = [re.sub(r"\d+[a-z]?$|\d+", "#", name) for name in table.keys]  # e7 and e28b are both e#
+    of_items = {series[place] for place in places}
+    if lacking := [at for at in binary if table.only_items or series[at] in of_items or min(places) < at < max(places)]:
+        raise UserError(
+            f"{table.source}: {listed(map(table.name, lacking))} looks like an item, but {q.source} has no "
+            f"row for it. Add the row, or {table.how_to_leave_out(table.name(lacking[0]))}."
+        )
+    notes.append(
+        f"{table.source}: left out column {listed(map(table.name, binary))}, "
+        f"which holds 0 and 1 but has no row in {q.source}."
+    )
+
+
+def _by_position(table: Table, q: QMatrix, free: list[int], notes: list[str]) -> list[int]:
+    """The items' places, when there are not just as many free columns as items."""
+    places = [place for place in free if table.is_binary(place)]
+    if len(places) > len(q.values):
+        places = [place for place in places if table.keys[place] not in BACKGROUND_COLUMNS]
+    others = [place for place in free if place not in places]
+
+    def may_be_an_item(place: int) -> bool:
+        """If an item with a bad cell were left out, every later item would get its neighbour's attributes."""
+        scores = table.column_scores(place, slice(1000))
+        return places[0] < place < places[-1] or 4 * np.isin(scores, (0, 1)).sum() > (scores != MISSING).sum()
+
+    if len(places) != len(q.values) or any(
+        may_be_an_item(at) for at in others if table.keys[at] not in BACKGROUND_COLUMNS
+    ):
+        of_which = f", {len(places)} of them with only 0, 1 and missing cells" if others else ""
+        raise UserError(
+            f"{table.source} has {counted(len(free), 'column')}{of_which}, but {q.source} has "
+            f"{counted(len(q.values), 'row')}. Without names on both sides, items are matched by position: "
+            "name the items on both sides, or give one column of responses for each row of the Q-matrix."
+        )
+    notes.append(f"{table.source}: column {listed(map(table.name, others))} was not taken for an item.")
+    return places

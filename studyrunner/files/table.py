@@ -1,0 +1,109 @@
+"""The table that every kind of file becomes, and what its cells mean however they were typed."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from studyrunner.cdm.frames import INVALID, MISSING, Table, factorize, key, label
+
+BLANK = ("", "na", "n/a", "nan", ".")
+TRUTH = {"true": 1, "false": 0}
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+
+Codes = Collection[float | str]  # the `meaning` of each code that the user declared missing
+
+
+def meaning(cell: Any) -> float | str:
+    """What two spellings of a cell have in common: `1`, `1,0` and `TRUE` all mean 1."""
+    text = key(cell)
+    return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else TRUTH.get(text, text)
+
+
+def score(cell: Any, missing: Codes) -> int:
+    """A cell as 0, 1, MISSING or INVALID."""
+    found = meaning(cell)
+    if found in BLANK or found in missing:
+        return MISSING
+    return int(found) if found in (0, 1) else INVALID
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column whose cell i is `values[codes[i]]`, so that each spelling is looked at once however often it occurs."""
+
+    values: list[Any]
+    codes: np.ndarray  # (rows,)
+    labels: Mapping[Any, str] = field(default_factory=dict)  # the words that SPSS and Stata attach to values
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: slice | np.ndarray) -> Self:
+        codes = self.codes[rows]
+        if 2 * len(codes) > len(self.values):
+            return replace(self, codes=codes)
+        used, codes = np.unique(codes, return_inverse=True)  # a few ids out of many
+        return replace(self, values=[self.values[code] for code in used], codes=codes)
+
+    def each(self, function: Callable[[Any], Any], dtype: Any = object) -> np.ndarray:
+        """The function's result for every cell."""
+        return np.fromiter(map(function, self.values), dtype, len(self.values)).take(self.codes)
+
+    def distinct(self, form: Callable[[Any], str]) -> tuple[np.ndarray, np.ndarray]:
+        """The labels that differ in that form, in order of appearance, and each cell's place among them."""
+        first_rows = np.full(len(self.values), len(self))
+        np.minimum.at(first_rows, self.codes, np.arange(len(self)))
+        used = first_rows.argsort()[: np.count_nonzero(first_rows < len(self))]
+        places = np.zeros(len(self.values), np.intp)
+        places[used] = factorize([form(self.values[code]) for code in used.tolist()])[1]
+        firsts = used[np.unique(places[used], return_index=True)[1]]
+        return np.array([label(self.values[code]) for code in firsts.tolist()], dtype=object), places.take(self.codes)
+
+
+@dataclass(frozen=True)
+class FileTable(Table):
+    """A file's table, which the checks of `cdm.data` take as they take a data frame. Its cures name options."""
+
+    values: list[Column]
+    missing: Codes = ()
+    guessed_encoding: bool = False
+
+    def column(self, place: int, rows: slice = slice(None)) -> np.ndarray:
+        return self.values[place].take(rows).each(label)
+
+    def column_scores(self, place: int, rows: slice = slice(None)) -> np.ndarray:
+        return self.values[place].take(rows).each(lambda cell: score(cell, self.missing), np.int8)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Those rows alone. Messages still give their places in the file."""
+        index = None if self.index is None else self.index[rows]
+        columns = [column.take(rows) for column in self.values]
+        return replace(self, values=columns, index=index, row=lambda row: self.row(rows[row]))
+
+    def with_role(self, role: str, name: Any) -> Self:
+        """The table in which that column tells something of each person, such as the group.
+
+        A missing code in it becomes an empty cell, and a value with a label becomes its label.
+        """
+        place, columns = self.find(name), list(self.values)
+        old = columns[place]
+        values = ["" if score(cell, self.missing) == MISSING else old.labels.get(cell, cell) for cell in old.values]
+        columns[place] = Column(values, old.codes)
+        return replace(self, values=columns, roles={**self.roles, role: place})
+
+    def how_to_leave_out(self, name: str) -> str:
+        return f"leave it out (--ignore {name})"
+
+    def how_to_mark_missing(self) -> str:
+        return "declare it (--missing CODE)"
+
+    def how_to_find_items(self, *, none_found: bool) -> str:
+        if self.shape[1] < 3:
+            return "Part the responses with commas, semicolons, tabs or spaces, so that each item has a column."
+        cure = super().how_to_find_items(none_found=none_found)
+        if none_found and not self.only_items:
+            cure = "Give each item the same name on both sides. For a file with a row for each answer, use --long."
+        return cure + (" If the names look garbled, give --encoding." if self.guessed_encoding else "")
