@@ -8,8 +8,8 @@ import numpy as np
 
 from studyrunner.cdm._kernels.compiler import inner, kernel
 from studyrunner.cdm._kernels.estep import Workspace, tile_likelihoods
+from studyrunner.cdm._kernels.patterns import Patterns
 from studyrunner.cdm._kernels.vectors import LANES, load, store, total, whole_vectors
-from studyrunner.cdm.estimation.patterns import Patterns
 
 
 @kernel

@@ -15,7 +15,7 @@ from studyrunner.cdm._kernels.draws import draw_classes
 from studyrunner.cdm._kernels.estep import Workspace
 from studyrunner.cdm._kernels.gibbs import count_by_class
 from studyrunner.cdm._kernels.mstep import fill_answer_probabilities
-from studyrunner.cdm.estimation.patterns import Patterns
+from studyrunner.cdm._kernels.patterns import Patterns
 from studyrunner.cdm.models.arrays import BOUND, LOG, LOGIT, SMALLEST_ROOT
 
 EASINESS, DISCRIMINATION, SHARE = 0, 1, 2  # the rows of `Items.normals` and `Items.hyperpriors`
