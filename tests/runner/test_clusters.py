@@ -299,7 +299,9 @@ def test_slurms_job_script_starts_a_worker_and_a_job_that_ends_is_replaced_thoug
 def test_slurm_runs_without_tls_if_asked_and_outlasts_a_first_refusal(slurm):
     edit("slurm.toml", "cores = 2", "cores = 1\nsecurity = false")
     Path("busy").touch()
-    finished = command("run", write("."), "--slurm", "slurm.toml")
+    finished = command("run", write("."), "--slurm", "slurm.toml", "--dashboard", "--dask-logs")
+    assert "dashboard is at http://127.0.0.1:" in finished.stderr
+    assert "distributed.scheduler - INFO" in finished.stderr
     assert (finished.returncode, done(None)) == (0, 48), finished.stderr
     assert "tcp://127.0.0.1" in Path("job.sh").read_text()
     assert not Path("busy").exists()

@@ -153,9 +153,12 @@ class Replicator:
 
 
 def _own_copy(data: Any) -> Any:
-    """A deep copy. For a tuple of distinct arrays `copy.copy` gives the same, and saves a tenth of a trivial unit."""
-    arrays = {id(x) for x in data if type(x) is np.ndarray and not x.dtype.hasobject} if type(data) is tuple else ()
-    return tuple(map(copy.copy, data)) if arrays and len(arrays) == len(data) else copy.deepcopy(data)
+    """A deep copy. For a tuple of distinct arrays NumPy's own is the same, and saves a tenth of a trivial unit."""
+    if type(data) is tuple:
+        copies = {id(part): part.copy("K") for part in data if type(part) is np.ndarray and not part.dtype.hasobject}
+        if len(copies) == len(data):
+            return tuple(copies.values())
+    return copy.deepcopy(data)
 
 
 def _global_states() -> tuple[Any, ...]:
