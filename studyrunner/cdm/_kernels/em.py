@@ -60,35 +60,38 @@ def em_step(
     A structure that is neither free nor a latent trait puts its prior into `expected`, and takes its own M-step.
     """
     groups, classes, items = model.latent_group.shape
-    parameters, prior, ratios, counts = point[PARAMETERS], work.prior, work.persons, expected.counts
-    success_probabilities(model, parameters, expected.probabilities)
-    for g in range(len(expected.answers)):
-        expected.answers[g, 0] = expected.answers[g, 1] = 0
+    parameters, gradient, step = point[PARAMETERS], point[GRADIENT], point[EM_STEP]
+    p, priors, counts, persons, answers, joint = expected
+    prior, ratios, counts_by_row = work.prior, work.persons, work.counts
+    success_probabilities(model, parameters, p)
+    for g in range(len(answers)):
+        answers[g, 0] = answers[g, 1] = 0
     loglik, kkt_violation = 0.0, 0.0
     for group in range(groups):
-        first = model.parameter_offsets[-1] + group * classes
+        first, latent_group = model.parameter_offsets[-1] + group * classes, model.latent_group[group]
         for c in range(classes):
-            prior[c] = parameters[first + c] ** 2 if model.has_free_prior else expected.prior[group, c]
-        if len(model.quadrature_weights):
-            trait_prior(model, expected.probabilities, expected.joint, prior)
-        fill_answer_probabilities(model.latent_group[group], expected.probabilities, work.answer_probabilities)
+            prior[c] = parameters[first + c] ** 2 if model.has_free_prior else priors[group, c]
+        if len(joint):
+            trait_prior(model, p, joint, prior)
+        fill_answer_probabilities(latent_group, p, work.answer_probabilities)
         loglik += e_step(patterns, work, group)
-        pool_counts(model.latent_group[group], work.counts, expected.answers)
+        pool_counts(latent_group, counts_by_row, answers)
         for row in range(2 * items):
             for c in range(classes):
-                counts[group, row // 2, row % 2, c] = work.counts[row, c]
-        persons = 0.0
-        for c in range(classes):
-            expected.prior[group, c], expected.persons[group, c] = prior[c], work.persons[c]
-            persons += work.persons[c]
-            ratios[c] = work.persons[c] / prior[c]
+                counts[group, row // 2, row % 2, c] = counts_by_row[row, c]
+        total = 0.0
+        for c in range(classes):  # the E-step's persons in each class become Σᵢ Lᵢ(c) / Lᵢ
+            priors[group, c], persons[group, c] = prior[c], ratios[c]
+            total += ratios[c]
+            ratios[c] /= prior[c]
         if model.has_free_prior:
             own = slice(first, first + classes)
-            violation = free_prior_step(parameters[own], ratios, persons, point[GRADIENT][own], point[EM_STEP][own])
-            kkt_violation = max(kkt_violation, violation)
-        elif len(model.quadrature_weights):
-            trait_counts(model, expected.joint, ratios, expected.answers)
-    m_step(model, parameters, expected.probabilities, expected.answers, point[GRADIENT], point[EM_STEP])
+            kkt_violation = max(
+                kkt_violation, free_prior_step(parameters[own], ratios, total, gradient[own], step[own])
+            )
+        elif len(joint):
+            trait_counts(model, joint, ratios, answers)
+    m_step(model, parameters, p, answers, gradient, step)
     return loglik, kkt_violation
 
 
@@ -152,7 +155,8 @@ def run_em(
             promised = lbfgs_direction(best, history, stored, inverse_hessian, direction)
         else:
             length = backtrack(length, promised, loglik, reached)
-        move(model, best, direction, length, trial)
+        move(best, direction, length, trial)
+        project_to_bounds(model, trial[PARAMETERS], trial[EM_STEP])
 
 
 @inner
@@ -163,10 +167,8 @@ def backtrack(length: float, slope: float, loglik: float, reached: float) -> flo
 
 
 @inner
-def move(model: ModelArrays, best: np.ndarray, direction: np.ndarray, length: float, trial: np.ndarray) -> None:
-    """Put the next `trial` along the direction. Where that breaks a constraint, it falls back towards the EM step."""
-    feasible = trial[EM_STEP]  # a spare row until the trial has been evaluated
+def move(best: np.ndarray, direction: np.ndarray, length: float, trial: np.ndarray) -> None:
+    """Put the `trial` along the direction, and in its spare row a point along the EM step, which is always feasible."""
     for k in range(len(direction)):
-        feasible[k] = best[PARAMETERS, k] + min(length, 1.0) * best[EM_STEP, k]
+        trial[EM_STEP, k] = best[PARAMETERS, k] + min(length, 1.0) * best[EM_STEP, k]
         trial[PARAMETERS, k] = best[PARAMETERS, k] + length * direction[k]
-    project_to_bounds(model, trial[PARAMETERS], feasible)
