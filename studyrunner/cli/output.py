@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
@@ -33,12 +32,8 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 
 
-def show(table: Table, format: Any = Format.table, *old: Any) -> None:
+def show(table: Table, format: Format = Format.table) -> None:
     """Print a table. Only a terminal is spared the rows of a long one, and only a terminal or $COLUMNS sets a width."""
-    if isinstance(table, list | tuple) and isinstance(table[0], str):
-        pairs = list(zip(table, list(zip(*format, strict=True)) or [()] * len(table), strict=True))
-        levels = [name for name, values in pairs if any(type(value).__name__ == "Level" for value in values)]
-        return show(SimpleNamespace(items=lambda: pairs, attrs={"levels": levels}), *old)
     if format != Format.table:
         _write(piece.decode() for piece in getattr(formats, format)(table))
         return
