@@ -13,7 +13,7 @@ from studyrunner.errors import UserError
 from studyrunner.store.connection.address import Address
 from studyrunner.store.queries.reading import StoredStudy, open_study
 from studyrunner.store.queries.results import Coded, results
-from studyrunner.store.queries.selecting import By, selection
+from studyrunner.store.queries.selecting import By, column_names, selection
 from studyrunner.study.definition.where import Where
 from studyrunner.tables.write import TABLE_SUFFIXES, check_outputs, write_table
 
@@ -133,8 +133,7 @@ def plot(
 
         summaries = Summaries(study, alpha)
         changes = {"measure": measure, "x": x, "rows": rows, "columns": columns, "title": title, "baseline": baseline}
-        lines = [methods] if isinstance(methods, str) else list(methods or ())
-        chosen = choose_figure(summaries, figure, dict(where or {}), methods=lines, **changes)
+        chosen = choose_figure(summaries, figure, dict(where or {}), methods=column_names(methods), **changes)
         drawn = Curves.of(summaries, chosen).to_figure(captioned=not bare)
         if output is not None:
             canvas.save(drawn, Path(output))
@@ -204,8 +203,8 @@ def export(
         from studyrunner.tables.pivot import pivot as widen
 
         compute, beside = (compare, "published") if table == "compare" else (summary, "mcse")
-        across = [pivot] if isinstance(pivot, str) else pivot or ()
-        write_table(path, widen(compute(name, by=by, where=where, alpha=alpha, db=db), across, ["value", beside]))
+        found = compute(name, by=by, where=where, alpha=alpha, db=db)
+        write_table(path, widen(found, column_names(pivot), ["value", beside]))
 
 
 @contextmanager

@@ -34,7 +34,9 @@ OPTIONS = {
     "models": "to",
     "analyses": "analysis",
 }
-NO_OPTION = {"progress", "quiet"}
+NO_OPTION = {"progress", "quiet", "on_start", "chunksize"}
+# A program cannot be asked before it deletes, and a data frame has room for tracebacks.
+ON_IN_PYTHON = {("delete", "yes"), ("failures", "tracebacks")}
 
 
 @pytest.mark.parametrize(("name", "function"), PAIRS, ids=lambda part: getattr(part, "__name__", part))
@@ -48,6 +50,8 @@ def test_each_keyword_is_an_option_with_the_same_default(name, function):
         option = options[OPTIONS.get(keyword, keyword)]
         if keyword == "rng":
             assert option.default == 0  # the same command gives the same answer
+        elif (name, keyword) in ON_IN_PYTHON:
+            assert (option.default, parameter.default) == (False, True)
         elif isinstance(parameter.default, tuple):
             assert option.default is None, keyword
         elif not option.required:
