@@ -5,7 +5,7 @@ Columns of JSON are plain text, so that they read the same on both databases. do
 
 from typing import Any
 
-from sqlalchemy import Select, TableClause, column, select, table
+from sqlalchemy import Connection, Select, TableClause, column, select, table
 
 from studyrunner.study.definition.columns import MAX_EXTRA_COLUMNS, STANDARD
 
@@ -54,6 +54,12 @@ def shown_rows(table: TableClause, study_id: int, *columns: str) -> Select[Any]:
     """A query for the conditions or the analyses that are in the study's file, in its order."""
     query = select(*(table.c[name] for name in columns))
     return query.where(table.c.study_id == study_id, table.c.position.is_not(None)).order_by(table.c.position)
+
+
+def ids_by(column: str, table: TableClause, connection: Connection, study_id: int) -> dict[str, int]:
+    """The ids of all a study's conditions or analyses, hidden ones included, by their keys or names."""
+    query = select(table.c[column], table.c.id).where(table.c.study_id == study_id)
+    return dict(connection.execute(query).all())
 
 
 def stored_name(name: str, slot: int | None) -> str:

@@ -26,8 +26,7 @@ def not_ours(name: str) -> UserError:
 
 def revision(connection: Connection, name: str) -> str | None:
     """The schema's revision, or None for an empty database. Anything else is refused."""
-    inspector = inspect(connection)
-    found = inspector.get_table_names()
+    found = inspect(connection).get_table_names()
     if schema.VERSION_TABLE not in found:
         if found:
             raise not_ours(name)

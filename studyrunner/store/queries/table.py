@@ -20,11 +20,11 @@ class Table(NamedTuple):
         import pandas as pd  # slow to import, and `list` and `status` do without it
 
         frame = pd.DataFrame(self.rows, columns=self.columns)
-        if "measure" not in self.columns:
-            return frame
-        frame.attrs["levels"] = levels = self.columns[: self.columns.index("method")]
-        for place, name in enumerate(levels):
-            values = [row[place] for row in self.rows]
-            if set(map(type, values)) == {int, type(None)}:  # a tag, which would turn into floats
-                frame[name] = pd.array(values, dtype="Int64")
-        return frame.astype({"value": float, "mcse": float})
+        if "measure" in self.columns:
+            frame.attrs["levels"] = levels = self.columns[: self.columns.index("method")]
+            for name, values in zip(levels, zip(*self.rows, strict=True), strict=False):
+                if set(map(type, values)) == {int, type(None)}:  # a tag, which would turn into floats
+                    frame[name] = pd.array(values, dtype="Int64")
+            for name in ("value", "mcse"):
+                frame[name] = frame[name].astype(float)
+        return frame

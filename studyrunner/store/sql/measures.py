@@ -20,6 +20,7 @@ Morris, T. P., White, I. R., and Crowther, M. J. (2019). Using simulation studie
 Statistics in Medicine, 38, 2074-2102. Table 6.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -27,14 +28,19 @@ from statistics import NormalDist
 from sqlalchemy import Double, and_, case, column, func, literal_column, type_coerce
 
 from studyrunner.store.sql.columns import Expression, StudyColumns
+from studyrunner.study.definition.columns import STANDARD
 
-LARGEST = 1e60  # a larger number counts as missing, since the error of `mse` sums fourth powers, which could overflow
+# A number of 10⁶⁰ or more counts as missing, since the error of `mse` sums fourth powers, which could overflow.
+LARGEST = math.nextafter(1e60, 0)
 SMALLEST = 1e-50  # on Postgres a smaller one counts as zero, since there a product that underflows is an error
 
 Estimate = tuple[Expression, Expression]  # a value and its Monte Carlo error
 
 n, used, mean, squares, V = (column(name, Double) for name in ("n", "used", "mean", "squares", "influence_variance"))
 is_simple_sample = and_(column("pooled_conditions") == 1, n == used)
+# The columns of a result `r`, and of its stratum `s`.
+truth, estimate, se, lower, upper, statistic, p_value = (literal_column(f"r.{x}", Double) for x in ("truth", *STANDARD))
+is_null: Expression = literal_column("s.is_null")
 
 
 def sqrt(x: Expression) -> Expression:
@@ -67,14 +73,14 @@ def standard_deviation() -> Estimate:
 class Quantity:
     """The number x that a measure takes from a row `r` of `results`.
 
-    A result counts if it is `expected` and `usable`. One that is expected but not usable is a failure, unless its
-    method never gives that target one of the columns that the quantity `needs`.
+    A result counts if it is `usable`, which it can be only where x is `expected`. One that is expected but not usable
+    is a failure, unless its method never gives that target one of the columns that the quantity `needs`.
     """
 
     x: Expression
     usable: Expression
     needs: tuple[str, ...]
-    expected: Expression | None = None
+    expected: Expression | None = None  # None for everywhere
     is_event: bool = False  # then x is true or false, and is true only where it is usable
 
 
@@ -109,25 +115,20 @@ def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
     mean_estimate, mean_statistic        θ̂; the statistic                       average
     ===================================  =====================================  ==================
     """
-    estimate, truth, se, lower, upper, statistic, p_value = (
-        literal_column(f"r.{name}", Double)
-        for name in ("estimate", "truth", "se", "lower", "upper", "statistic", "p_value")
-    )
-    is_null: Expression = literal_column("s.is_null")
 
     def giving(*names: str, without: tuple[str, ...] = ()) -> tuple[int, ...]:
         return tuple(id for id, found in columns.returned.items() if found >= set(names) and found.isdisjoint(without))
 
     def finite(*numbers: Expression) -> Expression:
-        return and_(*((x > -LARGEST) & (x < LARGEST) for x in numbers))  # on SQLite, quicker than abs
+        return and_(*(x.between(-LARGEST, LARGEST) for x in numbers))  # with abs, SQLite takes 7% longer in all
 
     def no_underflow(x: Expression) -> Expression:
         return x if columns.is_sqlite else type_coerce(case((func.abs(x) < SMALLEST, 0), else_=x), Double)
 
     error, scale, z = no_underflow(estimate - truth), no_underflow(se), -NormalDist().inv_cdf(alpha / 2)
     has_truth, has_error, has_se = truth.is_not(None), finite(estimate, truth), finite(estimate, truth, se)
-    has_ratio = has_error & (func.abs(truth) > 1e-60 * func.abs(error))  # the ratio is below LARGEST
-    has_interval = lower.is_not(None) & upper.is_not(None)
+    has_ratio = (truth != 0) & has_error & (func.abs(truth) > 1e-60 * func.abs(error))  # a ratio below 10⁶⁰
+    has_interval = has_truth & lower.is_not(None) & upper.is_not(None)
 
     rejected = Quantity(p_value < alpha, p_value.is_not(None), ("p_value",), is_event=True)
     errors = Quantity(error, has_error, ("estimate",), has_truth)
@@ -137,7 +138,7 @@ def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
     covered = Quantity(truth.between(lower, upper), has_interval, ("lower", "upper"), has_truth, is_event=True)
     is_within_z = case((has_se, func.abs(error) <= z * scale))
     wald_covered = Quantity(is_within_z, has_se, ("estimate", "se"), has_truth, is_event=True)
-    estimates = Quantity(no_underflow(estimate), finite(estimate), ("estimate",), truth.is_(None))
+    estimates = Quantity(no_underflow(estimate), ~has_truth & finite(estimate), ("estimate",), ~has_truth)
     statistics = Quantity(no_underflow(statistic), finite(statistic), ("statistic",))
 
     testing, estimating = giving("p_value"), giving("estimate", "truth")

@@ -37,7 +37,7 @@ class Series(NamedTuple):
 
     quantity: int  # its number
     x: str
-    usable: str  # and expected
+    usable: str
     in_strata: str
 
 
@@ -71,8 +71,8 @@ class Sums:
         number, strata = self.quantities.index(measure.quantity), [self._sql(measure.strata)]
         if len(measure.analyses) < len(self.columns.returned):
             strata.append(f"s.analysis_id IN ({commas(*map(str, measure.analyses))})")
-        x, *tests = self.texts[number]
-        return Series(number, x, " AND ".join(filter(None, tests)), " AND ".join(filter(None, strata)))
+        x, _, usable = self.texts[number]
+        return Series(number, x, usable, " AND ".join(filter(None, strata)))
 
     def steps(self, selection: Selection) -> list[CTE]:
         steps = [*self._columns_given(selection), self._by_stratum(), self._by_replication()]
@@ -121,7 +121,7 @@ class Sums:
         """The one step that reads every chosen result. It groups them in their stored order, so it needs no sort."""
         needs_squares, columns = [self.series[k].quantity for k in self.spread], []
         for k, (quantity, (x, expected, usable)) in enumerate(zip(self.quantities, self.texts, strict=True)):
-            counts = _where(expected, usable)
+            counts = _where(usable)
             total = f"count(*){_where(x)}" if quantity.is_event else f"SUM({x}){counts}"
             missing = f"count(*){_where(expected)} - count(*){counts}"
             if never_given := " OR ".join(filter(None, map(self._is_never_given, quantity.needs))):

@@ -54,9 +54,8 @@ def save(
 
 def _save_conditions(connection: Connection, study_id: int, definition: Definition) -> None:
     table = schema.conditions
-    own = table.c.study_id == study_id
-    ids = {row.key: row.id for row in connection.execute(select(table.c.key, table.c.id).where(own))}
-    connection.execute(update(table).where(own).values(position=None))
+    ids = schema.ids_by("key", table, connection, study_id)
+    connection.execute(update(table).where(table.c.study_id == study_id).values(position=None))
     new, old = [], []
     for position, condition in enumerate(definition.conditions):
         levels = {column: shown(condition[column], kind) for column, kind in definition.columns.items()}
@@ -73,10 +72,9 @@ def _save_conditions(connection: Connection, study_id: int, definition: Definiti
 
 def _save_analyses(connection: Connection, study_id: int, definition: Definition, cleared: Collection[str]) -> None:
     table = schema.analyses
-    own = table.c.study_id == study_id
-    ids = {row.name: row.id for row in connection.execute(select(table.c.name, table.c.id).where(own))}
+    ids = schema.ids_by("name", table, connection, study_id)
     _remove_analyses(connection, study_id, [ids.pop(name) for name in cleared if name in ids])
-    connection.execute(update(table).where(own).values(position=None))
+    connection.execute(update(table).where(table.c.study_id == study_id).values(position=None))
     for position, (name, methods) in enumerate(definition.methods_of.items()):
         if name in ids:
             connection.execute(update(table).where(table.c.id == ids[name]).values(position=position))
@@ -113,6 +111,5 @@ def remove_cells(connection: Connection, cells: Iterable[Cell]) -> None:
 
 def remove(connection: Connection, study_id: int, name: str) -> None:
     views.drop(connection, name)
-    ids = connection.scalars(select(schema.analyses.c.id).where(schema.analyses.c.study_id == study_id)).all()
-    _remove_analyses(connection, study_id, list(ids))
+    _remove_analyses(connection, study_id, list(schema.ids_by("name", schema.analyses, connection, study_id).values()))
     connection.execute(delete(schema.studies).where(schema.studies.c.id == study_id))

@@ -85,13 +85,13 @@ def read(connection: Connection, study: str) -> Record:
 
 def start(connection: Connection, study_id: int, entries: Entries) -> None:
     """Give each analysis a new recipe and the study new files, and drop the recipes that no cell follows."""
-    analyses, recipes = schema.analyses.c, schema.recipes.c
-    ids = _analysis_ids(connection, study_id)
+    recipes = schema.recipes.c
+    ids = schema.ids_by("name", schema.analyses, connection, study_id)
     rows = [{"analysis_id": ids[name], "recipe": "{}"} for name in entries.recipes]
     connection.execute(insert(schema.recipes), rows)
     connection.execute(delete(schema.files).where(schema.files.c.study_id == study_id))
     add(connection, study_id, entries)
-    own = recipes.analysis_id.in_(select(analyses.id).where(analyses.study_id == study_id))
+    own = recipes.analysis_id.in_(ids.values())
     is_followed = select(schema.cells).where(schema.cells.c.recipe_id == recipes.id).exists()
     newest = [_newest(connection, ids[name]) for name in entries.recipes]
     connection.execute(delete(schema.recipes).where(own, ~is_followed, recipes.id.not_in(newest)))
@@ -106,7 +106,7 @@ def add(connection: Connection, study_id: int, entries: Entries) -> None:
         connection.execute(insert(files).values(study_id=study_id, path=path, content=content))
     if not entries.recipes and not entries.cells:
         return
-    ids = _analysis_ids(connection, study_id)
+    ids = schema.ids_by("name", schema.analyses, connection, study_id)
     newest = {name: _newest(connection, ids[name]) for name in {*entries.recipes, *(k.analysis for k in entries.cells)}}
     for name, recipe in entries.recipes.items():
         changed = update(schema.recipes).where(schema.recipes.c.id == newest[name])
@@ -121,14 +121,6 @@ def add(connection: Connection, study_id: int, entries: Entries) -> None:
     ]
     if rows:
         connection.execute(text(PUT_CELL), rows)
-
-
-def _analysis_ids(connection: Connection, study_id: int) -> dict[str, int]:
-    analyses = schema.analyses.c
-    return {
-        row.name: row.id
-        for row in connection.execute(select(analyses.name, analyses.id).where(analyses.study_id == study_id))
-    }
 
 
 def _newest(connection: Connection, analysis_id: int) -> int:

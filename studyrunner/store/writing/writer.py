@@ -14,7 +14,6 @@ from sqlalchemy import Connection, TableClause, bindparam, delete, func, insert,
 
 from studyrunner.errors import RunError
 from studyrunner.store import schema
-from studyrunner.store.connection.database import Database
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.sql import views
 from studyrunner.store.writing import bulk, provenance
@@ -37,8 +36,7 @@ class Writer:
     """One run of a study. `replacing` lets a unit that failed before be stored again."""
 
     def __init__(self, study: StoredStudy, recipes: Mapping[str, Any], versions: Mapping[str, str], replacing: bool):
-        self.database: Database = study.database
-        self.study_id, self.replacing = study.id, replacing
+        self.database, self.study_id, self.replacing = study.database, study.id, replacing
         self.writes = 0
         self.codebook: Codebook | None = None
         self.views_due: float | None = None  # when to try again to rebuild the views
