@@ -137,7 +137,7 @@ def compare(
     Returns
     -------
     pandas.DataFrame
-        The rows of `summary` that have a published value, with the further columns `published` and `difference`,
+        The rows of `summary` that have a published value, with two more columns, `published` and `difference`,
         which is value − published. With `pivot`, the values and the published values are kept.
     """
     with open_study(name, db) as study:

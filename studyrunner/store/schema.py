@@ -63,5 +63,5 @@ def ids_by(column: str, table: TableClause, connection: Connection, study_id: in
 
 
 def stored_name(name: str, slot: int | None) -> str:
-    """The column of `results` that holds a column that an analysis returns. Only a further column has a slot."""
+    """The column of `results` that holds a column that an analysis returns. Only an extra column has a slot."""
     return name if slot is None else f"further_{slot}"

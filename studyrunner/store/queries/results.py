@@ -41,7 +41,7 @@ def results(study: StoredStudy, chosen: Selection) -> Iterator[Chunk]:
         raise UserError("Results have no column measure; only summaries do. Leave it out.")
     columns = study.columns
     stored = {name: name for name in ("truth", *STANDARD) if any(name in found for found in columns.returned.values())}
-    stored |= {name: schema.stored_name(name, slot) for name, (_, slot) in columns.further.items()}
+    stored |= {name: schema.stored_name(name, slot) for name, (_, slot) in columns.extra.items()}
     conditions = dict(zip(study.condition_ids, study.as_shown.conditions, strict=True))
     rows = _fetch(study, chosen, [*schema.RESULT_KEY, *stored.values()])
     while len(cells := np.fromiter(chain.from_iterable(islice(rows, CHUNK)), float)):

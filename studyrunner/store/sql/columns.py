@@ -32,14 +32,14 @@ class Selection:
 
 @dataclass(frozen=True)
 class StudyColumns:
-    """The columns that a study has so far. Tags and further columns are known only once a result has them."""
+    """The columns that a study has so far. Tags and extra columns are known only once a result has them."""
 
     dialect: sa.Dialect
     study_id: int
     name: str
     factors: dict[str, Kind]
     tags: dict[str, Kind]
-    further: dict[str, tuple[Kind | None, int]]  # the kind, and the slot in `results`
+    extra: dict[str, tuple[Kind | None, int]]  # the kind, and the slot in `results`
     returned: dict[int, set[str]]  # the columns that each analysis has returned, by its id
     in_quotes: dict[str, list[int]]  # by factor column, the ids of the conditions whose level is shown in quotes
 
@@ -49,13 +49,13 @@ class StudyColumns:
         study = connection.execute(sa.select(studies.name, studies.definition).where(studies.id == study_id)).one()
         rows = connection.execute(schema.shown_rows(schema.analyses, study_id, "id", "reports", "tags")).all()
         tags: dict[str, list[Kind | None]] = {}
-        further: dict[str, tuple[Kind | None, int]] = {}
+        extra: dict[str, tuple[Kind | None, int]] = {}
         for row in rows:
             for name, kind in json.loads(row.tags).items():
                 tags.setdefault(name, []).append(kind)
             for name, (kind, slot) in json.loads(row.reports).items():
                 if slot is not None:
-                    further[name] = merge_kinds(name, further.get(name, (None,))[0], kind), slot
+                    extra[name] = merge_kinds(name, extra.get(name, (None,))[0], kind), slot
         stored = json.loads(study.definition)
         return cls(
             connection.dialect,
@@ -63,7 +63,7 @@ class StudyColumns:
             study.name,
             stored["columns"],
             {name: widest(kinds) or "real" for name, kinds in tags.items()},
-            further,
+            extra,
             {row.id: set(json.loads(row.reports)) for row in rows},
             conditions_in_quotes(connection, study_id, stored["table"]),
         )
@@ -78,7 +78,7 @@ class StudyColumns:
         columns: dict[str, Kind] = {"condition_id": "integer", "replication": "integer", **self.factors}
         columns |= {"method": "text", "target": "text", "is_null": "boolean", "truth": "real", **self.tags}
         columns |= dict.fromkeys(STANDARD, "real")
-        return columns | {name: kind or "real" for name, (kind, _) in self.further.items()}
+        return columns | {name: kind or "real" for name, (kind, _) in self.extra.items()}
 
     def alias(self, column: str) -> str:
         """Inside a query a user's column goes by a name of ours, so that it cannot collide with another there."""
@@ -133,10 +133,10 @@ class StudyColumns:
         return query.where(results.replication.between(*selection.replications)) if selection.replications else query
 
     def shown_value(self, name: str, row: str) -> str:
-        """SQL for the target or a further column as users see it, from the number stored in the table `row`."""
+        """SQL for the target or an extra column as users see it, from the number stored in the table `row`."""
         if name == "target":
             return f"(SELECT label FROM labels WHERE id = {row}.target_id)"
-        kind, slot = self.further[name]
+        kind, slot = self.extra[name]
         stored = f"{row}.{schema.stored_name(name, slot)}"
         whole = f"CAST({stored} AS BIGINT)"
         label = f"(SELECT label FROM labels WHERE id = {whole})"

@@ -15,7 +15,7 @@ def results_query(columns: StudyColumns) -> sa.Select[Any]:
     """Every result, with its condition's levels and its stratum's method and tags."""
     sources = {name: f"c.{columns.alias(name)}" for name in columns.factors}
     sources |= {name: f"s.{columns.alias(name)}" for name in ("method", "is_null", *columns.tags)}
-    sources |= {name: columns.shown_value(name, "r") for name in ("target", *columns.further)}
+    sources |= {name: columns.shown_value(name, "r") for name in ("target", *columns.extra)}
     # Materialising reads the JSON once for each condition and stratum, not for each row. SQLite takes a CROSS JOIN
     # as the order to loop in, which is then the order of the results on disk.
     return (

@@ -1,7 +1,7 @@
 """The numbers that stand for names in `results`, which holds only numbers.
 
-A piece of text is stored as the id of a *label*, and a method with its `is_null` and tags as the id of a *stratum*. A
-further column is stored in a numbered column, its *slot*.
+A piece of text is stored as the id of a *label*, and a method with its `is_null` and tags as the id of a *stratum*. An
+extra column is stored in a numbered column, its *slot*.
 """
 
 import json
@@ -49,19 +49,19 @@ class Codebook:
     def record_columns(
         self, connection: Connection, analysis_id: int, block: Block, new_tags: Mapping[str, Kind | None]
     ) -> bool:
-        """Record the columns that an analysis returns, giving each new further column a slot. True if any changed."""
-        further = [
+        """Record the columns that an analysis returns, giving each new extra column a slot. True if any changed."""
+        extra = [
             (name, kind, slot)
             for own in self.returned.values()
             for name, (kind, slot) in own.items()
             if slot is not None
         ]
-        slots = {name: slot for name, _, slot in further}
+        slots = {name: slot for name, _, slot in extra}
         all_tags = {name for own in self.tags.values() for name in own}
         for name in new_tags.keys() - all_tags:
             check_name(name, [*self.factors, *all_tags, *slots])
             all_tags.add(name)
-        for name, kind, _ in further:
+        for name, kind, _ in extra:
             merge_kinds(name, kind, block.kinds.get(name))  # refuses text from one analysis and numbers from another
 
         old_returned, old_tags = self.returned[analysis_id], self.tags[analysis_id]
@@ -84,8 +84,8 @@ class Codebook:
 def _free_slot(name: str, taken: Collection[int]) -> int:
     if not (free := set(range(MAX_EXTRA_COLUMNS)) - set(taken)):
         raise UserError(
-            f"With {name!r}, the study's analyses return more than {MAX_EXTRA_COLUMNS} further columns. "
-            "Return such values as further targets instead."
+            f"With {name!r}, the study's analyses return more than {MAX_EXTRA_COLUMNS} extra columns. "
+            "Return such values as more targets instead."
         )
     return min(free)
 
