@@ -120,7 +120,8 @@ def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
         return tuple(id for id, found in columns.returned.items() if found >= set(names) and found.isdisjoint(without))
 
     def finite(*numbers: Expression) -> Expression:
-        return and_(*(x.between(-LARGEST, LARGEST) for x in numbers))  # with abs, SQLite takes 7% longer in all
+        # The two tests agree. Each database has the one with which its summary is about 5% quicker.
+        return and_(*(x.between(-LARGEST, LARGEST) if columns.is_sqlite else func.abs(x) <= LARGEST for x in numbers))
 
     def no_underflow(x: Expression) -> Expression:
         return x if columns.is_sqlite else type_coerce(case((func.abs(x) < SMALLEST, 0), else_=x), Double)
