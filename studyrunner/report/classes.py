@@ -14,8 +14,8 @@ from studyrunner.report import canvas
 from studyrunner.report.page import TEMPLATES, Block, Folded, Image, Panels, Z
 from studyrunner.report.parts import needs
 
-MOST_CLASSES = 32
-LEAST_PERSONS = 5
+MOST_CLASSES = 32  # in a panel: more labels would overlap
+LEAST_PERSONS = 5  # in a class that is shown: with fewer, the band of chance covers nearly the whole axis
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 252, 35, 249, 7, 151  # points: the panel, and the edges of its axes
 BAND = "#dde1e6"
 
@@ -49,10 +49,11 @@ class Classes:
         self.by_item = [ItemClasses(solution, item) for item, solution in enumerate(solutions)]
 
     def largest_gap(self, item: int) -> str:
+        """A sentence on the class whose observed success is the most standard errors from the expected."""
         own = self.by_item[item]
         shown = own.shown()
         worst = shown[(np.abs(own.observed - own.expected)[shown] / own.error[shown]).argmax()]
-        exact = 0 < own.profiles[worst].mean() < 1 and not own.merged[worst]
+        exact = 0 < own.profiles[worst].mean() < 1 and not own.merged[worst]  # the class lacks all other attributes
         return (
             f"The clearest gap is among the {own.persons[worst]:,.0f} or so persons who master "
             f"{needs(self.data, own.profiles[worst])}{' only' if exact else ''}: "
@@ -60,6 +61,7 @@ class Classes:
         )
 
     def section(self, flagged: Sequence[str] = (), negligible: Sequence[str] = ()) -> list[Block]:
+        """The panels of the `flagged` items, and then those of the others, folded away."""
         items = self.data.items
         legend = [
             canvas.key("observed", linestyle="", **canvas.series(0)),
@@ -75,7 +77,7 @@ class Classes:
         if any(own.merged.any() for own in self.by_item):
             lead += " Profiles that no item tells apart are one class, written as the first of them."
         if self.is_purified:
-            lead += " Each item is drawn as it was tested, with the other items that stand out freed."
+            lead += " Each item is drawn as it was tested, with the other misfitting items freed."
         blocks: list[Block] = [lead]
         if flagged:
             blocks.append(Panels([self._image(items.index(item), " (flagged)") for item in flagged], legend=legend))
@@ -95,17 +97,17 @@ class Classes:
     def _svg(self, item: int) -> str:
         own, attributes = self.by_item[item], len(self.data.attributes)
         shown = own.shown()
-        expected, reach = own.expected[shown], Z * own.error[shown]
-        shares = np.clip([expected + reach, expected - reach, expected, own.observed[shown]], 0, 1)
+        expected, half_width = own.expected[shown], Z * own.error[shown]
+        shares = np.clip([expected + half_width, expected - half_width, expected, own.observed[shown]], 0, 1)
         edges, step = np.linspace(LEFT, RIGHT, len(shown), endpoint=False, retstep=True)
         places = np.vstack([edges, BOTTOM - shares * (BOTTOM - TOP)]).round(2).tolist()
-        upright = len(shown) * (attributes + 1) <= 36  # the profiles fit side by side
+        horizontal_labels = len(shown) * (attributes + 1) <= 36  # the characters that fit side by side
         return TEMPLATES.get_template("classes.svg").render(
             {"width": WIDTH, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
-            height=BOTTOM + (18 if upright else round(9 + 5.2 * attributes)),
+            height=BOTTOM + (18 if horizontal_labels else round(9 + 5.2 * attributes)),
             steps=list(zip(labels(own.profiles[shown]), *places, strict=True)),
             step=round(float(step), 2),
-            upright=upright,
+            horizontal_labels=horizontal_labels,
             band=BAND,
             ink=canvas.INK,
             dot=canvas.COLOURS[0],

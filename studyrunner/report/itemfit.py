@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from studyrunner.cdm.itemfit import ItemFit
-from studyrunner.cdm.itemfit.purified import PURIFIED
-from studyrunner.cdm.itemfit.size import MISFIT_CLASSES
+from studyrunner.cdm.itemfit.purified import MISFIT_CLASSES, PURIFIED
+from studyrunner.cdm.itemfit.result import ItemFit
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Findings, Folded, Page, grid_of
@@ -14,7 +13,7 @@ CAUSES = (
     "a wrong row in the Q-matrix, which the command qcheck looks for, and an item that follows another model."
 )
 UNPURIFIED = (
-    "A badly misfitting item can draw flags to sound ones under the methods that were asked for by name. "
+    "A badly misfitting item can draw flags to sound ones under a method without purification. "
     f"The default, {PURIFIED}, guards against that."
 )
 SIZES = (
@@ -63,7 +62,7 @@ def _finding(rows: list[dict[str, Any]], gap: str) -> str:
     """The sentences on one item, from its flagged rows of the table."""
     tests = parts.flagged_by(rows)
     for row in rows:
-        if row["method"] == PURIFIED:
+        if row.get("misfit_class"):
             size = f"{row['misfit_class'].capitalize()} misfit, of size {row['misfit_size']:.3f}."
             return f"{size} {gap} {tests}"
     return f"{gap} {tests} Its RMSEA is {rows[0]['rmsea']:.3f}."

@@ -5,31 +5,17 @@ from typing import Any
 import numpy as np
 
 from studyrunner.cdm.data import Data
-from studyrunner.cdm.qmatrix import BETTER, NEEDLESS, QCheck
-from studyrunner.phrases import joined
+from studyrunner.cdm.qmatrix.check import NEEDLESS, QCheck
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Findings, Grid, Page, grid_of
 
 MARKS = {(True, True): "●", (False, False): "·", (False, True): "add", (True, False): "drop"}
-HEADLINES = {BETTER: "better with other attributes", NEEDLESS: "about as well with fewer attributes"}
 
 
 def page(result: QCheck, source: str = "", command: str = "") -> Page:
     data, rows = result.fit.data, parts.rows_of(result.tables["items"])
-    changed = sorted(
-        (place for place, row in enumerate(rows) if row["flagged"]), key=lambda place: -rows[place]["gain"]
-    )
-    names = [data.items[place] for place in changed]
-    weak = [row for row in parts.rows_of(result.tables["attributes"]) if not row["identified"]]
-    sentences = [
-        parts.count_of(found, len(rows), "fits", "fit", words)
-        for finding, words in HEADLINES.items()
-        if (found := [data.items[j] for j in changed if rows[j]["finding"] == finding])
-    ]
-    verdict = " ".join(sentences) or f"No row of the Q-matrix is flagged, among {len(rows)} items."
-    if weak:
-        verdict += f" The Q-matrix cannot identify {joined(row['attribute'] for row in weak)}."
+    changed = [j for j in np.argsort(-result.tables["items"]["gain"], kind="stable").tolist() if rows[j]["flagged"]]
     flagged: list[Block] = [
         "The data favour these changes. They are suggestions: adopt one only if the item's content supports it.",
         Findings([(data.items[j], _change(data, data.q[j], result.suggested_q[j], rows[j])) for j in changed]),
@@ -49,7 +35,7 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
             "● marks an attribute that the item needs, and the words mark suggested changes.",
             Grid(["Item", *data.attributes], matrix, [False] * (1 + len(data.attributes)), set(changed)),
         ],
-        "Observed against expected": Classes(result.fit).section(names),
+        "Observed against expected": Classes(result.fit).section([data.items[j] for j in changed]),
         "All items": [
             f"The model is {result.fit.model.upper()}. PVAF is the share of the variance in success between profiles "
             "that a row explains. The suggested row comes from a search by likelihood, which alone flags an item, and "
@@ -60,7 +46,7 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
         "Mastery": parts.mastery(result.fit),
         "About this analysis": parts.about(data, result.notes, command),
     }
-    return Page("Q-matrix check", source, verdict, sections)
+    return Page("Q-matrix check", source, result.headline, sections)
 
 
 def _change(data: Data, given: np.ndarray, found: np.ndarray, row: dict[str, Any]) -> str:

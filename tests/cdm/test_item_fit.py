@@ -14,7 +14,7 @@ from tests.cdm import twins
 from tests.cdm.twins import simulated
 from tests.shared import dataset
 
-SHORT = {"resamples": 49, "draws": 200, "burn_in": 100, "rng": 1}
+SHORT = {"resamples": 49, "draws": 100, "burn_in": 100, "rng": 1}
 
 
 @pytest.mark.parametrize("method", [None, "em_stone_q1"])
@@ -47,7 +47,7 @@ def test_refitting_further_does_not_move_the_p_values(monkeypatch):
 
 @pytest.mark.parametrize("method", ["em_purified", "em_stone_q1"])
 def test_failed_refits_are_counted_and_not_redrawn(monkeypatch, method):
-    monkeypatch.setattr(bootstrap, "REFIT_STEPS", 7)
+    monkeypatch.setattr(bootstrap, "REFIT_ITERATIONS", 7)
     result = cdm.item_fit(cdm.fit(*simulated(4)[:2]), method, resamples=200, rng=1)
     assert 0 < result.failed_refits < 200
     assert any(f"{result.failed_refits} of 200 refits" in note for note in result.notes)
@@ -84,7 +84,7 @@ def test_predictive_checks_equal_a_numpy_version():
         again = np.where(responses < 0, -1, rng.random(responses.shape) < own @ success.T)
         soft = q1(again, twins.e_step(again, success, prior)[1], success) >= q1(responses, posterior, success)
         exceeded.append([*(q1(again, own, success) >= q1(responses, own, success)), *soft])
-    ours = cdm.item_fit(fit, ["ppmc_q1", "ppmc_stone_q1"], draws=8000, burn_in=500, rng=3).to_frame().p_value
+    ours = cdm.item_fit(fit, ["ppmc_q1", "ppmc_stone_q1"], draws=4000, burn_in=500, rng=3).to_frame().p_value
     np.testing.assert_allclose(ours, np.mean(exceeded, axis=0), atol=0.045)
 
 

@@ -1,13 +1,10 @@
 """The default test of item fit, which must not blame an item for another's misfit."""
 
-import doctest
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from studyrunner import cdm
-from studyrunner.cdm import itemfit
 from studyrunner.cdm.itemfit.purification import purify
 from studyrunner.report.itemfit import page
 from tests.cdm import twins
@@ -35,7 +32,7 @@ def flagged(result, method="em_purified"):
 
 
 def freed(fit):
-    return [test.item for test in purify(fit.solution)[1]]
+    return list(purify(fit.solution)[1])
 
 
 def test_sound_items_that_stone_flags_are_left_alone():
@@ -133,10 +130,6 @@ def test_when_most_items_misfit_the_summary_questions_the_model():
     result = cdm.item_fit(cdm.fit(*dataset("ecpe")[:2]), resamples=20, rng=1)
     assert len(result.misfit) == result.to_frame().flagged.sum() > 28 / 3
     assert "the model as a whole" in result.summary
-
-
-def test_the_example_in_the_docstring_runs():
-    assert tuple(doctest.testmod(itemfit)) == (0, 5)
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ OPTIONS = {
     "models": "to",
     "analyses": "analysis",
 }
-NO_OPTION = {"progress", "quiet", "on_start", "chunksize"}
+NO_OPTION = {"progress", "quiet", "on_start", "chunksize", "purify"}
 # A program cannot be asked before it deletes, and a data frame has room for tracebacks.
 ON_IN_PYTHON = {("delete", "yes"), ("failures", "tracebacks")}
 

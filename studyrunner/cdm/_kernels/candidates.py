@@ -5,58 +5,62 @@ import math
 import numpy as np
 
 from studyrunner.cdm._kernels.compiler import inner, kernel
+from studyrunner.cdm._kernels.vectors import count_bits
 
-VARIANCE, SATURATED, ALL, ANY = range(4)
+NO_RULE = -1  # in place of a condensation rule: each reduced profile is a latent group
 
 
 @inner
 def _loglik(wrong: float, right: float) -> float:
+    """The binomial log-likelihood at its maximum."""
     if wrong <= 0 or right <= 0:
         return 0.0
     return wrong * math.log(wrong / (wrong + right)) + right * math.log(right / (wrong + right))
 
 
 @inner
-def _split(counts: np.ndarray, profiles: np.ndarray, row: int, pattern: int) -> float:
-    """The log-likelihood with one probability for the profiles that show `pattern` under the row, one for the rest."""
+def _loglik_under_rule(counts: np.ndarray, profiles: np.ndarray, row: int, rule: int) -> float:
+    """With one success probability for the profiles that meet the rule, and one for the rest."""
     wrong = right = other_wrong = other_right = 0.0
     for c in range(len(profiles)):
-        inside = profiles[c] & row == pattern
-        wrong, right = wrong + counts[0, c] * inside, right + counts[1, c] * inside
-        other_wrong, other_right = other_wrong + counts[0, c] * (not inside), other_right + counts[1, c] * (not inside)
+        meets = rule >> np.int64(count_bits(np.uint64(profiles[c] & row))) & 1 > 0
+        wrong, right = wrong + counts[0, c] * meets, right + counts[1, c] * meets
+        other_wrong, other_right = other_wrong + counts[0, c] * (not meets), other_right + counts[1, c] * (not meets)
     return _loglik(wrong, right) + _loglik(other_wrong, other_right)
 
 
 @kernel
-def explain(
-    counts: np.ndarray, profiles: np.ndarray, rows: np.ndarray, kinds: np.ndarray, attributes: int
+def pool_counts(
+    counts: np.ndarray, profiles: np.ndarray, rows: np.ndarray, rules: np.ndarray, as_variance: bool
 ) -> np.ndarray:
-    """(items, candidates), from `counts` (items, 2, profiles) and `rows` (items, candidates), as binary numbers.
+    """(items, candidates): the log-likelihood of `counts` (items, 2, profiles), pooled into each row's latent groups.
 
-    An item's kind asks for the `VARIANCE` of success between a row's patterns, or for the expected log-likelihood:
-    with a probability for each pattern (`SATURATED`), or with one for the masters of `ALL` or of `ANY` of the row.
+    `profiles` and `rows` (items, candidates) are binary numbers. `rules` (items, attributes + 1) has an item's rule
+    for each length of row: its bit m says whether m mastered attributes suffice. With `as_variance`, an item with
+    `NO_RULE` gets the variance of success between the latent groups instead.
     """
     result = np.zeros(rows.shape)
-    pooled = np.zeros((2**attributes, 2))  # by the profile's own bits under the row, so that no index need be packed
-    for item, kind in enumerate(kinds):
-        own, asked, right = counts[item], 0.0, 0.0
+    pooled = np.zeros((2 ** (rules.shape[1] - 1), 2))  # by `profile & row`, so that no index need be packed
+    for item in range(len(counts)):
+        own, answered, right = counts[item], 0.0, 0.0
         for c in range(len(profiles)):
-            asked, right = asked + own[0, c] + own[1, c], right + own[1, c]
+            answered, right = answered + own[0, c] + own[1, c], right + own[1, c]
         for k, row in enumerate(rows[item]):
-            if kind >= ALL:
-                result[item, k] = _split(own, profiles, row, row if kind == ALL else np.int64(0))
+            rule = rules[item, count_bits(np.uint64(row))]
+            if rule != NO_RULE:
+                result[item, k] = _loglik_under_rule(own, profiles, row, rule)
                 continue
             for c in range(len(profiles)):
                 pooled[np.uintp(profiles[c] & row), 0] += own[0, c]
                 pooled[np.uintp(profiles[c] & row), 1] += own[1, c]
             value = 0.0
             for c in range(len(profiles)):
-                pattern = np.uintp(profiles[c] & row)
-                failed, passed = pooled[pattern, 0], pooled[pattern, 1]
+                reduced = np.uintp(profiles[c] & row)
+                failed, passed = pooled[reduced, 0], pooled[reduced, 1]
                 if failed + passed > 0:
-                    gap = passed - (failed + passed) * (right / asked)
-                    value += gap**2 / ((failed + passed) * asked) if kind == VARIANCE else _loglik(failed, passed)
-                    pooled[pattern, 0] = pooled[pattern, 1] = 0
+                    gap = passed - (failed + passed) * (right / answered)
+                    value += gap**2 / ((failed + passed) * answered) if as_variance else _loglik(failed, passed)
+                    pooled[reduced, 0] = pooled[reduced, 1] = 0
             result[item, k] = value
     return result
 
@@ -68,7 +72,7 @@ def log_ratios(
     """(moments, candidates): sums over persons of the log of the posterior mean of a ratio, and if 2, of its square.
 
     `ratios` is (candidates, 2, classes), for a wrong and a right answer to each candidate's `item`. A missing answer
-    costs nothing, and where no squares are wanted, lone persons share one logarithm.
+    adds nothing. Where no squares are wanted, the means of weight 1 are multiplied up, to save logarithms.
     """
     sums = np.zeros((moments, len(item)))
     for k, j in enumerate(item):

@@ -1,7 +1,8 @@
-"""Stone's parametric bootstrap, with a refit of every resample."""
+"""Stone's (2000) parametric bootstrap of item-fit statistics, with a refit of every resample."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,44 +12,44 @@ from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.itemfit.statistics import Statistic, pseudo_counts
 from studyrunner.cdm.parallel import Progress
 
-REFIT_STEPS = 1000
+# Holm's adjustment multiplies the smallest p-value, 1 / (B + 1), by the number of items. This lets it reach 0.025.
+RESAMPLES_AN_ITEM = 40
+REFIT_ITERATIONS = 1000  # a limit on the time of one resample. No refit reached it in docs/findings/item_fit.md
+TIE = 1e-9  # statistics that differ by no more are equal but for rounding
 
 
-def stone_p_values(
-    solution: Solution,
-    statistics: Sequence[Statistic],
-    resamples: int,
-    rng: np.random.Generator,
-    workers: int | None = None,
-    progress: Progress | None = None,
-    observe: Callable[[Solution], object] | None = None,
-) -> tuple[np.ndarray, int]:
-    """p-values (statistics, items), and the refits that failed to converge and are left out of them.
+class Bootstrap(NamedTuple):
+    resamples: int
+    seed: int
+    workers: int | None
+    progress: Progress | None
 
-    `observe` is called with each refit that converged, one call at a time but in no fixed order.
-    """
+    def p_values(
+        self, solution: Solution, statistics: Iterable[Statistic], observe: Callable[[Solution], object] | None = None
+    ) -> tuple[np.ndarray, int]:
+        """p-values (statistics, items), and the number of refits that did not converge and are left out of them.
 
-    def measure(fitted: Solution) -> np.ndarray:
-        return np.array([statistic(*pseudo_counts(fitted)) for statistic in statistics])
+        A resample draws each person's class from the posterior, and then the answers. If b of B refits give a
+        statistic no smaller than the data's, p = (b + 1) / (B + 1). `observe` is called with each refit that
+        converged, one call at a time but in no fixed order.
+        """
 
-    bar = measure(solution) - 1e-9
-    exceeded, used, lock = np.zeros(bar.shape, dtype=np.intp), 0, threading.Lock()
+        def values(fitted: Solution) -> np.ndarray:
+            return np.array([statistic(*pseudo_counts(fitted)) for statistic in statistics])
 
-    def use(_: int, responses: np.ndarray) -> None:
-        nonlocal exceeded, used
-        refit = estimate(
-            solution.design,
-            responses,
-            start=solution.parameters,
-            tolerance=tolerances.ROUGH,
-            max_iterations=REFIT_STEPS,
-        )
-        if refit.converged:
-            beyond = measure(refit) >= bar
-            with lock:
-                exceeded, used = exceeded + beyond, used + 1
-                if observe:
-                    observe(refit)
+        observed, design, start = values(solution), solution.design, solution.parameters
+        exceeded, used, lock = np.zeros(observed.shape, dtype=np.intp), 0, threading.Lock()
 
-    resample(solution, use, resamples, rng, posterior=True, workers=workers, progress=progress)
-    return (exceeded + 1) / (used + 1 if used else np.nan), resamples - used
+        def analyse(_: int, responses: np.ndarray) -> None:
+            nonlocal exceeded, used
+            fit = estimate(design, responses, start=start, tolerance=tolerances.ROUGH, max_iterations=REFIT_ITERATIONS)
+            if fit.converged:
+                exceeds = values(fit) >= observed - TIE
+                with lock:
+                    exceeded, used = exceeded + exceeds, used + 1
+                    if observe:
+                        observe(fit)
+
+        rng = np.random.default_rng(self.seed)
+        resample(solution, analyse, self.resamples, rng, posterior=True, workers=self.workers, progress=self.progress)
+        return (exceeded + 1) / (used + 1 if used else np.nan), self.resamples - used

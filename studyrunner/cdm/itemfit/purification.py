@@ -1,4 +1,4 @@
-"""The search for the items that stand out, and for a model in which they no longer distort the others' fit.
+"""Purification: the search for misfitting items, and for a model in which they no longer distort the others' fit.
 
 A misfitting item biases every person's posterior, and so the pseudo-counts of sound items. Leaving it out would lose
 what it says of its attributes, which may have few other items. It is *freed* instead: it gets another row of the
@@ -9,24 +9,40 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtri
 
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.estimation.starts import SAME_MAXIMUM
-from studyrunner.cdm.itemfit.alternatives import (
-    Alternative,
-    critical_value,
-    every_other_row,
-    n_alternatives,
-    promising_rows,
-    promising_saturated_models,
-    refit,
-)
+from studyrunner.cdm.estimation.starts import SAME_MAXIMUM, refit_as
 from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.models.items import MODELS
 from studyrunner.cdm.models.profiles import numbers
+from studyrunner.cdm.qmatrix.candidates import has_main_effects, is_allowed, pooled, with_rows
 from studyrunner.cdm.results import chi_square_p
 
-FILLED = 0.5  # the expected persons from which a class counts as filled
+# The chance of freeing any item of a test that fits. It adds to the bootstrap's 0.05, so it is small. An item too
+# mild to be freed at this level distorts the others little, and the bootstrap still tests it.
+FREEING_LEVEL = 0.01
+
+# The gain that the pseudo-counts lead one to expect is a lower bound on a refit's, and a poor one where an item has
+# bent the classes towards itself. So several items are refitted, down to a small share of the critical value. Both
+# numbers trade time against misfit that is missed; docs/findings/item_fit_worlds.md has the error rates at them.
+REFITTED_ITEMS = 6
+LEAST_SHARE = 0.1
+
+FILLED = 0.5  # the expected persons from which a class counts as filled: they round to one or more
+
+Alternative = tuple[int, int, str]  # an item, its row of the Q-matrix as a binary number, and its model
+
+
+def n_alternatives(design: Design) -> int:
+    """How many each item has at most: with K attributes, K other rows and K saturated models."""
+    return 2 * design.q.shape[1]
+
+
+def critical_value(design: Design, df: np.ndarray | int) -> np.ndarray:
+    """The χ² that frees an item, with Bonferroni's correction for all alternatives of all items."""
+    return chdtri(df, FREEING_LEVEL / (len(design.q) * n_alternatives(design)))
 
 
 @dataclass(frozen=True)
@@ -44,16 +60,16 @@ class RatioTest:
         The factor is a correction of Bartlett's kind. Probabilities of thinly filled classes follow the item's noise:
         with 500 persons and nine attributes the plain statistic averages 1.49 times its df, and N/(N − C) is 1.48.
         """
-        members = self.restricted.expected.persons[0]
-        filled = np.count_nonzero(members >= FILLED) if self.restricted.design.structure == "free" else 0
-        return 2 * max(self.freed.loglik - self.restricted.loglik, 0.0) * max(1 - filled / members.sum(), 0.0)
+        persons = self.restricted.expected.persons[0]
+        filled = np.count_nonzero(persons >= FILLED) * (self.restricted.design.structure == "free")
+        return 2 * max(self.freed.loglik - self.restricted.loglik, 0.0) * max(1 - filled / persons.sum(), 0.0)
 
     @cached_property
     def df(self) -> int:
         """The parameters that the item gains, and the filled classes that only it tells apart.
 
-        Two DINA rows that differ in one attribute are not nested. Both lie inside a model with one parameter more, so
-        χ² on one degree of freedom bounds their ratio.
+        Two rows that differ in one attribute are not nested under DINA, or another model without main effects. Both
+        lie inside a model with one parameter more, so χ² on one degree of freedom bounds their ratio.
         """
         before, after, item = self.restricted.design, self.freed.design, self.item
         added = len(after.item_functions[item].start) - len(before.item_functions[item].start)
@@ -74,14 +90,14 @@ class RatioTest:
         return self.statistic - float(critical_value(self.freed.design, self.df))
 
 
-def purify(solution: Solution) -> tuple[Solution, list[RatioTest]]:
-    """Free the items that stand out, one at a time, and restore any that stood out only through another's misfit.
+def purify(solution: Solution) -> tuple[Solution, dict[int, RatioTest]]:
+    """Free the significant items one at a time, and restore any that was significant only through another's misfit.
 
     Returns
     -------
     purified : Solution
-        The fit in which no further item stands out. It is `solution` itself if none did.
-    tests : list of RatioTest
+        The fit in which no further item is significant. It is `solution` itself if none was.
+    tests : dict of RatioTest
         For each freed item, that fit against the one in which the item alone has its given row and model again.
     """
     given, visited = solution.design, set()
@@ -91,7 +107,7 @@ def purify(solution: Solution) -> tuple[Solution, list[RatioTest]]:
             solution = _best_of_two_starts(step.freed)
             continue
         tests = _tests_of_freed_items(given, solution)
-        weakest = min(tests, key=lambda test: test.margin, default=None)
+        weakest = min(tests.values(), key=lambda test: test.margin, default=None)
         if weakest is None or weakest.margin > 0:
             return solution, tests
         solution = weakest.restricted
@@ -99,10 +115,8 @@ def purify(solution: Solution) -> tuple[Solution, list[RatioTest]]:
 
 
 def best_alternative(solution: Solution, item: int) -> RatioTest | None:
-    """The test that comes nearest to freeing an item, if any of its alternatives is promising."""
-    alternatives = promising_rows(solution, item) + promising_saturated_models(solution, item)
-    tests = (RatioTest(solution, refit(solution, other), item) for other in alternatives)
-    return max(tests, key=lambda test: test.margin, default=None)
+    """The test that comes nearest to freeing an item, if any of its alternatives is expected to gain enough."""
+    return _best_test(solution, _screened_rows(solution, item) + _screened_saturated(solution, item), least=-np.inf)
 
 
 def _best_step(given: Design, solution: Solution) -> RatioTest | None:
@@ -110,31 +124,75 @@ def _best_step(given: Design, solution: Solution) -> RatioTest | None:
 
     Other rows come first. G-DINA gains on a sound item too while the classes are distorted, and its freedom then lets
     them drift further, whereas another row only makes a sound item worse. So before the first item is saturated every
-    other row is refitted, promising or not: wrong rows can bend an attribute with few items until they look right.
+    other row is refitted, without screening: wrong rows can bend an attribute with few items until they look right.
     """
-    if step := _most_significant(solution, promising_rows(solution)):
+    if step := _best_test(solution, _screened_rows(solution)):
         return step
-    step = _most_significant(solution, promising_saturated_models(solution))
-    if step and solution.design.models == given.models:
-        return _most_significant(solution, every_other_row(solution.design)) or step
+    step, models = _best_test(solution, _screened_saturated(solution)), solution.design.models
+    if step and models == given.models:
+        rows, is_tried = _neighbouring_rows(solution.design)
+        return _best_test(solution, [(j, rows[j, k], models[j]) for j, k in np.argwhere(is_tried).tolist()]) or step
     return step
 
 
-def _most_significant(solution: Solution, alternatives: list[Alternative]) -> RatioTest | None:
-    tests = (RatioTest(solution, refit(solution, other), other.item) for other in alternatives)
-    return max((test for test in tests if test.margin > 0), key=lambda test: test.margin, default=None)
+def _best_test(solution: Solution, alternatives: list[Alternative], least: float = 0.0) -> RatioTest | None:
+    """The test with the largest margin, if that is above `least`."""
+    tests = (RatioTest(solution, _refit(solution, item, row, model), item) for item, row, model in alternatives)
+    return max((test for test in tests if test.margin > least), key=lambda test: test.margin, default=None)
 
 
-def _tests_of_freed_items(given: Design, solution: Solution) -> list[RatioTest]:
+def _tests_of_freed_items(given: Design, solution: Solution) -> dict[int, RatioTest]:
     rows, models = numbers(given.q), given.models
-    is_freed = (numbers(solution.design.q) != rows) | (np.array(solution.design.models) != models)
-    return [
-        RatioTest(refit(solution, Alternative(item, rows[item], models[item])), solution, item)
-        for item in np.flatnonzero(is_freed).tolist()
-    ]
+    freed = np.flatnonzero((numbers(solution.design.q) != rows) | (np.array(solution.design.models) != models))
+    return {j: RatioTest(_refit(solution, j, rows[j], models[j]), solution, j) for j in freed.tolist()}
+
+
+def _refit(solution: Solution, item: int, row: int, model: str) -> Solution:
+    """The fit in which one item has this row and model, and all else is specified as before."""
+    rows, models = numbers(solution.design.q), solution.design.models
+    rows[item], models[item] = row, model
+    return refit_as(solution, with_rows(solution.design, rows, models=models))
 
 
 def _best_of_two_starts(solution: Solution) -> Solution:
     """A refit starts from classes that wrong rows have shaped, and can stay at their local maximum."""
     fresh = estimate(solution.design, solution.responses, patterns=solution.patterns, tolerance=tolerances.COMPARISON)
     return fresh if fresh.loglik > solution.loglik + SAME_MAXIMUM else solution
+
+
+def _neighbouring_rows(design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """(items, 1 + attributes): each item's row, then that with each attribute flipped; and which of these to try.
+
+    With main effects a shorter row cannot fit better. A saturated item's longer rows are `_screened_saturated`'s.
+    """
+    rows = numbers(design.q)[:, None] ^ np.append(0, numbers(np.eye(design.q.shape[1], dtype=int)))
+    can_drop = ~has_main_effects(design) & (design.q.sum(axis=0) > 1)
+    can_add = [[not MODELS[name].is_saturated] for name in design.models]
+    return rows, is_allowed(design, rows) & np.pad(np.where(design.q, can_drop, can_add), [(0, 0), (1, 0)])
+
+
+def _screened_rows(solution: Solution, item: int | None = None) -> list[Alternative]:
+    """The neighbouring rows that the pseudo-counts favour most under the items' own models, for all items or one."""
+    rows, is_tried = _neighbouring_rows(solution.design)
+    expected = pooled(solution, rows)
+    shares = 2 * (expected - expected[:, :1]) / critical_value(solution.design, 1)
+    return _largest(shares * is_tried, rows, solution.design.models, item)
+
+
+def _screened_saturated(solution: Solution, item: int | None = None) -> list[Alternative]:
+    """The same for G-DINA, on an item's own attributes or on those and one more."""
+    rows = _neighbouring_rows(solution.design)[0]
+    sizes = np.bitwise_count(rows).astype(int)
+    added = 2**sizes - solution.design.parameter_counts[0, :, None]
+    is_tried = (added > 0) & (sizes >= sizes[:, :1]) & (sizes <= MODELS["gdina"].most_attributes)
+    counts, success = solution.expected.counts[0], solution.success[0]
+    present = (counts[:, 0] * np.log1p(-success) + counts[:, 1] * np.log(success)).sum(axis=1, keepdims=True)
+    shares = 2 * (pooled(solution, rows, saturated=True) - present) / critical_value(solution.design, added.clip(1))
+    return _largest(shares * is_tried, rows, ["gdina"] * len(rows), item)
+
+
+def _largest(shares: np.ndarray, rows: np.ndarray, models: list[str], item: int | None) -> list[Alternative]:
+    """The best row of each of the few items whose expected likelihood ratio is the largest share of the critical."""
+    best = shares.max(axis=1)
+    items = np.argsort(-best, kind="stable")[:REFITTED_ITEMS].tolist() if item is None else [item]
+    return [(j, rows[j, shares[j].argmax()], models[j]) for j in items if best[j] > LEAST_SHARE]

@@ -1,86 +1,119 @@
-"""The default test of item fit: each item is judged in a model where the others that stand out are freed."""
+"""The default test of item fit, and the size of a misfit. Each item is judged with the other misfitting ones freed."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from studyrunner.cdm.estimation.em import Solution, estimate
+from studyrunner.cdm.estimation.starts import start_like
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.itemfit.bootstrap import stone_p_values
-from studyrunner.cdm.itemfit.purification import best_alternative, purify
-from studyrunner.cdm.itemfit.size import misfit_class, misfit_size
-from studyrunner.cdm.itemfit.statistics import mad, power_divergence, pseudo_counts, rmsea
-from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap
+from studyrunner.cdm.itemfit.purification import RatioTest, best_alternative, purify
+from studyrunner.cdm.itemfit.statistics import Statistic, mad, pseudo_counts, rmsea
 from studyrunner.cdm.results import ALPHA, Columns, holm
-from studyrunner.phrases import listed
+from studyrunner.phrases import joined, listed
 
 PURIFIED = "em_purified"
+
+# The size from which each class begins. An item with an RMSEA above 0.10 is commonly said to fit poorly (Oliveri and
+# von Davier, 2011, as cited by Wang and others, 2015), and the size is what RMSEA would be if profiles were known.
+# Under half of that, the model's success rates are typically off by less than five points.
+MISFIT_CLASSES = {"negligible": 0.0, "moderate": 0.05, "large": 0.10}
 
 UNIT = 2.0**-36  # squared RMSEAs are summed in whole units, so that the order of threads cannot change the sum
 
 
-@dataclass(frozen=True)
-class PurifiedTests:
-    columns: Columns
+class PurifiedTests(NamedTuple):
+    methods: dict[str, Columns]
     solutions: list[Solution]  # for each item, the fit that judges it: it is as given there, and others are freed
     notes: list[str]
     failed_refits: int
     converged: bool
 
+    @property
+    def columns(self) -> Columns:
+        """Those that a summary goes by: `em_purified`'s if it was run, and otherwise the first method's."""
+        return self.methods.get(PURIFIED) or next(iter(self.methods.values()))
 
-def purified_tests(
-    fit: Fit, resamples: int, rng: np.random.Generator, workers: int | None, progress: Progress | None
-) -> PurifiedTests:
-    """Likelihood-ratio tests of the freed items, Stone's bootstrap of Q1 for the others, and each misfit's size."""
-    purified, ratio_tests = purify(fit.solution)
-    if purified is not fit.solution:  # the search's tolerance is too rough for Q1
+
+def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Bootstrap) -> PurifiedTests:
+    """Likelihood-ratio tests of the freed items, the bootstrap of each statistic for the others, and misfits' sizes."""
+    purified, tests = purify(fit.solution)
+    if purified is not fit.solution:  # the search's tolerance is too rough for a statistic
         purified = estimate(purified.design, purified.responses, patterns=purified.patterns, start=purified.parameters)
-    items, q1 = len(fit.data.items), power_divergence(1.0)
+    items, resamples = len(fit.data.items), bootstrap.resamples
     squares = np.zeros(items, dtype=np.int64)
 
     def add_squares(refit: Solution) -> None:
         squares[:] += (rmsea(*pseudo_counts(refit)) ** 2 / UNIT).astype(np.int64)
 
-    (p_value,), failed = stone_p_values(purified, [q1], resamples, rng, workers, progress, add_squares)
-    statistic, rms_gap, mean_gap = (measure(*pseudo_counts(purified)) for measure in (q1, rmsea, mad))
+    p_values, failed = bootstrap.p_values(purified, statistics.values(), add_squares)
+    values = np.array([statistic(*pseudo_counts(purified)) for statistic in (*statistics.values(), rmsea, mad)])
     df, solutions = np.full(items, np.nan), [purified] * items
-    for test in ratio_tests:
-        item, counts = test.item, pseudo_counts(test.restricted)
-        statistic[item], df[item], p_value[item] = test.statistic, test.df, test.p_value
-        rms_gap[item], mean_gap[item], solutions[item] = rmsea(*counts)[item], mad(*counts)[item], test.restricted
+    for item, test in tests.items():
+        values[:-2, item], df[item], p_values[:, item] = test.statistic, test.df, test.p_value
+        values[-2:, item] = [statistic(*pseudo_counts(test.restricted))[item] for statistic in (rmsea, mad)]
+        solutions[item] = test.restricted
 
+    is_flagged = np.array([holm(row) < ALPHA for row in p_values])
     sizes, classes = np.full(items, np.nan), np.full(items, None)
-    chance_squares, tests = squares * UNIT / max(resamples - failed, 1), {test.item: test for test in ratio_tests}
-    for item in np.flatnonzero(holm(p_value) < ALPHA).tolist():
-        best = tests.get(item) or best_alternative(purified, item)
-        left = rmsea(*pseudo_counts(best.freed if best else purified))[item]
-        sizes[item] = misfit_size(best, left, chance_squares[item])
-        classes[item] = misfit_class(sizes[item])
+    for item in np.flatnonzero(is_flagged.any(axis=0)).tolist():
+        chance = squares[item] * UNIT / max(resamples - failed, 1)
+        sizes[item] = _misfit_size(purified, item, tests.get(item) or best_alternative(purified, item), chance)
+        classes[item] = [name for name, least in MISFIT_CLASSES.items() if sizes[item] >= least][-1]
 
-    columns = {
-        "statistic": statistic,
-        "df": df,
-        "p_value": p_value,
-        "misfit_class": classes,
-        "misfit_size": sizes,
-        "rmsea": rms_gap,
-        "mad": mean_gap,
+    methods = {
+        name: {
+            "statistic": values[row],
+            "df": df,
+            "p_value": p_values[row],
+            "misfit_class": np.where(is_flagged[row], classes, np.array(None)),
+            "misfit_size": np.where(is_flagged[row], sizes, np.nan),
+            "rmsea": values[-2],
+            "mad": values[-1],
+        }
+        for row, name in enumerate(statistics)
     }
-    notes = _notes([fit.data.items[test.item] for test in ratio_tests], items, resamples, failed)
-    if purified is not fit.solution and not purified.converged:
-        notes.append(f"EM had not converged with the items freed, so the tests of {PURIFIED} are rough.")
-    return PurifiedTests(columns, solutions, notes, failed, purified.converged)
-
-
-def _notes(freed: list[str], items: int, resamples: int, failed: int) -> list[str]:
-    notes = []
-    if freed:
+    notes, names = [], joined(statistics)
+    if tests:
         notes.append(
-            f"So as not to distort the other items' tests, {PURIFIED} freed {listed(freed)}. "
-            "A freed item's statistic is a likelihood ratio, with its df. The others' is Q1."
+            f"So as not to distort the other items' tests, {names} freed {listed(fit.data.items[j] for j in tests)}. "
+            "A freed item's statistic is a likelihood ratio, with its df. "
+            + ("The others' is Q1." if names == PURIFIED else "The others' is the method's own.")
         )
     if failed:
-        notes.append(f"{failed:,} of {resamples:,} refits did not converge, and are left out of {PURIFIED}'s p-values.")
-    if (items - len(freed)) / (resamples - failed + 1) >= ALPHA:
-        notes.append(f"With so few resamples {PURIFIED} can flag only the items that it frees. Ask for {40 * items:,}.")
-    return notes
+        notes.append(f"{failed:,} of {resamples:,} refits did not converge, and are left out of {names}'s p-values.")
+    if (items - len(tests)) / (resamples - failed + 1) >= ALPHA:
+        enough = RESAMPLES_AN_ITEM * items
+        notes.append(f"With so few resamples {names} can flag only the items that it frees. Ask for {enough:,}.")
+    if purified is not fit.solution and not purified.converged:
+        notes.append(f"EM had not converged with the items freed, so the tests of {names} are rough.")
+    return PurifiedTests(methods, solutions, notes, failed, purified.converged)
+
+
+def _misfit_size(purified: Solution, item: int, test: RatioTest | None, chance: float) -> float:
+    """The root mean square gap between an item's true success and the nearest that its given model allows.
+
+    `test` is of the item as given against the item freed, or None if no alternative is expected to gain enough.
+    `chance` is the mean of RMSEA² in the resamples.
+
+    RMSEA itself is too small where items discriminate weakly, as pseudo-counts then lean on the model under test, and
+    too large where classes hold few persons. So the gap is taken between two models:
+
+        size² = Σ_c π_c (F_c − P_c)² max(1 − df / LR, 0) + max(RMSEA² − chance, 0)
+
+    Here π_c and F_c are a profile's probability and success in the freed fit, and P_c is the given model fitted to
+    those. The factor takes out chance, which accounts for df of the likelihood ratio LR on average. The RMSEA is
+    that of the freed fit, so the second term is the misfit that freeing leaves.
+    """
+    freed = test.freed if test else purified
+    square = max(rmsea(*pseudo_counts(freed))[item] ** 2 - chance, 0.0)
+    if test and test.statistic > test.df:
+        given = test.restricted.design
+        start = start_like(given, [freed])
+        nearest = estimate(given, freed.responses, patterns=freed.patterns, start=start, max_iterations=1)
+        gaps = freed.success[0, item, freed.design.class_of] - nearest.success[0, item, given.class_of]
+        square += np.dot(freed.profile_probabilities[0], gaps**2) * (1 - test.df / test.statistic)
+    return math.sqrt(square)

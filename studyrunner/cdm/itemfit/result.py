@@ -1,14 +1,13 @@
 """What `item_fit` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.itemfit.purified import PurifiedTests
-from studyrunner.cdm.itemfit.size import MISFIT_CLASSES
+from studyrunner.cdm.itemfit.purified import MISFIT_CLASSES, PurifiedTests
 from studyrunner.cdm.results import ItemTests
-from studyrunner.phrases import MOST_NAMED, joined
+from studyrunner.phrases import MOST_NAMED, joined, named
 
 TOO_SMALL = "The sample is too small for this model, so misfit can easily be missed."
 
@@ -34,26 +33,31 @@ class ItemFit(ItemTests):
     fit: Fit
     failed_refits: int = 0
     converged: bool = True
-    purified: PurifiedTests | None = field(default=None, repr=False)
+    purified: PurifiedTests | None = None
 
     @property
     def misfit(self) -> dict[str, str]:
-        """The class of each item that `em_purified` flags, the largest misfit first. Empty if it was not run."""
+        """The class of each item that the purified method flags, the largest misfit first. Empty if none was run."""
         if self.purified is None:
             return {}
         classes, order = self.purified.columns["misfit_class"], np.argsort(-self.purified.columns["misfit_size"])
         return {self.items[item]: classes[item] for item in order if classes[item]}
 
     @property
+    def headline(self) -> str:
+        return self.summary
+
+    @property
     def summary(self) -> str:
-        """What was found, in sentences: by `em_purified` if it was run, and otherwise by any method."""
+        """What was found, in sentences: by `em_purified`, or else the first purified method, or else any method."""
         table, total = self.columns(), len(self.items)
         if self.purified:
             text, p_values = _by_class(self.misfit, total), self.purified.columns["p_value"][None]
         else:
             order = np.lexsort((-table["statistic"], table["p_adjusted"]))
             flagged = list(dict.fromkeys(table["item"][order][table["flagged"][order]].tolist()))
-            text, p_values = _do_not_fit(len(flagged), total, _names(flagged)), table["p_value"].reshape(-1, total)
+            text = _do_not_fit(len(flagged), total, named(flagged) if flagged else "")
+            p_values = table["p_value"].reshape(-1, total)
         untested = np.isnan(p_values).all(axis=0).sum()
         text = f"{text} {untested} could not be tested." if untested else text
         return f"{text} {TOO_SMALL}" if self.fit.calibration.sample_notes else text
@@ -68,7 +72,7 @@ def _by_class(misfit: dict[str, str], total: int) -> str:
         for name, items in classes.items()
         if items
     )
-    text = _do_not_fit(count, total, details)
+    text = _do_not_fit(count, total, f": {details}")
     if negligible:
         text = text if count else f"None of the {total} items misfits by a moderate or large amount."
         verb = "is" if negligible == 1 else "are"
@@ -81,8 +85,4 @@ def _by_class(misfit: dict[str, str], total: int) -> str:
 def _do_not_fit(count: int, total: int, details: str) -> str:
     if not count:
         return f"None of the {total} items is flagged for misfit."
-    return f"{count} of {total} items {'does' if count == 1 else 'do'} not fit the model{details and ': ' + details}."
-
-
-def _names(items: list[str]) -> str:
-    return joined(items) if 0 < len(items) <= MOST_NAMED else ""
+    return f"{count} of {total} items {'does' if count == 1 else 'do'} not fit the model{details}."

@@ -12,27 +12,68 @@ from studyrunner.cdm.estimation.starts import refit_as
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.profiles import numbers
+from studyrunner.cdm.models.structure import Structure
 from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.qmatrix.candidates import spans
 from studyrunner.cdm.results import Columns, Result, chi_square_p
 from studyrunner.errors import UserError
-
-GENERALITY = {"independent": 0, "higher_order": 1, "free": 2}
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
+    """The result of `compare_models`."""
+
     table: Columns
     notes: tuple[str, ...]
+
+    @property
+    def headline(self) -> str:
+        aic, bic = (self.table["model"][np.argmin(self.table[criterion])] for criterion in ("aic", "bic"))
+        return f"Of {len(self.table['model'])} models, AIC prefers {aic} and BIC prefers {bic}."
 
     def columns(self) -> Columns:
         return self.table
 
 
 def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Progress | None = None) -> Comparison:
-    """AIC and BIC of fits to the same responses, and a test of each against the one with the most parameters.
+    """Compare fits by AIC and BIC, and test each against the one with the most parameters.
 
-    `p_value` is from a parametric bootstrap. `p_chi_square`, the usual one, is too small in samples of the usual size
-    and has no basis when a constraint lies on a boundary, as a hierarchy's does. With no resamples it stands alone.
+    Parameters
+    ----------
+    *fits : Fit
+        Two or more fits by EM to the same responses.
+    resamples : int
+        Of the parametric bootstrap. With 0, there is only `p_chi_square`.
+    rng : seed or Generator
+        Of the resamples.
+    progress : callable, optional
+        Called with the resamples that are done and their total, for each test in turn.
+
+    Returns
+    -------
+    Comparison
+        Its `to_frame()` has a row for each fit. A model that is no special case of the largest gets no test, and
+        `notes` says so.
+
+    Notes
+    -----
+    With k parameters and N persons, AIC = 2k − 2 log L and BIC = k log N − 2 log L. The likelihood ratio is
+
+        LR = 2 (log L of the larger model − log L of the smaller).
+
+    Both models are refitted to B data sets drawn from the smaller. If b of those give no smaller LR, `p_value` is
+    (b + 1) / (B + 1). `p_chi_square` refers LR to χ² on the difference in k. That is too small in samples of the usual
+    size, and has no basis when a constraint lies on a boundary, as a hierarchy's does.
+
+    References
+    ----------
+    McLachlan (1987). On bootstrapping the likelihood ratio test statistic for the number of components in a normal
+    mixture. Applied Statistics, 36.
+
+    Examples
+    --------
+    >>> cdm.compare_models(fit, cdm.fit(responses, q, model="G-DINA"), resamples=19).headline
+    'Of 2 models, AIC prefers dina and BIC prefers dina.'
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) and fit.estimator == "em" for fit in fits):
         raise UserError("A comparison takes two or more fits by EM.")
@@ -44,23 +85,22 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
     notes, rows = list(full.data.notes), []
     for fit in fits:
         test = [np.nan] * 4
-        if fit is full:
-            pass
-        elif not nested(fit.design, full.design):
+        if not nested(fit.design, full.design):
             notes.append(f"{label(fit)} is no special case of {label(full)}: judge it by AIC or BIC.")
-        elif nested(full.design, fit.design):
-            notes.append(f"With this Q-matrix, {label(fit)} and {label(full)} are the same model.")
-        else:
-            climbed, df = _gain(fit.solution, full.design), full.n_parameters - fit.n_parameters
-            statistic = 2 * max(full.loglik - fit.loglik, climbed, 0)
-            p_value = _bootstrap(fit.solution, full.design, climbed, resamples, rng, progress) if resamples else np.nan
+        elif not nested(full.design, fit.design):
+            gain, df = _gain(fit.solution, full.design), full.n_parameters - fit.n_parameters
+            statistic = 2 * max(full.loglik - fit.loglik, gain, 0)
+            p_value = _bootstrap(fit.solution, full.design, gain, resamples, rng, progress) if resamples else np.nan
             test = [statistic, df, p_value, float(chi_square_p(np.array(statistic), df))]
+        elif fit is not full:
+            notes.append(f"With this Q-matrix, {label(fit)} and {label(full)} are the same model.")
         rows.append((label(fit), fit.loglik, fit.n_parameters, fit.aic, fit.bic, *test))
     names = "model", "loglik", "n_parameters", "aic", "bic", "statistic", "df", "p_value", "p_chi_square"
     return Comparison(dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)), tuple(notes))
 
 
 def label(fit: Fit) -> str:
+    """Such as `gdina + monotone + higher_order`."""
     design = fit.design
     extras = {"monotone": design.monotone, "hierarchy": design.hierarchy, design.structure: design.structure != "free"}
     return " + ".join([fit.model, *(name for name, present in extras.items() if present)])
@@ -68,33 +108,52 @@ def label(fit: Fit) -> str:
 
 def nested(small: Design, large: Design) -> bool:
     """Whether the large model can give every distribution that the small one can."""
-    if small.q.shape != large.q.shape or GENERALITY[small.structure] > GENERALITY[large.structure]:
-        return False
     profiles, allowed = numbers(small.profiles), numbers(large.profiles)
-    if not np.isin(profiles, allowed).all() or (large.monotone and not small.monotone):
+    if small.q.shape != large.q.shape or not np.isin(profiles, allowed).all() or large.monotone > small.monotone:
         return False
     own = small.latent_group[0, small.class_of]
     other = large.latent_group[0, large.class_of[np.searchsorted(allowed, profiles)]]
-    cells = np.zeros(large.n_latent_groups, dtype=np.intp)
-    cells[other] = own
-    pairs = zip(small.item_functions, large.item_functions, strict=True)
-    fits = all(b.is_saturated or a.model == b.model or a.size == 1 for a, b in pairs)
-    return fits and bool((cells[other] == own).all())
+    enclosing = np.full(large.n_latent_groups, -1)  # the small model's latent group that holds each of the large one's
+    enclosing[other] = own
+    if (enclosing[other] != own).any():
+        return False
+    for item, (inner, outer) in enumerate(zip(small.item_functions, large.item_functions, strict=True)):
+        rows = enclosing[large.latent_groups(item)] - small.latent_groups(item).start
+        columns = inner.design_matrix[rows[can_occur := rows >= 0]]
+        same_scale = inner.is_saturated or inner.link == outer.link  # free probabilities are free on any scale
+        if not (outer.is_saturated or (same_scale and spans(outer.design_matrix[can_occur], columns))):
+            return False
+    if large.prior_model is None or large.structure == small.structure:
+        return True
+    return small.prior_model is not None and _can_match(large.prior_model, small.prior_model)
+
+
+def _can_match(large: Structure, small: Structure) -> bool:
+    """Whether the large structure can give the small one's profile probabilities, at a point with no symmetry.
+
+    If it can, the squared gaps between the logarithms fall to rounding error. Otherwise they stay far above it.
+    """
+    from scipy.optimize import least_squares
+
+    target = np.log(small.probabilities(small.start() + np.sin(1 + np.arange(len(small.start()))) / 5))
+    with np.errstate(all="ignore"):  # a step may leave the structure's range, and is then shortened
+        return least_squares(lambda x: np.log(large.probabilities(x)) - target, large.start(), large.scores).cost < 1e-9
 
 
 def _gain(solution: Solution, large: Design) -> float:
-    """What the large model adds to the log-likelihood, climbing from the small one."""
+    """What the large model adds to the log-likelihood, with EM started from the small one's fit."""
     return refit_as(solution, large).loglik - solution.loglik
 
 
 def _bootstrap(
     solution: Solution, large: Design, gain: float, resamples: int, rng: np.random.Generator, progress: Progress | None
 ) -> float:
+    """The p-value of the `gain`, among data sets drawn from the small model's `solution`."""
     exceeded = np.zeros(resamples, dtype=bool)
 
-    def use(number: int, responses: np.ndarray) -> None:
+    def analyse(number: int, responses: np.ndarray) -> None:
         refit = estimate(solution.design, responses, start=solution.parameters, tolerance=tolerances.COMPARISON)
         exceeded[number] = _gain(refit, large) >= gain - tolerances.COMPARISON
 
-    resample(solution, use, resamples, rng, progress=progress)
+    resample(solution, analyse, resamples, rng, progress=progress)
     return (exceeded.sum() + 1) / (resamples + 1)

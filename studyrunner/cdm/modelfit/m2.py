@@ -4,14 +4,21 @@ import numpy as np
 
 from studyrunner.cdm._kernels.overlap import add_overlap
 from studyrunner.cdm.estimation.em import NEGLIGIBLE, Solution
-from studyrunner.cdm.estimation.information import probability_derivatives, structure_scores
+from studyrunner.cdm.estimation.information import MAX_CLASSES, probability_derivatives, structure_scores
 
-MAX_CLASSES = 4096
-BLOCK = 8192  # forms whose overlap is counted at once
+FORMS_AT_ONCE = 8192  # whose overlap is counted: 1 KiB for each margin. It changes no result
+RANK_TOLERANCE = 1e-11  # of a squared length that began at 1: what is left below it is taken for rounding error
 
 
 def m2_test(solution: Solution, a: np.ndarray, b: np.ndarray, residuals: np.ndarray) -> tuple[float, int]:
-    """The statistic and its degrees of freedom, from each margin's observed less expected rate."""
+    """The statistic and its degrees of freedom, from each margin's observed less expected rate.
+
+    With e the residuals, Ξ their covariance and Δ the derivatives of the expected rates by the parameters,
+
+        M2 = e' (Ξ⁻¹ − Ξ⁻¹ Δ (Δ' Ξ⁻¹ Δ)⁻ Δ' Ξ⁻¹) e,    df = margins − rank Δ.
+
+    After whitening by the Cholesky factor of Ξ, that is the residual sum of squares of e regressed on Δ.
+    """
     from scipy.linalg import cholesky, lapack, solve_triangular
 
     covariance, derivatives = _moments(solution, a, b)
@@ -26,31 +33,33 @@ def m2_test(solution: Solution, a: np.ndarray, b: np.ndarray, residuals: np.ndar
     # In counts, not rates. The transposes hand LAPACK its own layout, so that nothing so large is copied.
     factor = cholesky(covariance.T, overwrite_a=True, check_finite=False)
     columns = np.vstack([residuals, derivatives.T]) * persons
-    white = solve_triangular(factor, columns.T, trans="T", overwrite_b=True, check_finite=False)
-    residuals, tangents = white[:, 0], white[:, 1:] / (np.linalg.norm(white[:, 1:], axis=0) + 1e-300)
-    # Pivoting finds the parameters that the margins identify; the residual's share along them is taken out.
-    upper, order, rank, _ = lapack.dpstrf(tangents.T @ tangents, tol=1e-11)
-    along = solve_triangular(upper[:rank, :rank], (residuals @ tangents)[order[:rank] - 1], trans="T")
-    return max(float(residuals @ residuals - along @ along), 0.0), max(len(a) - int(rank), 0)
+    whitened = solve_triangular(factor, columns.T, trans="T", overwrite_b=True, check_finite=False)
+    residuals, directions = whitened[:, 0], whitened[:, 1:] / (np.linalg.norm(whitened[:, 1:], axis=0) + 1e-300)
+    # Pivoting finds the parameters that the margins identify; the residuals' projection on them is taken out.
+    upper, order, rank, _ = lapack.dpstrf(directions.T @ directions, tol=RANK_TOLERANCE)
+    projection = solve_triangular(upper[:rank, :rank], (residuals @ directions)[order[:rank] - 1], trans="T")
+    return max(float(residuals @ residuals - projection @ projection), 0.0), max(len(a) - int(rank), 0)
 
 
 def _moments(solution: Solution, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The covariance of one person's margins, and the derivatives (margins, parameters) of their means."""
     design = solution.design
-    classes = np.argsort(-solution.prior[0], kind="stable")[:MAX_CLASSES]
+    classes = np.argsort(-solution.prior[0], kind="stable")[:MAX_CLASSES]  # the largest
     success, prior = solution.success[0][:, classes], solution.prior[0][classes]
     margins = success[a] * np.where((a == b)[:, None], 1, success[b])  # (margins, classes)
     if design.structure == "free":
-        by_share = margins[:, 1:] - margins[:, :1]
+        by_structure = margins[:, 1:] - margins[:, :1]
     else:
-        by_share = (margins * prior) @ structure_scores(solution)[classes]
+        by_structure = (margins * prior) @ structure_scores(solution)[classes]
 
-    held = prior > NEGLIGIBLE
-    classes, success, margins = classes[held], success[:, held], margins[:, held]
-    prior = prior[held] / prior[held].sum()
+    filled = prior > NEGLIGIBLE
+    classes, success, margins = classes[filled], success[:, filled], margins[:, filled]
+    prior = prior[filled] / prior[filled].sum()
     mean = margins @ prior
-    rooted = (margins - mean[:, None]) * np.sqrt(prior)
-    covariance = rooted @ np.ascontiguousarray(rooted.T)  # between classes; the loop adds what varies within them
+    deviations = (margins - mean[:, None]) * np.sqrt(prior)
+    covariance = deviations @ np.ascontiguousarray(
+        deviations.T
+    )  # between classes; the loop adds what varies within them
     slopes, by_item = probability_derivatives(solution), np.zeros((len(a), design.n_item_parameters))
     for item, p in enumerate(success):
         rows = np.flatnonzero((a == item) | (b == item))
@@ -58,7 +67,7 @@ def _moments(solution: Solution, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarr
         covariance[rows[:, None], rows] += (partners * (p * (1 - p) * prior)) @ partners.T
         by_item[rows, own] = (partners * prior) @ slopes[design.latent_group[0, classes, item], own]
     np.fill_diagonal(covariance, mean * (1 - mean))
-    return covariance, np.hstack([by_item, by_share])
+    return covariance, np.hstack([by_item, by_structure])
 
 
 def overlap(answered: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -71,8 +80,8 @@ def overlap(answered: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     shared = np.zeros((len(a), len(a)), np.int32)
     for digit in range(int(counts.max()).bit_length()):
         forms = firsts[counts >> digit & 1 > 0]
-        for first in range(0, len(forms), BLOCK):
-            block = answered[forms[first : first + BLOCK]].T
+        for first in range(0, len(forms), FORMS_AT_ONCE):
+            block = answered[forms[first : first + FORMS_AT_ONCE]].T
             words = np.packbits(np.pad(block, ((0, 0), (0, -block.shape[1] % 64))), axis=1).copy().view(np.uint64)
             add_overlap(words[a] & words[b], 2**digit, shared)
     return shared

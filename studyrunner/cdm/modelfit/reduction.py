@@ -1,5 +1,6 @@
 """Whether an item needs all of G-DINA: the Wald test of de la Torre and Lee (2013)."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,110 +15,149 @@ from studyrunner.cdm.estimation.information import covariance, invert
 from studyrunner.cdm.estimation.starts import best_of_starts, refit_as
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.design import make_design
-from studyrunner.cdm.models.items import MODELS, item_response_function
+from studyrunner.cdm.models.items import MODELS, item_response_function, model_name
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.models.response_functions import apply_link, link_slope
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p, holm
 from studyrunner.errors import UserError
 
-REDUCED = tuple(name for name, model in MODELS.items() if not model.is_saturated)
-LEAST_PERSONS = 5  # a pattern with fewer is left out of the test
-AMPLE_PERSONS = 1000  # with this many in every pattern, χ² needs no scaling
-PLAUSIBLE = 1e-6  # a p-value below this is a rejection at any scale
+# docs/findings/model_checks.md has the size of the test at these values.
+LEAST_PERSONS = 5  # in a latent group, as is usual for χ². One with fewer is left out of the test
+AMPLE_PERSONS = 1000  # with this many in every latent group χ² is taken as it is, which saves the resamples
+CLEAR_REJECTION = 1e-6  # a plain p-value below this rejects at any scale, so the item stays G-DINA in the resamples
+LEAST_ALIKE, MOST_REPEATS = 10, 4  # with fewer items of a length, the resamples are multiplied to make up for them
 
 
 @dataclass(frozen=True, repr=False)
 class Reduction(ItemTests):
+    """The result of `reduce_items`."""
+
     suggested: dict[str, str]  # for every item, a model: `cdm.fit` takes this as it is
+
+    @property
+    def headline(self) -> str:
+        counts = Counter(self.suggested[item] for item in self.items).most_common()
+        models = ", ".join(f"{name} for {count}" for name, count in counts) or "none"
+        return f"Suggested models of the items with two attributes or more: {models}."
 
 
 def reduce_items(
-    fit: Fit, models: Sequence[str] = REDUCED, *, resamples: int = 30, rng: Any = 0, progress: Progress | None = None
+    fit: Fit, models: Sequence[str] = (), *, resamples: int = 30, rng: Any = 0, progress: Progress | None = None
 ) -> Reduction:
     """Test each reduced model against G-DINA, on every item with two attributes or more.
 
-    In samples of the usual size the statistic runs well above or below its χ² distribution. So the p-value is from a
-    scaled χ² with the mean and variance that the statistic has in `resamples` data sets drawn under the reduced model,
-    over items with as many attributes (Satterthwaite, 1946). `p_chi_square` is the plain one.
+    Parameters
+    ----------
+    fit : Fit
+        A fit of G-DINA. Any other is first refitted as G-DINA.
+    models : str or sequence of str, optional
+        The reduced models to test. By default, every model that is not saturated.
+    resamples : int
+        The data sets that calibrate each model's test. With 0, `p_value` is `p_chi_square`.
+    rng : seed or Generator
+        Of the resamples.
+    progress : callable, optional
+        Called with the work done and its total.
 
-    The suggested model is one that is not flagged: that with the fewest parameters, and of those the largest p-value.
-    It is G-DINA only if every reduced model is flagged. A fit of any other model is first refitted as G-DINA.
+    Returns
+    -------
+    Reduction
+        Its `to_frame()` has a row for each model and tested item. `suggested` gives every item a model, and `fit` takes
+        it as `model`. Among the models that are not flagged it is the one with the fewest parameters, and of those the
+        one with the largest p-value. It is G-DINA only if every reduced model is flagged.
+
+    Notes
+    -----
+    Let η be an item's G-DINA success probabilities on the scale of the reduced model's link, and V their covariance.
+    The reduced model holds exactly when R η = 0, for a matrix R of contrasts. The Wald statistic is
+
+        W = (R η)' (R V R')⁻¹ (R η),
+
+    and `p_chi_square` refers it to χ² with a degree of freedom for each row of R. In samples of the usual size W runs
+    well above or below that distribution. So `p_value` is from a scaled χ² with the mean and variance that W has in
+    data sets drawn under the reduced model, over the items with as many attributes (Satterthwaite, 1946).
+
+    References
+    ----------
+    de la Torre and Lee (2013). Evaluating the Wald test for item-level comparison of saturated and reduced models in
+    cognitive diagnosis. Journal of Educational Measurement, 50.
+
+    Satterthwaite (1946). An approximate distribution of estimates of variance components. Biometrics Bulletin, 2.
+
+    Examples
+    --------
+    >>> result = cdm.reduce_items(fit, ["DINA", "A-CDM"], resamples=10)
+    >>> {result.suggested[item] for item in result.items}
+    {'dina'}
     """
-    models = [models] if isinstance(models, str) else list(models)
-    if not models or not set(models) <= set(REDUCED):
-        raise UserError(f"The reduced models are {', '.join(REDUCED)}. Choose from those.")
+    reduced = [name for name, model in MODELS.items() if not model.is_saturated]
+    models = [model_name(name) for name in ([models] if isinstance(models, str) else models)] or reduced
+    if not set(models) <= set(reduced):
+        raise UserError(f"The reduced models are {', '.join(reduced)}. Choose from those.")
     check_resamples(resamples, least=0)
-    plan, data, rng = fit.design, fit.data, np.random.default_rng(rng)
-    if plan.monotone or any(curve.model in REDUCED for curve in plan.item_functions):
-        plan = make_design(data.q, "gdina", structure=plan.structure, hierarchy=plan.hierarchy)
-        fit = Fit(data, best_of_starts(plan, data.responses, None, 0)[0])
+    design, data, rng = fit.design, fit.data, np.random.default_rng(rng)
+    if design.monotone or set(design.models) & set(reduced):
+        design = make_design(data.q, "gdina", structure=design.structure, hierarchy=design.hierarchy)
+        fit = Fit(data, best_of_starts(design, data.responses, None, 0)[0])
     tested = np.flatnonzero(data.q.sum(axis=1) > 1)
-    ample = fit.solution.expected.answers[: plan.n_item_parameters].sum(axis=1).min() >= AMPLE_PERSONS
-    spread = covariance(fit.solution)
-    methods: dict[str, Columns] = {}
+    items, sizes = [data.items[item] for item in tested], data.q[tested].sum(axis=1)
+    is_ample = fit.solution.expected.answers[: design.n_item_parameters].sum(axis=1).min() >= AMPLE_PERSONS
+    covariances, methods = covariance(fit.solution), {}
     for done, name in enumerate(models):
-        statistic, df = _wald(fit.solution, spread, tested, name)
+        statistic, df = _wald(fit.solution, covariances, tested, name)
         plain = p_value = chi_square_p(statistic, df)
-        if resamples and not ample and len(null := tested[plain > PLAUSIBLE]):
-            mean, variance = _moments(fit.solution, null, name, resamples, rng, _share(progress, done, len(models)))[
-                :, data.q[tested].sum(axis=1)
-            ]
+        if resamples and not is_ample and len(null := tested[plain > CLEAR_REJECTION]):
+            own_progress = _part_of(progress, done, len(models))
+            mean, variance = _null_moments(fit.solution, null, name, resamples, rng, own_progress)[:, sizes]
             p_value = chi_square_p(2 * statistic * mean / variance, 2 * df * mean**2 / variance)
         methods[name] = {"statistic": statistic, "df": df, "p_value": p_value, "p_chi_square": plain}
-    suggested = dict.fromkeys(data.items, "gdina")
-    suggested |= zip([data.items[item] for item in tested], _simplest_unflagged(methods), strict=True)
+    suggested = dict.fromkeys(data.items, "gdina") | dict(zip(items, _simplest_unflagged(methods, sizes), strict=True))
     notes = list(fit.model_notes)
     if not len(tested):
         notes.append("Every item has one attribute, and on such items all models are the same.")
     elif any((columns["df"] == 0).any() for columns in methods.values()):
         notes.append("Where there is no p-value, the patterns that persons hold cannot tell the model from G-DINA.")
-    return Reduction([data.items[item] for item in tested], methods, tuple(notes), suggested)
+    return Reduction(items, methods, tuple(notes), suggested)
 
 
-def _simplest_unflagged(methods: dict[str, Columns]) -> list[str]:
-    """For each tested item, the model to suggest. One that could not be tested comes after those that passed."""
+def _simplest_unflagged(methods: dict[str, Columns], sizes: np.ndarray) -> list[str]:
+    """The model to suggest for items with `sizes` attributes. One that could not be tested comes after those passed."""
     names, p_values = list(methods), np.array([columns["p_value"] for columns in methods.values()])
     flagged = np.array([holm(row) < ALPHA for row in p_values])
-    additive = np.broadcast_to([[MODELS[name].additive] for name in names], p_values.shape)
-    best = np.lexsort((-p_values, additive, np.isnan(p_values), flagged), axis=0)[0]
+    parameters = np.array([[len(item_response_function(name, size).start) for size in sizes] for name in names])
+    best = np.lexsort((-p_values, parameters, np.isnan(p_values), flagged), axis=0)[0]
     return ["gdina" if flagged[model, item] else names[model] for item, model in enumerate(best)]
 
 
-def _share(progress: Progress | None, before: int, models: int) -> Progress | None:
+def _part_of(progress: Progress | None, before: int, models: int) -> Progress | None:
     """One model's resamples as their part of the whole, in hundredths of a model."""
     return progress and (lambda done, total: progress(100 * before + 100 * done // total, 100 * models))
 
 
 @lru_cache(maxsize=1024)
-def _contrasts(name: str, size: int, patterns: tuple[int, ...]) -> np.ndarray:
-    """Rows that give 0 on the linear predictors of these patterns exactly when the model holds."""
-    curve = item_response_function(name, size)
-    basis, values, _ = np.linalg.svd(curve.design_matrix[curve.latent_group[list(patterns)]])
+def _contrasts(name: str, size: int, reduced_profiles: tuple[int, ...]) -> np.ndarray:
+    """R, whose rows span the null space of the model's design matrix over these reduced profiles."""
+    function = item_response_function(name, size)
+    basis, values, _ = np.linalg.svd(function.design_matrix[function.latent_group[list(reduced_profiles)]])
     return basis[:, np.count_nonzero(values > 1e-9) :].T
 
 
-def _wald(solution: Solution, spread: np.ndarray, items: np.ndarray, name: str) -> np.ndarray:
-    """(2, items): the distance to the nearest probabilities that the model allows, and its degrees of freedom."""
-    p, link, result = solution.probabilities[: len(spread)], MODELS[name].link, np.zeros((2, len(items)))
-    eta, slopes, filled = (
-        apply_link(link, p),
-        link_slope(link, p),
-        solution.expected.answers.sum(axis=1) >= LEAST_PERSONS,
-    )
+def _wald(solution: Solution, covariances: np.ndarray, items: np.ndarray, name: str) -> np.ndarray:
+    """(2, items): W for the reduced model of this name, and its degrees of freedom."""
+    p, link, result = solution.probabilities, MODELS[name].link, np.zeros((2, len(items)))
+    eta, slopes = apply_link(link, p), link_slope(link, p)
+    is_filled = solution.expected.answers.sum(axis=1) >= LEAST_PERSONS
     for column, item in enumerate(items):
-        curve, cells = solution.design.item_functions[item], solution.design.latent_groups(item)
-        held = np.flatnonzero(filled[cells])
-        contrasts, held = (
-            _contrasts(name, curve.size, tuple(numbers(curve.mastered[held]).tolist())),
-            held + cells.start,
-        )
-        gaps, rows = contrasts @ eta[held], contrasts / slopes[held]
-        result[:, column] = gaps @ invert(rows @ spread[held[:, None], held] @ rows.T) @ gaps, len(gaps)
+        function, own = solution.design.item_functions[item], solution.design.latent_groups(item)
+        contrasts = _contrasts(name, function.size, tuple(numbers(function.mastered[is_filled[own]]).tolist()))
+        kept = own.start + np.flatnonzero(is_filled[own])
+        gaps, jacobian = contrasts @ eta[kept], contrasts / slopes[kept]
+        result[:, column] = gaps @ invert(jacobian @ covariances[kept[:, None], kept] @ jacobian.T) @ gaps, len(gaps)
     return result
 
 
-def _moments(
+def _null_moments(
     solution: Solution,
     items: np.ndarray,
     name: str,
@@ -125,20 +165,23 @@ def _moments(
     rng: np.random.Generator,
     progress: Progress | None,
 ) -> np.ndarray:
-    """(2, attributes + 1): the statistic's mean and variance a degree of freedom, when `items` follow the model."""
-    plan = solution.design
-    names = [name if item in items else "gdina" for item in range(len(plan.q))]
-    null = refit_as(solution, make_design(plan.q, names, structure=plan.structure, hierarchy=plan.hierarchy))
-    sizes = plan.q[items].sum(axis=1)
-    resamples *= min(4, -(-10 // np.unique(sizes, return_counts=True)[1].min()))  # few items alike need more
+    """(2, attributes + 1): by an item's attributes, W's mean and variance per degree of freedom.
+
+    They come from data in which `items` follow the model. The variance is never below that of a χ² with that mean.
+    """
+    design = solution.design
+    names = [name if item in items else "gdina" for item in range(len(design.q))]
+    null = refit_as(solution, make_design(design.q, names, structure=design.structure, hierarchy=design.hierarchy))
+    sizes = design.q[items].sum(axis=1)
+    resamples *= min(MOST_REPEATS, -(-LEAST_ALIKE // min(Counter(sizes).values())))
     results = np.zeros((2, resamples, len(items)))
 
-    def use(number: int, responses: np.ndarray) -> None:
-        refit = estimate(plan, responses, tolerance=tolerances.STATISTIC)
+    def analyse(number: int, responses: np.ndarray) -> None:
+        refit = estimate(design, responses, tolerance=tolerances.STATISTIC)
         results[:, number] = _wald(refit, covariance(refit), items, name)
 
-    resample(null, use, resamples, rng, progress=progress)
-    moments = np.repeat([[1.0], [2.0]], plan.q.shape[1] + 1, axis=1)
+    resample(null, analyse, resamples, rng, progress=progress)
+    moments = np.repeat([[1.0], [2.0]], design.q.shape[1] + 1, axis=1)
     for size in np.unique(sizes):
         statistic, df = results[:, :, sizes == size]
         if statistic.any():

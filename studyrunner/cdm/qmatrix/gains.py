@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from studyrunner.cdm._kernels.candidates import ALL, ANY, log_ratios
+from studyrunner.cdm._kernels.candidates import NO_RULE, log_ratios
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.patterns import Patterns, pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
 from studyrunner.cdm.models.arrays import BOUND
 from studyrunner.cdm.models.profiles import numbers
-from studyrunner.cdm.qmatrix.candidates import kinds
+from studyrunner.cdm.qmatrix.candidates import condensation_rules
 
-TABLE_FLOATS = 2**21  # candidates × profiles that are in memory at once
+TABLE_FLOATS = 2**21  # candidates × profiles that are in memory at once: 16 MiB a table. It changes no result
 
 
 def row_gains(
@@ -38,19 +38,19 @@ def row_gains(
     Notes
     -----
     The new probabilities P' come from one M-step. Person i gains log Σ_c P(c | x_i) P'(x_ij | c) / P(x_ij | c). A
-    refit can only add to the total, unless the item's model is additive or monotone, which P' ignores.
+    refit can only add to the total, unless the item is monotone or its model has terms: P' ignores both constraints.
     """
-    return _summed(solution, item, row, [(solution.responses, solution.patterns)], effect, moments=1)[0, 0]
+    return _summed_gains(solution, item, row, [(solution.responses, solution.patterns)], effect, moments=1)[0, 0]
 
 
 def gain_moments(solution: Solution, item: np.ndarray, row: np.ndarray, by_group: Sequence[np.ndarray]) -> np.ndarray:
     """(3, groups, candidates): in each group's responses, the answers, their summed gains and their summed squares."""
     groups = [(responses, pack(responses, solution.design.classes)) for responses in by_group]
     answers = np.array([(responses[:, item] >= 0).sum(axis=0) for responses in by_group])
-    return np.concatenate([answers[None], _summed(solution, item, row, groups, None, moments=2)])
+    return np.concatenate([answers[None], _summed_gains(solution, item, row, groups, None, moments=2)])
 
 
-def _summed(
+def _summed_gains(
     solution: Solution,
     item: np.ndarray,
     row: np.ndarray,
@@ -58,21 +58,22 @@ def _summed(
     effect: tuple[np.ndarray, float] | None,
     moments: int,
 ) -> np.ndarray:
-    """(moments, groups, candidates)"""
+    """(moments, groups, candidates): the sums of the persons' gains, and with two moments, of their squares."""
     design = solution.design
-    held, counts = solution.profile_counts[0]
-    profiles, class_of, kind = numbers(design.profiles[held]), design.class_of[held], kinds(design)
+    filled, counts = solution.profile_counts[0]
+    profiles, class_of = numbers(design.profiles[filled]), design.class_of[filled]
+    rule = condensation_rules(design)[item, np.bitwise_count(row)]
     classes, place = np.unique(class_of, return_inverse=True)
-    success, within = solution.success[0], solution.within_class[0, held]
+    success, within = solution.success[0], solution.within_class[0, filled]
     sums = np.zeros((moments, len(groups), len(item)))
-    width = max(1, TABLE_FLOATS // len(held))
+    width = max(1, TABLE_FLOATS // len(filled))
     for part in (slice(first, first + width) for first in range(0, len(item), width)):
-        cell, own = _latent_groups(profiles, row[part], kind[item[part]]), counts[item[part]]
+        latent_group, own = _latent_groups(profiles, row[part], rule[part]), counts[item[part]]
         answered = own.sum(axis=1)
-        new = _cell_means(cell, own[:, 1], answered)
+        new = _pooled_rate(latent_group, own[:, 1], answered)
         if effect:
             is_master = profiles & effect[0][part, None] > 0
-            new += effect[1] * (is_master - _cell_means(cell, answered * is_master, answered))
+            new += effect[1] * (is_master - _pooled_rate(latent_group, answered * is_master, answered))
         by_class = place + len(classes) * np.arange(len(new))[:, None]
         new = np.bincount(by_class.ravel(), (np.clip(new, BOUND, 1 - BOUND) * within).ravel()).reshape(len(new), -1)
         old = success[item[part, None], classes]
@@ -84,14 +85,14 @@ def _summed(
     return sums
 
 
-def _latent_groups(profiles: np.ndarray, row: np.ndarray, kind: np.ndarray) -> np.ndarray:
+def _latent_groups(profiles: np.ndarray, row: np.ndarray, rule: np.ndarray) -> np.ndarray:
     """(candidates, profiles): each profile's latent group under each row. No two candidates share a number."""
-    pattern, kind = profiles & row[:, None], kind[:, None]
-    cell = np.where(kind == ALL, pattern == row[:, None], np.where(kind == ANY, pattern > 0, pattern))
-    return cell + np.arange(len(row))[:, None] * (cell.max() + 1)
+    reduced, rule = profiles & row[:, None], rule[:, None]
+    latent_group = np.where(rule == NO_RULE, reduced, rule >> np.bitwise_count(reduced) & 1)
+    return latent_group + np.arange(len(row))[:, None] * (latent_group.max() + 1)
 
 
-def _cell_means(cell: np.ndarray, part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def _pooled_rate(latent_group: np.ndarray, part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """For each profile, the total of `part` over that of `whole` in its latent group."""
-    parts, wholes = (np.bincount(cell.ravel(), values.ravel()) for values in (part, whole))
-    return (parts / np.maximum(wholes, 1e-300))[cell]
+    parts, wholes = (np.bincount(latent_group.ravel(), values.ravel()) for values in (part, whole))
+    return (parts / np.maximum(wholes, 1e-300))[latent_group]

@@ -7,9 +7,16 @@ from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.starts import refit_as
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
-from studyrunner.cdm.qmatrix.evidence import MATERIAL_EFFECT, parameter_counts
+from studyrunner.cdm.qmatrix.candidates import has_main_effects, parameter_counts, with_rows
 from studyrunner.cdm.qmatrix.gains import row_gains
-from studyrunner.cdm.qmatrix.search import MOST_REFITS, NEAR_MISS, Search, State, asks_for_all, with_rows
+from studyrunner.cdm.qmatrix.search import (
+    MATERIAL_EFFECT,
+    MOST_REFITS,
+    NEAR_MISS,
+    Search,
+    State,
+    covers_every_attribute,
+)
 from studyrunner.cdm.results import ALPHA
 
 
@@ -20,17 +27,20 @@ def suggest(solution: Solution, progress: Progress | None = None) -> tuple[np.nd
     """
     search = Search(solution.design, [len(solution.responses)])
     state = search.run(State(search.given, [solution]), progress)
-    state, gains = _verified(search, state)
+    state, gains = _verify_changes(search, state)
     solution = state.solutions[0]
-    while not solution.design.has_only_rules and (shorter := _shortened(search, solution, gains)) is not solution:
+    while (
+        not solution.design.has_only_rules
+        and (shorter := _drop_needless_attributes(search, solution, gains)) is not solution
+    ):
         solution = shorter
     return solution.design.q, gains
 
 
-def _verified(search: Search, state: State) -> tuple[State, np.ndarray]:
-    """Put each given row back in turn and refit. A change stays only if it pays with all the others in place.
+def _verify_changes(search: Search, state: State) -> tuple[State, np.ndarray]:
+    """Put each given row back in turn and refit. A change stays only if it beats its penalty beside the others.
 
-    More than `MOST_REFITS` changes are judged without refits, and all that do not pay go back together.
+    More than `MOST_REFITS` changes are judged without refits, and all that fall short go back together.
     """
     while True:
         gains, changed = np.zeros(len(search.given)), np.flatnonzero(state.common != search.given)
@@ -39,11 +49,11 @@ def _verified(search: Search, state: State) -> tuple[State, np.ndarray]:
             rows = np.where(gains > search.penalty, state.common, search.given)
             if (rows == state.common).all():
                 return state, gains
-            state = search.moved(state, rows, rows[None])
+            state = search.refitted(state, rows, rows[None])
             continue
         for item in changed:
             rows = np.where(np.arange(len(gains)) == item, search.given, state.common)
-            restored = search.moved(state, rows, rows[None])
+            restored = search.refitted(state, rows, rows[None])
             if search.objective(restored) > search.objective(state):
                 state = restored
                 break
@@ -52,20 +62,20 @@ def _verified(search: Search, state: State) -> tuple[State, np.ndarray]:
             return state, gains
 
 
-def _shortened(search: Search, solution: Solution, gains: np.ndarray) -> Solution:
+def _drop_needless_attributes(search: Search, solution: Solution, gains: np.ndarray) -> Solution:
     """Drop at most one needless attribute from each item, and add what the log-likelihood loses to `gains`.
 
-    Under a general model a shorter row is a special case of the longer, and so never fits better. An attribute is
+    With main effects, a shorter row is a special case of the longer, and so never fits better. An attribute is
     needless if a likelihood-ratio test finds no effect of it. Finding none is no evidence of none, so an attribute
     of the given row must also be shown not to have a `MATERIAL_EFFECT`.
     """
-    plan, attributes = solution.design, solution.design.q.shape[1]
-    present, each = numbers(plan.q)[:, None], 1 << np.arange(attributes)
+    design, attributes = solution.design, solution.design.q.shape[1]
+    present, each = numbers(design.q)[:, None], 1 << np.arange(attributes)
     shorter = present & ~each
-    df = parameter_counts(plan, present) - parameter_counts(plan, shorter)
-    item, place = np.nonzero((df > 0) & (shorter > 0))
+    df = parameter_counts(design, present) - parameter_counts(design, shorter)
+    item, place = np.nonzero((df > 0) & (shorter > 0) & has_main_effects(design))
     row, attribute, allowed = shorter[item, place], each[place], chdtri(df[item, place], ALPHA) / 2
-    screened = row_gains(solution, item, row)
+    screened = row_gains(solution, item, row)  # a loss, which χ² allows up to `allowed`
     is_needless = screened > -allowed - NEAR_MISS
     in_doubt = is_needless & (search.given[item] & attribute > 0)
     material = row_gains(solution, item[in_doubt], row[in_doubt], effect=(attribute[in_doubt], MATERIAL_EFFECT))
@@ -73,9 +83,9 @@ def _shortened(search: Search, solution: Solution, gains: np.ndarray) -> Solutio
     changed = set()
     for k in np.flatnonzero(is_needless)[np.argsort(-(screened + allowed)[is_needless])]:
         rows = np.where(np.arange(len(gains)) == item[k], row[k], numbers(solution.design.q))
-        if item[k] in changed or not asks_for_all(rows, attributes):
+        if item[k] in changed or not covers_every_attribute(rows, attributes):
             continue
-        other = refit_as(solution, with_rows(plan, rows))
+        other = refit_as(solution, with_rows(design, rows))
         gain = other.loglik - solution.loglik
         is_nested = row[k] & ~search.given[item[k]] == 0
         if gain > -allowed[k] and (is_nested or gains[item[k]] + gain > search.penalty):
