@@ -210,7 +210,9 @@ def modelfit(
 
 
 def _variant(fitting: Fitting, text: str) -> tuple[Fitting, str]:
-    changes: dict[str, dict[str, Any]] = {name: {"structure": name} for name in ("free", "independent", "higher_order")}
+    from studyrunner.cdm.models.structures import STRUCTURES
+
+    changes: dict[str, dict[str, Any]] = {name: {"structure": name} for name in STRUCTURES}
     changes |= {"monotone": {"monotone": True}, "no_hierarchy": {"hierarchy": None}}
     name, *words = (word.strip() for word in text.split(","))
     for word in words:

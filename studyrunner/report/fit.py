@@ -88,8 +88,8 @@ def _parameters(fit: Fit) -> list[Block]:
         ends = np.clip([estimate, estimate - reach, estimate + reach], 0, 1)
         images.append(parts.intervals(fit.data.items, [ends], "Probability", name.capitalize()))
     tables = [Folded("The estimates as a table", [grid_of(items)])]
-    if fit.model not in ("dina", "dino"):
-        tables.append(Folded("Success for each pattern of an item's attributes", [grid_of(fit.table("probabilities"))]))
+    if not fit.design.has_only_rules:
+        tables.append(Folded("Success in each latent group of each item", [grid_of(fit.table("probabilities"))]))
     caption = "Lines reach 1.96 standard errors to each side."
     return [
         parts.GUESS_AND_SLIP,
