@@ -62,7 +62,7 @@ def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
 def count_preparation(marker: MutableSequence[int]) -> None:
     """Keep in the marker whether the main thread is importing or compiling, and how long it has spent so.
 
-    That work falls on whichever unit comes first in a process, so a time-out leaves it out.
+    That work falls on whichever unit comes first in a process, so its seconds and its time-out leave it out.
     """
     main: Any = threading.main_thread().ident
     while True:
@@ -93,9 +93,8 @@ def serve(folder: Path) -> None:
     with (folder / "marker").open("r+b") as file, (folder / "crash").open("ab") as crash:
         marker: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
         faulthandler.enable(crash, all_threads=False)
-        job, is_timed = pickle.load(requests)
-        if is_timed:
-            threading.Thread(target=count_preparation, args=[marker], daemon=True).start()
+        job = pickle.load(requests)
+        threading.Thread(target=count_preparation, args=[marker], daemon=True).start()
         if differing := other_versions(job):
             return answer(f"it has {'; '.join(differing)}. Install the coordinator's versions there")
         workspace = prepare(job.files, Path(job.folder), folder / "study", copy=job.needs_copy)

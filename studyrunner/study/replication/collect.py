@@ -104,13 +104,14 @@ class Results:
         self.analysis, self.targets = analysis, targets
         self.methods = {method: index for index, method in enumerate(methods)}
         self.units: list[tuple[int, int, int]] = []  # condition, replication, the number of rows
+        self.seconds: list[float] = []  # of each unit
         self.row: list[int] = []  # of each result, in `targets`
         self.method: list[int] = []
         self.capacity = 1024
         self.values: dict[str, np.ndarray] = {}
         self.kinds: dict[str, Kind | None] = {}
 
-    def add(self, output: Any, rows: dict[Any, int], condition: int, replication: int) -> None:
+    def add(self, output: Any, rows: dict[Any, int], condition: int, replication: int, seconds: float = np.nan) -> None:
         """Take one unit's columns: all of them, or, if one is wrong, none."""
         columns, length = returned.columns_of(output)
         targets, named = returned.as_list(columns.pop("target"), length), columns.pop("method", None)
@@ -142,6 +143,7 @@ class Results:
         self.row += row
         self.method += method
         self.units.append((condition, replication, length))
+        self.seconds.append(seconds)
 
     def _buffer(self, filled: Any) -> np.ndarray:
         buffer = np.full(self.capacity, np.nan)
@@ -181,4 +183,5 @@ class Results:
         truth = np.array(self.targets.truth, float)[row]
         if not np.isnan(truth).all():
             values["truth"] = truth
-        return Block(self.analysis, units[:, :2], keys, values, self.kinds)
+        # Preparation is counted by sampling, so what was taken off for it may be a little more than the whole.
+        return Block(self.analysis, units[:, :2], keys, values, self.kinds, np.maximum(self.seconds, 0.0))

@@ -43,12 +43,13 @@ class Block:
     keys: np.ndarray  # (rows, 4): condition, replication, an index in `strata`, the target's place in `labels`
     values: dict[str, np.ndarray]  # each (rows,): NaN where missing; text as an index in `labels`
     kinds: dict[str, Kind | None]  # of the extra columns
+    seconds: np.ndarray  # (units,): the analysis's own time, without the generator, imports and compilation
 
 
 @dataclass(frozen=True)
 class Packet:
     replications: int  # how many of the batch's it holds, from the first
-    seconds: float = 0.0
+    seconds: float = 0.0  # for the whole batch; each unit's are in its block
     blocks: list[Block] = field(default_factory=list)
     strata: list[Stratum] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)

@@ -18,7 +18,17 @@ import numpy as np
 from studyrunner.study.definition.columns import OutputError
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.replication.collect import Codes, Results, Targets
-from studyrunner.study.replication.job import BATCHES, GENERATING, IDLE, REPLICATION, STEP, Call, Job, Piece
+from studyrunner.study.replication.job import (
+    BATCHES,
+    GENERATING,
+    IDLE,
+    PREPARATION,
+    REPLICATION,
+    STEP,
+    Call,
+    Job,
+    Piece,
+)
 from studyrunner.study.replication.packet import Packet, Problem
 from studyrunner.study.replication.returned import data_and_columns
 from studyrunner.study.replication.streams import Stream, condition_key
@@ -97,7 +107,7 @@ class Replicator:
         return batch.packet(done, time.perf_counter() - started)
 
     def _replications(self, pieces: Sequence[Piece], batch: "_Batch", caught: list[Any]) -> Iterator[None]:
-        marker, watcher, end_step = self.marker, self.watcher, self.watcher.end_step
+        marker, watcher, end_step, clock = self.marker, self.watcher, self.watcher.end_step, time.perf_counter_ns
         marker[REPLICATION] = 0
         marker[BATCHES] += 1
         watcher.begin_step()
@@ -130,7 +140,11 @@ class Replicator:
                     has_failed = False
                     try:
                         # The last too gets a copy: the data may hold an array that the generator gives out every time.
-                        results.add(analyse(replication, _own_copy(data)), rows, index, replication)
+                        own = _own_copy(data)
+                        started = clock() - marker[PREPARATION]
+                        output = analyse(replication, own)
+                        results.add(output, rows, index, replication, (clock() - marker[PREPARATION] - started) / 1e9)
+                        del own, output  # or their memory would be held while the next copy is made
                         batch.rows += results.units[-1][2]
                     except (Exception, SystemExit) as error:
                         self._handle_error(error)
