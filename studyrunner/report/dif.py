@@ -6,12 +6,13 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.differential import Dif
+from studyrunner.cdm.differential.findings.sentences import Row, clear_differences, sorted_flags
 from studyrunner.cdm.differential.methods import DEFAULT
 from studyrunner.cdm.differential.propensity.effects import DIF_CLASSES
-from studyrunner.cdm.differential.sentences import Row, clear_differences, flagged_items
+from studyrunner.cdm.intervals import Z_95
 from studyrunner.cdm.results import Columns, records
 from studyrunner.report import canvas, parts
-from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, Z, grid_of
+from studyrunner.report.page import Bar, Block, Findings, Folded, Grid, Page, Panels, grid_of
 
 ETS = {"A": "negligible", "B": "moderate", "C": "large"}
 MEANING = (
@@ -27,11 +28,9 @@ UNRELIABLE = (
 def page(result: Dif, source: str = "", command: str = "") -> Page:
     data, table = result.data, result.columns()
     rows, differences, mastery = records(table), result.table("differences"), result.table("mastery")
-    own = {row["item"]: row for row in rows if row["method"] == DEFAULT}
-    names = flagged_items(list(own.values()) or rows)
-    negligible = [item for item in names if own and own[item]["dif_class"] == "negligible"]
-    leading = [item for item in names if item not in negligible]
-    by_others = [item for item in flagged_items(rows) if item not in names]
+    own = [row for row in rows if row["method"] == DEFAULT]
+    leading, negligible, by_others = sorted_flags(rows)
+    names = leading + negligible
     findings = _findings(result, [*names, *by_others])
 
     flagged: list[Block] = []
@@ -52,7 +51,7 @@ def page(result: Dif, source: str = "", command: str = "") -> Page:
     if differences is None:
         compared = _pass_rates(data, names)
     else:
-        compared = _effects(data, list(own.values()), names) if own else _differences(data, differences, names)
+        compared = _effects(data, own, names) if own else _differences(data, differences, names)
         compared.append(Folded("Guess and slip in each group", [parts.GUESS_AND_SLIP, grid_of(differences)]))
     sections: dict[str, list[Block]] = {
         "Flagged items": flagged,
@@ -108,18 +107,10 @@ def _panels(data: Data, items: list[str], flagged: list[str], series: dict[str, 
 
 
 def _differences(data: Data, table: Columns, flagged: list[str]) -> list[Block]:
-    rows = records(table)
-    items = list(dict.fromkeys(row["item"] for row in rows))
-    found = {
-        (row["item"], row["group"], row["parameter"]): [row["difference"], row["lower"], row["upper"]] for row in rows
-    }
-    series = {
-        title: [
-            np.array([found[item, group, parameter] for item in items], dtype=float).T.clip(-1, 1)
-            for group in data.groups[1:]
-        ]
-        for parameter, title in (("guess", "Guess (higher helps non-masters)"), ("slip", "Slip (higher hurts masters)"))
-    }
+    items = list(dict.fromkeys(table["item"].tolist()))
+    values = np.column_stack([table[name] for name in ("difference", "lower", "upper")]).clip(-1, 1)
+    guess, slip = values.reshape(len(items), -1, 2, 3).transpose(2, 1, 3, 0)  # each (focal groups, 3, items)
+    series = {"Guess (higher helps non-masters)": list(guess), "Slip (higher hurts masters)": list(slip)}
     return [
         f"{parts.GUESS_AND_SLIP} If an item works alike in all groups, both differences are near zero.",
         _panels(data, items, flagged, series),
@@ -133,7 +124,7 @@ def _pass_rates(data: Data, flagged: list[str]) -> list[Block]:
     rate, shrunk = right / np.where(asked > 0, asked, np.nan), (right + 1) / (asked + 2)
     variance = shrunk * (1 - shrunk) / (asked + 2)
     centre = np.where(np.isnan(rate + rate[0]), np.nan, shrunk - shrunk[0])
-    reach = Z * np.sqrt(variance + variance[0])
+    reach = Z_95 * np.sqrt(variance + variance[0])
     series = list(np.stack([rate - rate[0], centre - reach, centre + reach], axis=1)[1:])
     return [
         "No model was fitted, so these are plain shares of success. They also differ if the groups differ in mastery, "
@@ -143,21 +134,13 @@ def _pass_rates(data: Data, flagged: list[str]) -> list[Block]:
 
 
 def _mastery(data: Data, rows: list[Row]) -> list[Block]:
-    ordered = sorted(rows, key=lambda row: data.attributes.index(row["attribute"]))
-    cells = [
-        (
-            row["attribute"] + ("" if row["identified"] else " (not identified)")
-            if row["group"] == data.groups[0]
-            else "",
-            row["group"],
-            *(
-                ("no shared item", "")
-                if row["mastery"] is None
-                else (Bar(row["mastery"], f"{row['mastery']:.0%}"), f"{row['lower']:.0%} to {row['upper']:.0%}")
-            ),
-        )
-        for row in ordered
-    ]
+    cells = []
+    for row in sorted(rows, key=lambda row: data.attributes.index(row["attribute"])):
+        name = row["attribute"] + ("" if row["identified"] else " (not identified)")
+        shown: tuple[Bar | str, str] = "no shared item", ""
+        if row["mastery"] is not None:
+            shown = Bar(row["mastery"], f"{row['mastery']:.0%}"), f"{row['lower']:.0%} to {row['upper']:.0%}"
+        cells.append((name if row["group"] == data.groups[0] else "", row["group"], *shown))
     return [
         "The share of each group that masters each attribute, from one fit in which the groups share every item "
         "without moderate or large DIF. Groups may differ here though every item is fair. Where the Q-matrix cannot "

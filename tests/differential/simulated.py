@@ -5,6 +5,12 @@ from itertools import combinations
 import numpy as np
 
 from studyrunner import cdm
+from studyrunner.files.read import read
+from tests.shared import shared
+
+
+def case(name, group="grp", **options):
+    return read(shared("cases", f"{name}.csv"), shared("cases", f"{name}_q.csv"), group=group, **options)
 
 
 def blueprint(attributes, items, longest=3):

@@ -1,22 +1,14 @@
 """The matched tests where groups take different items, where purification fails, and where a group code is missing."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from studyrunner import cdm
-from studyrunner.cdm.differential import purification
-from studyrunner.files.read import read
-from tests.differential.simulated import blueprint, groups
-from tests.shared import shared
+from studyrunner.cdm.differential.matched import purification
+from tests.differential.simulated import blueprint, case, groups
 
 Q = blueprint(3, 21)
 MATCHED = ["mh", "mh_purified", "mh_profile", "logistic", "logistic_purified", "sibtest"]
-
-
-def case(name, **options):
-    return read(shared("cases", f"{name}.csv"), shared("cases", f"{name}_q.csv"), group="grp", **options)
 
 
 @pytest.mark.parametrize("common", [0, 1], ids=["no item common to all", "one"])
@@ -74,14 +66,16 @@ def test_the_case_with_dif_in_all_items_but_one():
 
 @pytest.mark.parametrize("first", [0, 1, 2])
 def test_a_cycle_leaves_the_anchors_that_none_of_its_rounds_flags(first):
-    def flagging(item):
-        return SimpleNamespace(p_value=np.where(np.arange(6) == item, 0.01, 0.5))
+    rounds = []
 
-    matching = SimpleNamespace(anchors=np.ones(6, bool))
-    anchors, has_settled = purification.purify(
-        lambda kept: flagging((kept.argmin() + 1) % 3), matching, flagging(first)
-    )
-    assert (anchors.tolist(), has_settled) == ([False] * 3 + [True] * 3, False)
+    def flagging(anchors):
+        rounds.append(anchors.tolist())
+        item = first if anchors.all() else (anchors.argmin() + 1) % 3
+        return {"p_value": np.where(np.arange(6) == item, 0.01, 0.5)}
+
+    result = cdm.dif(*groups(np.random.default_rng(4), (50, 50), blueprint(2, 6)), methods=[flagging])
+    assert rounds[-1] == [False] * 3 + [True] * 3
+    assert any("cycle" in note for note in result.notes)
 
 
 def test_the_case_of_a_cycle(monkeypatch):
@@ -94,7 +88,6 @@ def test_the_case_of_a_cycle(monkeypatch):
     np.testing.assert_array_equal(*statistics)
 
 
-@pytest.mark.parametrize("form", ["wide file", "long file", "column", "values", "labelled"])
 def test_the_case_of_a_missing_code_among_the_groups():
     data = case("group_code", missing=["9"])
     assert len(data.groups) == 2

@@ -7,14 +7,13 @@ import pytest
 
 from studyrunner import cdm
 from studyrunner.cdm.data import check
-from studyrunner.cdm.differential import calibrated, ratio
-from studyrunner.cdm.differential.fits import GroupFits
+from studyrunner.cdm.differential.model_based import likelihood_ratio, q_aware
+from studyrunner.cdm.differential.model_based.fits import GroupFits, at_maximum, fit_jointly, free_fits
 from studyrunner.cdm.differential.sample import Sample
-from studyrunner.cdm.estimation import starts
+from studyrunner.cdm.estimation import starts, tolerances
 from studyrunner.cdm.estimation.em import estimate
-from studyrunner.files.read import read
-from tests.differential.simulated import blueprint, groups
-from tests.shared import dataset, shared
+from tests.differential.simulated import blueprint, case, groups
+from tests.shared import dataset
 
 Q = blueprint(3, 21)
 MODEL_BASED = ["wald_itemwise", "wald_complete", "wald_q_aware", "lr"]
@@ -29,10 +28,14 @@ def stopped_early(sample):
     return GroupFits([replace(estimate(sample.design, x, max_iterations=2), converged=True) for x in sample.by_group])
 
 
+def two_stages(sample, fits):
+    return at_maximum(sample, fits, q_aware.in_two_stages, tolerances.STATISTIC)[0]
+
+
 def test_each_groups_fit_is_as_high_as_that_of_fit():
     responses, q, _ = dataset("fraction")
     group = np.arange(len(responses)) % 2
-    fits = sample_of(responses, q, group, "gdina").fits
+    fits = free_fits(sample_of(responses, q, group, "gdina"))
     for g, solution in enumerate(fits.solutions):
         best, single = (cdm.fit(responses[group == g], q, model="gdina", starts=n).loglik for n in (None, 1))
         assert solution.loglik > best - 0.01 > single
@@ -41,30 +44,31 @@ def test_each_groups_fit_is_as_high_as_that_of_fit():
 def test_a_fit_to_several_groups_takes_several_starts_where_one_falls_short():
     responses, q, _ = dataset("fraction")
     sample = sample_of(responses, q, np.arange(len(responses)) % 2, "gdina")
-    plan = sample.joint_design(np.arange(20) < 10)
-    best = sample.best(plan)
+    design = sample.joint_design(np.arange(20) < 10)
+    best = fit_jointly(sample, design, tolerance=tolerances.STATISTIC)
     assert best.converged
-    assert best.loglik > sample.best(plan, starts=1).loglik + 1
+    assert best.loglik > fit_jointly(sample, design, tolerance=tolerances.STATISTIC, n_starts=1).loglik + 1
 
 
 def test_a_nested_fit_that_beats_the_larger_one_lifts_it():
     data = groups(np.random.default_rng(1), (500, 500))
-    expected, sample = ratio.compare(sample_of(*data)), sample_of(*data)
-    vars(sample)["fits"] = stopped_early(sample)
-    np.testing.assert_allclose(ratio.compare(sample).statistic, expected.statistic, atol=0.01)
-    assert sample.fits.loglik == pytest.approx(expected.fits.loglik, abs=0.01)
+    sound, sample = sample_of(*data), sample_of(*data)
+    expected = likelihood_ratio.compare(sound)
+    sample.computed[free_fits] = stopped_early(sample)
+    np.testing.assert_allclose(likelihood_ratio.compare(sample).statistic, expected.statistic, atol=0.01)
+    assert free_fits(sample).loglik == pytest.approx(free_fits(sound).loglik, abs=0.01)
     np.testing.assert_allclose(
-        calibrated.compare(sample, stopped_early(sample)).statistic,
-        calibrated.compare(sample, sample.fits).statistic,
+        two_stages(sample, stopped_early(sample)).statistic,
+        two_stages(sample, free_fits(sample)).statistic,
         atol=0.1,
     )
 
 
 def test_a_fit_that_stays_short_gives_no_test(monkeypatch):
     sample = sample_of(*groups(np.random.default_rng(1), (500, 500)))
-    vars(sample)["fits"] = stopped_early(sample)
-    monkeypatch.setattr(GroupFits, "climbed_from", lambda fits, *_: fits)
-    for outcome in (ratio.compare(sample), calibrated.compare(sample, sample.fits)):
+    sample.computed[free_fits] = stopped_early(sample)
+    monkeypatch.setattr(GroupFits, "restarted_from", lambda fits, *_: fits)
+    for outcome in (likelihood_ratio.compare(sample), two_stages(sample, free_fits(sample))):
         assert np.isnan([outcome.p_value, outcome.effects["delta_guess"]]).all()
     assert "short of its maximum" in sample.notes[0]
 
@@ -104,7 +108,7 @@ def test_a_few_masters_in_a_large_group_are_compared():
 
 
 def test_the_case_of_an_untaught_attribute():
-    data = read(shared("cases", "untaught.csv"), shared("cases", "untaught_q.csv"), group="group")
+    data = case("untaught", "group")
     table = cdm.dif(data, methods=MODEL_BASED).to_frame()
     assert not table.flagged.any()
     assert table.df.tolist() == (2 - data.q[:, 2]).tolist() * 4

@@ -8,12 +8,12 @@ from scipy.stats import poisson
 
 from studies import worlds
 from studyrunner import cdm
-from studyrunner.cdm._kernels.propensity import score_moments, shift_scores
-from studyrunner.cdm.differential.propensity import NO_SURE_ANCHORS, score
+from studyrunner.cdm._kernels.propensity import item_scores, score_moments
+from studyrunner.cdm.differential.propensity import score_test
 from studyrunner.cdm.differential.propensity.factors import fit_factors
-from studyrunner.files.read import read
+from studyrunner.cdm.differential.propensity.method import NO_SURE_ANCHORS
 from studyrunner.report import dif as report
-from tests.differential.simulated import blueprint, booklets, groups
+from tests.differential.simulated import blueprint, booklets, case, groups
 from tests.shared import SHARED, dataset, shared
 
 Q = blueprint(3, 21)
@@ -30,10 +30,6 @@ def in_world(generator, world, gap, persons=1000, q=Q):
 
 def default(*data, **options):
     return cdm.dif(*data, **options).to_frame()
-
-
-def case(name, group):
-    return cdm.dif(read(shared("cases", f"{name}.csv"), shared("cases", f"{name}_q.csv"), group=group))
 
 
 @pytest.mark.slow
@@ -100,7 +96,7 @@ def test_a_group_without_an_attribute_has_no_dif_and_none_of_it():
     result = cdm.dif(*groups(rng(), mastery=(0.5, [0.5, 0.5, 0.0])))
     assert not result.to_frame().flagged.any()
     assert result.mastery.upper[5] < 0.05
-    assert not case("untaught", "group").to_frame().flagged.any()
+    assert not cdm.dif(case("untaught", "group")).to_frame().flagged.any()
 
 
 @pytest.mark.parametrize("world", ["dina", "graded"])
@@ -117,7 +113,7 @@ def test_linked_forms_are_compared_on_the_items_that_they_share(world):
 
 
 def test_the_shared_linked_forms_have_one_unfair_item():
-    assert list(case("linked", "grp").to_frame().query("flagged").item) == ["i07"]
+    assert list(cdm.dif(case("linked")).to_frame().query("flagged").item) == ["i07"]
 
 
 def test_groups_with_no_item_in_common_are_not_tested():
@@ -186,7 +182,7 @@ def test_where_most_items_differ_discrete_mastery_tells_the_fair_ones():
     has_dif = np.arange(21) >= 4
     table = default(*groups(rng(), (3000, 3000), shift=has_dif * np.resize([0.09, -0.09], 21)))
     assert list(table.flagged) == list(has_dif)
-    assert list(case("alldif", "grp").verdicts.query("verdict == 'no difference'").item) == ["i12"]
+    assert list(cdm.dif(case("alldif")).verdicts.query("verdict == 'no difference'").item) == ["i12"]
 
 
 def test_where_most_items_differ_and_mastery_has_degrees_the_answer_says_so():
@@ -221,12 +217,12 @@ def test_the_weighted_chi_square_tail_is_that_of_its_definition(df):
     """P(X + wY > t) is the mean over Y of X's tail."""
     statistic = np.array([1.0, 1.5, 2.5]) * 1.5 * df**0.97 + 2
     y = rng().chisquare(df, 400_000)
-    expected = [chdtrc(df, np.maximum(t - score.SLOPE_WEIGHT * y, 0)).mean() for t in statistic]
-    np.testing.assert_allclose(score._upper_tail(statistic, np.full(3, df)), expected, rtol=0.02, atol=1e-6)
+    expected = [chdtrc(df, np.maximum(t - score_test.NONUNIFORM_WEIGHT * y, 0)).mean() for t in statistic]
+    np.testing.assert_allclose(score_test._upper_tail(statistic, np.full(3, df)), expected, rtol=0.02, atol=1e-6)
 
 
 def test_a_skewed_sum_gets_about_the_tail_of_a_poisson_count():
-    z = score._normalised(np.array([(12 - 4) / 2]), np.array([1 / 2]))
+    z = score_test._skewness_corrected(np.array([(12 - 4) / 2]), np.array([1 / 2]))
     assert poisson.sf(12, 4) < chdtrc(1, z[0] ** 2) / 2 < poisson.sf(11, 4)
 
 
@@ -246,7 +242,7 @@ def test_the_kernels_agree_with_numpy():
     generator = rng()
     responses, chance = generator.integers(-1, 2, (4, 50)).astype(np.int8), generator.random((4, 50))
     weight, (shifts, scores) = generator.random(50), np.empty((2, 4, 2, 50))
-    centre, deviation = shift_scores(responses, chance, weight, 0.1, shifts, scores)
+    centre, deviation = item_scores(responses, chance, weight, 0.1, shifts, scores)
     counted = weight * (responses >= 0)
     np.testing.assert_allclose(centre, np.average(chance, 1, counted))
     np.testing.assert_allclose(deviation**2, np.average((chance - centre[:, None]) ** 2, 1, counted))

@@ -9,31 +9,31 @@ from studyrunner.cdm._kernels.compiler import kernel
 
 
 @kernel
-def shift_scores(
-    responses: np.ndarray, chance: np.ndarray, weight: np.ndarray, edge: float, shifts: np.ndarray, scores: np.ndarray
+def item_scores(
+    answers: np.ndarray, predicted: np.ndarray, weight: np.ndarray, bound: float, terms: np.ndarray, scores: np.ndarray
 ) -> np.ndarray:
-    """The mean m̄ and the standard deviation of each item's predicted `chance` m, (2, items), with persons' `weight`.
+    """The mean m̄ and the standard deviation of each item's `predicted` m, (2, items), with persons' `weight`.
 
-    Fills `shifts` (items, 2, persons) with the centred residual x − m times 1 and m − m̄, and `scores` with those over
-    m (1 − m), where m stays `edge` from 0 and 1. Both are 0 where the item was not answered.
+    Fills `terms` (items, 2, persons) with the centred x − m times 1 and m − m̄, and `scores` with those over
+    m (1 − m), where m stays `bound` from 0 and 1. Both are 0 where the item was not answered.
     """
-    items, persons = responses.shape
+    items, persons = answers.shape
     moments = np.zeros((2, items))
     for j in range(items):
-        x, m = responses[j], chance[j]
+        x, m = answers[j], predicted[j]
         total, right, first, second = 1e-300, 0.0, 0.0, 0.0
         for i in range(persons):
             w = weight[i] * (x[i] >= 0)
             total, right, first, second = total + w, right + w * x[i], first + w * m[i], second + w * m[i] ** 2
         centre, bias = first / total, (right - first) / total
         moments[0, j], moments[1, j] = centre, np.sqrt(max(second / total - centre**2, 1e-18))
-        level, slope, of_level, of_slope = shifts[j, 0], shifts[j, 1], scores[j, 0], scores[j, 1]
+        uniform, nonuniform, of_a, of_b = terms[j, 0], terms[j, 1], scores[j, 0], scores[j, 1]
         for i in range(persons):
-            bounded = min(max(m[i], edge), 1 - edge)
-            level[i] = (x[i] - m[i] - bias) * (x[i] >= 0)
-            slope[i] = level[i] * (m[i] - centre)
-            of_level[i] = level[i] / (bounded * (1 - bounded))
-            of_slope[i] = of_level[i] * (m[i] - centre)
+            bounded = min(max(m[i], bound), 1 - bound)
+            uniform[i] = (x[i] - m[i] - bias) * (x[i] >= 0)
+            nonuniform[i] = uniform[i] * (m[i] - centre)
+            of_a[i] = uniform[i] / (bounded * (1 - bounded))
+            of_b[i] = of_a[i] * (m[i] - centre)
     return moments
 
 
@@ -45,12 +45,12 @@ def score_moments(scores: np.ndarray, residuals: np.ndarray, variance: np.ndarra
     """
     sums = np.zeros((7, len(scores), len(residuals)))
     for j in range(len(scores)):
-        level, slope = scores[j, 0], scores[j, 1]
+        uniform, nonuniform = scores[j, 0], scores[j, 1]
         for g in range(len(residuals)):
             r, v, p = residuals[g], variance[g], fitted[g]
             u_a = u_b = v_aa = v_ab = v_bb = third = 0.0
             for i in range(len(r)):
-                a, b = level[i], slope[i]
+                a, b = uniform[i], nonuniform[i]
                 u_a, u_b = u_a + r[i] * a, u_b + r[i] * b
                 v_aa, v_ab, v_bb = v_aa + v[i] * a * a, v_ab + v[i] * a * b, v_bb + v[i] * b * b
                 third += v[i] * a * a * a * (1 - 2 * p[i])

@@ -4,6 +4,10 @@ import numpy as np
 
 from studyrunner.cdm._kernels.compiler import inner, kernel
 
+NEWTON_ITERATIONS = 100  # a bound that only a regression which separates the answers comes near
+NEWTON_GAIN = 1e-5  # a step that promises less is the last, since what it leaves is about the square of that
+PIVOT_FLOOR = 1e-10  # of a diagonal entry: a smaller pivot is rounding error, and its parameter is not estimable
+
 
 @inner
 def _solve(matrix: np.ndarray, vector: np.ndarray, floor: np.ndarray) -> int:
@@ -36,24 +40,20 @@ def _line(parameters: np.ndarray, terms: np.ndarray) -> tuple[float, float]:
 
 
 @kernel
-def regress(
-    right: np.ndarray, size: np.ndarray, terms: np.ndarray, beta: np.ndarray, work: np.ndarray, out: np.ndarray
-) -> None:
-    """Newton's method on counts (items, lines, scores); `out` gets each item's log-likelihood and rank.
+def regress(right: np.ndarray, size: np.ndarray, terms: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    """Newton's method on counts (items, lines, scores), from `beta`, in place. Returns log-likelihoods and ranks.
 
     Scores are consecutive integers, so the odds along a line take one multiplication each and no `exp`. A step that
     would move some logit towards zero by d > 1 is cut to log(1 + d). Such a step can never lower a logistic
     likelihood, so none is evaluated until the end.
     """
     n, n_lines, n_scores = beta.shape[1], right.shape[1], right.shape[2]
+    work, out = np.zeros((n + 3, n)), np.zeros((2, len(right)))
     hessian, step, floor, moments = work[:n], work[n], work[n + 1], work[n + 2]
     for j in range(right.shape[0]):
         last = False
-        for iteration in range(100):
-            for p in range(n):
-                step[p] = 0.0
-                for r in range(n):
-                    hessian[p, r] = 0.0
+        for iteration in range(NEWTON_ITERATIONS):
+            work.fill(0.0)
             loglik = 0.0
             for line in range(n_lines):
                 intercept, slope = _line(beta[j], terms[line])
@@ -85,7 +85,7 @@ def regress(
                 out[0, j] = loglik
                 break
             for p in range(n):
-                floor[p], moments[p] = 1e-10 * hessian[p, p], step[p]
+                floor[p], moments[p] = PIVOT_FLOOR * hessian[p, p], step[p]
             rank = _solve(hessian, step, floor)
             if iteration == 0:
                 out[1, j] = rank
@@ -101,4 +101,5 @@ def regress(
                         reach = abs(move)
             for p in range(n):
                 beta[j, p] += step[p] * (np.log(1 + reach) / reach if reach > 1.0 else 1.0)
-            last = gain < 1e-5 or iteration == 98  # what is left after this step is about the gain's square
+            last = gain < NEWTON_GAIN or iteration == NEWTON_ITERATIONS - 2  # one more pass gives the log-likelihood
+    return out

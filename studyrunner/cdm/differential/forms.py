@@ -1,23 +1,24 @@
 """Forms: sets of persons among whom the items answered say nothing of the group.
 
-Complete data are one form, and a booklet is one.
+Scores mean the same only on the same items, so persons are compared within forms. Complete data are one form, and a
+booklet is one.
 """
 
 import numpy as np
 from scipy.special import chdtrc
 
-from studyrunner.cdm._kernels.tallies import add_answers
+from studyrunner.cdm._kernels.tallies import count_answers
 from studyrunner.cdm.data import MISSING
+from studyrunner.cdm.results import ALPHA
 
-MOST_FORMS = 64
-SMALLEST_BOOKLET = 30
+MOST_FORMS = 64  # more forms remove more bias, but leave fewer persons in each to be compared
+SMALLEST_BOOKLET = 30  # persons. A rarer pattern of answered items is taken to come from omissions
+LENGTH_QUANTILES = 0.1, 0.3, 0.5, 0.7, 0.9  # of the number of items answered, at which a split is tried
 
 
-def tabulate(responses: np.ndarray, cell: np.ndarray, n_cells: int) -> np.ndarray:
-    """Numbers of right and of wrong answers, (2, cells, items)."""
-    counts = np.zeros((2, n_cells, responses.shape[1]), np.int32)
-    add_answers(responses, cell, counts[0], counts[1])
-    return counts.astype(float)
+def tabulate(responses: np.ndarray, stratum: np.ndarray, n_strata: int) -> np.ndarray:
+    """Numbers of right and of wrong answers, (2, strata, items), from each person's `stratum`."""
+    return count_answers(responses, stratum, n_strata).astype(float)
 
 
 def find_forms(answered: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
@@ -35,7 +36,7 @@ def find_forms(answered: np.ndarray, group: np.ndarray, n_groups: int) -> np.nda
     while pending:
         persons = pending.pop(0)
         has_room = n_forms + len(pending) + 2 <= MOST_FORMS
-        side = _telling_split(answered[persons], group[persons], n_groups) if has_room else None
+        side = _best_split(answered[persons], group[persons], n_groups) if has_room else None
         if side is None:
             form[persons] = n_forms
             n_forms += 1
@@ -44,29 +45,26 @@ def find_forms(answered: np.ndarray, group: np.ndarray, n_groups: int) -> np.nda
     return form
 
 
-def _telling_split(answered: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray | None:
-    """The split most related to the group, if Pearson's χ² finds it at 0.05 after Bonferroni's correction."""
+def _best_split(answered: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray | None:
+    """The split most related to the group, if Pearson's χ² finds it after Bonferroni's correction."""
     length = answered.sum(axis=1)
-    splits = np.column_stack([answered, length[:, None] > np.quantile(length, [0.1, 0.3, 0.5, 0.7, 0.9])])
+    splits = np.column_stack([answered, length[:, None] > np.quantile(length, LENGTH_QUANTILES)])
     observed = tabulate(splits.view(np.int8), group, n_groups)
     expected = observed.sum(axis=0) * observed.sum(axis=1, keepdims=True) / len(group)
     pearson = ((observed - expected) ** 2 / np.maximum(expected, 1e-12)).sum(axis=(0, 1))
     best = pearson.argmax()
-    return splits[:, best] if chdtrc(n_groups - 1, pearson[best]) < 0.05 / len(pearson) else None
+    return splits[:, best] if chdtrc(n_groups - 1, pearson[best]) < ALPHA / len(pearson) else None
 
 
-def overlap(form: np.ndarray, group: np.ndarray) -> float:
-    """The share of the variation in group that is left within forms: 0 if each form holds one group only."""
-    counts = np.zeros((form.max() + 1, group.max() + 1))
-    np.add.at(counts, (form, group), 1)
-    within = len(group) - (counts**2 / counts.sum(axis=1, keepdims=True)).sum()
-    return float(within / (len(group) - (counts.sum(axis=0) ** 2).sum() / len(group)))
+def group_counts(form: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
+    """(forms, groups): the number of persons."""
+    return np.bincount(form * n_groups + group, minlength=(form.max() + 1) * n_groups).reshape(-1, n_groups)
 
 
-def thinned(responses: np.ndarray, group: np.ndarray, anchors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def omit_alike(responses: np.ndarray, group: np.ndarray, anchors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each person also loses the anchors that a random person of every other group left out, so all omit alike."""
     omitted, result = (responses == MISSING) & anchors, responses.copy()
     for g in range(group.max() + 1):
-        lenders = rng.choice(np.flatnonzero(group == g), len(group))
-        result[omitted[lenders] & (group != g)[:, None]] = MISSING
+        donors = rng.choice(np.flatnonzero(group == g), len(group))
+        result[omitted[donors] & (group != g)[:, None]] = MISSING
     return result

@@ -1,62 +1,50 @@
 """The groups' responses, and the work that several DIF methods share. Each part is computed once, when first used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, wraps
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from studyrunner.cdm.data import MISSING, Data
-from studyrunner.cdm.differential.constant import VARIES, hold_constant, with_constant
-from studyrunner.cdm.differential.fits import GroupFits, is_manageable
-from studyrunner.cdm.differential.matching import Matching, linked_sets
-from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.estimation import tolerances
+from studyrunner.cdm.differential.forms import tabulate
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.patterns import Patterns, pack
-from studyrunner.cdm.estimation.starts import (
-    BUDGET,
-    SAME_MAXIMUM,
-    best_of_starts,
-    needs_several_starts,
-    restarted,
-    start_like,
-)
+from studyrunner.cdm.estimation.starts import best_of_starts
 from studyrunner.cdm.models.design import Design, make_design
 from studyrunner.cdm.models.items import MODELS
 from studyrunner.cdm.models.profiles import Hierarchy, bits
 from studyrunner.cdm.qmatrix.groups import departures, groups_disagree
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.qmatrix.suggestion import suggest
-from studyrunner.errors import UserError
-from studyrunner.phrases import listed
 
-MOST_CLIMBS = 3  # times that a fit is climbed again from a nested one, before its tests are given up
-PERSONS_A_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
-NOT_TESTED = "so the items whose tests rest on it are not tested. Try a simpler model."
+T = TypeVar("T")
+PERSONS_PER_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
 
 
-@lru_cache(maxsize=1)  # a study asks for the same one in every replication
-def _given_design(q: bytes, models: tuple[str, ...], hierarchy: Hierarchy) -> Design:
-    return make_design(np.frombuffer(q, bool).reshape(len(models), -1), models, hierarchy=hierarchy)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Sample:
+    """The checked arguments of `dif`. A method adds to `notes` what its user should know."""
+
     data: Data
     models: Sequence[str]  # one for each item
     hierarchy: Hierarchy
-    anchors: np.ndarray | None  # (items,), bool: items taken to be free of DIF
+    anchors: np.ndarray | None  # (items,), bool: the items that the user takes to be free of DIF
     rng: Any = 0
     notes: list[str] = field(default_factory=list)
-    outcomes: dict[str, Outcome] = field(default_factory=dict)  # of the methods run so far
+    computed: dict[Callable[..., Any], Any] = field(default_factory=dict)  # by the functions marked `once`
 
     @cached_property
     def tested(self) -> np.ndarray:
         """(items,), bool"""
         return np.ones(len(self.data.items), bool) if self.anchors is None else ~self.anchors
+
+    @property
+    def candidate_anchors(self) -> np.ndarray:
+        """(items,), bool: those that persons may be matched on, which are all unless the user named anchors."""
+        return self.tested if self.anchors is None else self.anchors
 
     @cached_property
     def by_group(self) -> list[np.ndarray]:
@@ -70,38 +58,23 @@ class Sample:
 
     @cached_property
     def sizes(self) -> np.ndarray:
+        """(groups,): their numbers of persons."""
         return np.array([len(responses) for responses in self.by_group])
 
     @cached_property
     def group(self) -> np.ndarray:
-        """Of each row of `responses`."""
+        """(persons,): the group of each row of `responses`."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
-    def matchings(self) -> list[tuple[np.ndarray, Matching]]:
-        """Each set of items (items,), bool, with the matching of the groups that took them. The first is of all."""
-        found = []
-        for items, groups in linked_sets(self.responses, self.group, self.anchors):
-            responses, group = self.responses, self.group
-            if not groups.all():
-                responses, group = responses[groups[group]], groups.cumsum()[group[groups[group]]] - 1
-                names = list(compress(self.data.groups, groups))
-                self.notes.append(
-                    f"The matched tests compare {listed(compress(self.data.items, items))} among the groups "
-                    f"{listed(names)}, on the items that those share, with {names[0]} as the reference."
-                )
-            found.append((items, Matching(responses, group, int(groups.sum()), self.anchors, self.rng)))
-        if any(matching.is_thinned for _, matching in found):
-            self.notes.append(
-                "The groups omit so differently that their scores cannot be compared. For the matched tests, "
-                "answers were dropped at random until the groups omitted alike."
-            )
-        return found
+    def answers(self) -> np.ndarray:
+        """(groups, items): the number of persons who answered."""
+        return tabulate(self.responses, self.group, len(self.sizes)).sum(axis=0)
 
     @property
     def affordable_structure(self) -> str:
-        """Free profile probabilities if every group has the persons for them."""
-        is_enough = self.sizes.min() >= PERSONS_A_PROFILE * 2 ** len(self.data.attributes)
+        """Free profile probabilities if every group has the persons for them, and otherwise a smaller structure."""
+        is_enough = self.sizes.min() >= PERSONS_PER_PROFILE * 2 ** len(self.data.attributes)
         return "free" if is_enough else smooth_structure(self.design)
 
     @cached_property
@@ -109,48 +82,40 @@ class Sample:
         """For one group, or for all taken as one."""
         return _given_design(self.data.q.tobytes(), tuple(self.models), self.hierarchy)
 
+    def design_of(self, q: np.ndarray, structure: str, items: np.ndarray | None = None) -> Design:
+        """For one group with the Q-matrix `q`, which has rows for all items or for the `items` (all items,), bool."""
+        models = self.models if items is None else list(compress(self.models, items))
+        return make_design(q, models, structure=structure, hierarchy=self.hierarchy)
+
+    def joint_design(self, separate: np.ndarray, q: np.ndarray | None = None) -> Design:
+        """A multiple-group model, in which the groups share the parameters of all items but the `separate` ones."""
+        q = self.data.q if q is None else q
+        return make_design(q, self.models, hierarchy=self.hierarchy, groups=len(self.sizes), separate=separate)
+
     @cached_property
     def patterns(self) -> Patterns:
-        """For a fit to all groups together."""
+        """For the fit of a `joint_design`."""
         return pack(self.responses, self.design.classes, self.sizes)
 
     @cached_property
-    def fits(self) -> GroupFits:
-        """Each group with its own parameters for all items but the anchors."""
-        if self.anchors is None:
-            return self.alone([self.design] * len(self.sizes))
-        plan = self.joint_design(self.tested)
-        if not is_manageable(plan):
-            raise UserError(
-                f"With anchors, the groups' {plan.n_item_parameters:,} item parameters are too many for one fit. "
-                "Leave the anchors out, which model-based methods do not need, or compare fewer groups at a time."
-            )
-        return self._checked([self.best(plan, tolerance=tolerances.WALD)], tolerances.WALD)
-
-    def fits_from(self, nested: Solution) -> GroupFits:
-        """Climb `fits` again from a `nested` model's fit that beats them. Tests that follow get the better fits."""
-        vars(self)["fits"] = self.fits.climbed_from(nested, tolerances.WALD)
-        return self.fits
-
-    @cached_property
-    def blind(self) -> Solution:
+    def pooled(self) -> Solution:
         """What `fit` gives for the persons of all groups as one. They stand in the data's order, not by group."""
         return best_of_starts(self.design, self.data.responses[self.data.group != MISSING], None, 0)[0]
 
     @cached_property
     def common_q(self) -> np.ndarray:
-        """(items, attributes), bool: the rows that the search finds for all groups alike.
+        """(items, attributes), bool: the rows that the search of the Q-matrix finds for all groups alike.
 
         They are those that `qcheck` suggests for the pooled responses. Where it changes a row and some group has rows
         of its own, that group's answers to those items are left out, so that their misfit moves no other row.
-        A general item keeps an attribute that `qcheck` finds needless, as its model includes the shorter row.
+        A saturated or additive item keeps an attribute that `qcheck` finds needless, as it includes the shorter row.
         """
-        q = suggest(self.blind)[0]
-        if (q != self.data.q).any() and groups_disagree(self.blind, self.by_group, q) and self._departures.any():
+        q = suggest(self.pooled)[0]
+        if (q != self.data.q).any() and groups_disagree(self.pooled, self.by_group, q) and self._departures.any():
             shared = np.where(self._departures[self.group] > 0, np.int8(MISSING), self.responses)
             q = suggest(best_of_starts(self.design, shared, None, 0)[0])[0]
-        is_nested = (q <= self.data.q).all(axis=1) & np.array([not MODELS[model].rule for model in self.models])
-        return np.where(is_nested[:, None], self.data.q, q)
+        is_general = np.array([MODELS[model].is_saturated or MODELS[model].additive for model in self.models])
+        return np.where(((q <= self.data.q).all(axis=1) & is_general)[:, None], self.data.q, q)
 
     def own_rows(self, items: np.ndarray) -> np.ndarray:
         """(groups, items, attributes), bool: `common_q`, but for a group's own rows among `items` (items,), bool."""
@@ -162,84 +127,25 @@ class Sample:
 
     @cached_property
     def _departures(self) -> np.ndarray:
-        """The search covers every tested item, so that one which was not asked about cannot distort the others."""
-        return departures(self.blind, self.by_group, self.tested, self.affordable_structure)
+        """(groups, items): the number of a group's own row, or 0 where it has the common one.
 
-    def design_of(self, q: np.ndarray, structure: str) -> Design:
-        return make_design(q, self.models, structure=structure, hierarchy=self.hierarchy)
-
-    def joint_design(self, separate: np.ndarray, q: np.ndarray | None = None) -> Design:
-        """For all groups, which share the parameters of all items but the `separate` ones."""
-        q = self.data.q if q is None else q
-        return make_design(q, self.models, hierarchy=self.hierarchy, groups=len(self.sizes), separate=separate)
-
-    def pooled(self, responses: np.ndarray, items: np.ndarray) -> Solution:
-        """A rough fit to some items that is blind to the groups, for classifying persons."""
-        models = [model for model, kept in zip(self.models, items, strict=True) if kept]
-        plan = make_design(self.data.q[items], models, structure=self.affordable_structure, hierarchy=self.hierarchy)
-        return best_of_starts(plan, responses.compress(items, axis=1), None, 0, tolerance=tolerances.ROUGH)[0]
-
-    def best(
-        self,
-        plan: Design,
-        like: GroupFits | None = None,
-        *,
-        starts: int | None = None,
-        tolerance: float = tolerances.STATISTIC,
-    ) -> Solution:
-        """The best fit of a `joint_design` to all groups together, by `fit`'s rule for the number of starts.
-
-        Parameters
-        ----------
-        plan
-            From `joint_design`.
-        like
-            Fits of the same groups, which give the first start. An attribute that is constant in them stays so.
-        starts
-            Their number, in place of the rule's.
-        tolerance
-            On the log-likelihood.
-
-        Returns
-        -------
-        Solution
-            No test should be reported from it unless it has `converged`.
+        The search covers every tested item, so that one which was not asked about cannot distort the others.
         """
-        plan = with_constant(plan, like.constant if like else None)
-        first = start_like(plan, like.solutions) if like else None
-        return best_of_starts(
-            plan, self.responses, starts, 0, patterns=self.patterns, first=first, tolerance=tolerance
-        )[0]
+        return departures(self.pooled, self.by_group, self.tested, self.affordable_structure)
 
-    def alone(self, plans: Sequence[Design], tolerance: float = tolerances.WALD) -> GroupFits:
-        """Each group's best fit under its own plan. Where there are several starts, `blind` gives one more."""
-        solutions = []
-        for plan, responses in zip(plans, self.by_group, strict=True):
-            solution = best_of_starts(plan, responses, None, 0, tolerance=tolerance, budget=BUDGET / len(plans))[0]
-            if needs_several_starts(plan, len(responses)):
-                solution = restarted(solution, start_like(plan, [self.blind]), tolerance)
-            solutions.append(solution)
-        return self._checked(solutions, tolerance)
 
-    def is_maximum(self, fits: GroupFits, nested: Solution | None = None) -> bool:
-        """Whether `fits` have converged and no `nested` fit beats them. If not, a note says that tests are missing."""
-        if not fits.converged:
-            self.notes.append(f"A fit did not converge, {NOT_TESTED}")
-        elif nested and nested.loglik > fits.loglik + SAME_MAXIMUM:
-            self.notes.append(f"A fit stays short of its maximum, {NOT_TESTED}")
-        else:
-            return True
-        return False
+def once(function: Callable[[Sample], T]) -> Callable[[Sample], T]:
+    """Keep what a function gives for a sample in `Sample.computed`, so that every method which asks gets the same."""
 
-    def _checked(self, solutions: Sequence[Solution], tolerance: float) -> GroupFits:
-        """The fits with their constant attributes held so, and the notes that they call for."""
-        solutions, constant = hold_constant(solutions, self.by_group, lambda: self.blind, tolerance)
-        for g, k in np.argwhere(constant != VARIES):
-            self.notes.append(
-                f"Next to nobody in the group {self.data.groups[g]} {'lacks' if constant[g, k] else 'has'} "
-                f"{self.data.attributes[k]}. The tests of item parameters leave out those that only such persons "
-                "would inform."
-            )
-        fits = GroupFits(solutions, constant if (constant != VARIES).any() else None)
-        self.is_maximum(fits)
-        return fits
+    @wraps(function)
+    def kept(sample: Sample) -> T:
+        if kept not in sample.computed:
+            sample.computed[kept] = function(sample)
+        return sample.computed[kept]
+
+    return kept
+
+
+@lru_cache(maxsize=1)  # a study asks for the same one in every replication
+def _given_design(q: bytes, models: tuple[str, ...], hierarchy: Hierarchy) -> Design:
+    return make_design(np.frombuffer(q, bool).reshape(len(models), -1), models, hierarchy=hierarchy)

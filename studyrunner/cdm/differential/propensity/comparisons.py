@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.differential.forms import find_forms, thinned
+from studyrunner.cdm.differential.forms import find_forms, omit_alike
 from studyrunner.cdm.differential.propensity.covariates import LEAST_PERSONS, Groups
 
-LEAST_OVERLAP = 0.5  # the share of a group's counterparts that must be in its own forms, or too much power is lost
-LEAST_SHARE = 0.25  # of another group's rate of answering, for an item to count as taken; and of answers kept
+LEAST_COUNTERPARTS = 0.5  # the share of a group's counterparts that must be in its own forms, or too much power is lost
+# An item counts as common to some groups if each answers it at this share of the highest rate. Answers are dropped only
+# if this share of them is left. A higher share keeps the match cleaner, but leaves less to match on.
+LEAST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Comparison:
     items: np.ndarray  # (all items,), bool: those on which persons are matched
     tested: np.ndarray  # (all items,), bool
     is_whole: bool = False  # it has all persons, items and answers
-    is_thinned: bool = False
+    has_dropped_answers: bool = False  # so that the groups omit alike
 
 
 def comparisons(responses: np.ndarray, group: np.ndarray, tested: np.ndarray, rng: Any) -> Iterator[Comparison]:
@@ -55,12 +57,15 @@ def comparisons(responses: np.ndarray, group: np.ndarray, tested: np.ndarray, rn
 def _among(
     responses: np.ndarray, group: np.ndarray, n_groups: int, items: np.ndarray, tested: np.ndarray, rng: Any
 ) -> Comparison:
+    """The comparison of some persons on the `items` that their groups have in common."""
     present, place = np.unique(group, return_inverse=True)
     groups = Groups.of(group, n_groups, find_forms(responses >= 0, place, len(present)))
     if not _has_counterparts(responses[:, tested[items]] >= 0, groups, np.eye(n_groups)[group]).all():
-        alike = thinned(responses, place, np.ones(items.sum(), bool), np.random.default_rng(rng))
+        alike = omit_alike(responses, place, np.ones(items.sum(), bool), np.random.default_rng(rng))
         if (alike >= 0).sum() > LEAST_SHARE * (responses >= 0).sum():
-            return Comparison(alike, Groups.of(group, n_groups, np.zeros_like(group)), items, tested, is_thinned=True)
+            return Comparison(
+                alike, Groups.of(group, n_groups, np.zeros_like(group)), items, tested, has_dropped_answers=True
+            )
     return Comparison(responses, groups, items, tested)
 
 
@@ -69,4 +74,4 @@ def _has_counterparts(answered: np.ndarray, groups: Groups, is_member: np.ndarra
     persons = is_member.T @ answered
     within_forms = (groups.centred * is_member.T) @ answered
     overall = persons * (1 - persons / np.maximum(persons.sum(axis=0), 1))
-    return ((within_forms >= LEAST_OVERLAP * overall) | (persons < LEAST_PERSONS)).all(axis=0)
+    return ((within_forms >= LEAST_COUNTERPARTS * overall) | (persons < LEAST_PERSONS)).all(axis=0)

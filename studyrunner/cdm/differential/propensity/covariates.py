@@ -4,7 +4,7 @@ With shares π(θ) of the groups at each proficiency θ, E[group | answers] = E[
 posterior means of whatever functions of θ make up π, so least squares on such means estimates it.
 
 Polynomials in the overall proficiency are always in the regression. Every further covariate takes power from the test,
-so it enters only if the groups differ in it, and for each item only if they still do when that item is let differ.
+so it enters only if the groups differ in it, and for each item only if they still do when that item may have DIF.
 """
 
 from dataclasses import dataclass
@@ -12,14 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
+from studyrunner.cdm.differential.forms import group_counts
 from studyrunner.cdm.differential.propensity.factors import Traits
 
+# A lower level for entering keeps power, and a higher one lets less impact pass for DIF.
 ATTRIBUTE_ALPHA = 0.01  # at which the groups must differ in an attribute for its first covariate to enter
 FURTHER_ALPHA = 0.1  # for its other covariates, for those of overall proficiency, and for each item's own choice
-WIDE = 6  # times its critical value: a gap this clear needs the other attributes too, to say just where it lies
+CLEAR_IMPACT = 6  # times its critical value: impact this clear needs the other attributes too, to say where it lies
 OVERALL = -1  # in place of an attribute
-LEAST_PERSONS = 5  # of a group, for it to be compared on an item
-MOST_TILT = 4.0  # the share by which an item's weight may change with a unit of easiness; guessing gives up to about 2
+LEAST_PERSONS = 5  # of a group, for it to be compared on an item; a sum of fewer scores is far from normal
+MOST_CHANGE = 4.0  # the share by which an item's weight may change with a unit of easiness; guessing gives up to 2
+CHANGE_ERRORS = 3  # the standard errors by which an estimate of that change may exceed it by chance
 COLLINEAR = 1e-5  # a covariate with less than this share of its variance left adds nothing
 
 
@@ -33,8 +36,7 @@ class Groups:
 
     @classmethod
     def of(cls, group: np.ndarray, n_groups: int, form: np.ndarray) -> "Groups":
-        shape = form.max() + 1, n_groups
-        counts = np.bincount(np.ravel_multi_index((form, group), shape), minlength=np.prod(shape)).reshape(shape)
+        counts = group_counts(form, group, n_groups)
         shares = (counts.T / np.maximum(counts.sum(axis=1), 1)).take(form, axis=1)
         return cls(form, shares, (np.arange(n_groups)[:, None] == group) - shares)
 
@@ -97,10 +99,10 @@ class Candidates:
             with_groups = with_groups - column[:, :, None] * (with_groups[each, best] * scale)[:, None]
             given, left = np.concatenate([given, column[:, :, None]], axis=2), left - column**2
             chosen[each, best] |= enters
-            opened, is_wide = self.attribute[best, None], ratio[each, best, None] > WIDE
-            critical[enters[:, None] & (opened != OVERALL) & (self.is_first & is_wide | (self.attribute == opened))] = (
-                further
-            )
+            # Its attribute's other covariates now enter more easily; after clear impact, so do all first ones.
+            entered, is_clear = self.attribute[best, None], ratio[each, best, None] > CLEAR_IMPACT
+            is_eased = self.is_first & is_clear | (self.attribute == entered)
+            critical[enters[:, None] & (entered != OVERALL) & is_eased] = further
         return chosen
 
 
@@ -115,8 +117,8 @@ class Propensity:
     slopes: np.ndarray  # (attributes, groups): of π, by each attribute's weighted sum of answers
 
     @property
-    def gaps(self) -> list[int]:
-        """The attributes in which the groups differ beyond their overall proficiency."""
+    def impact(self) -> list[int]:
+        """The attributes on which the groups differ beyond their overall proficiency."""
         return sorted(set(self.further.attribute.tolist()) - {OVERALL})
 
     def partial_out(self, columns: np.ndarray) -> None:
@@ -135,38 +137,32 @@ class Propensity:
         flat -= coefficients.reshape(len(flat), -1) @ further.values
 
 
-def regress(groups: Groups, mastery: np.ndarray, traits: Traits, leading: str) -> Propensity:
-    """On posterior `mastery` (attributes, persons) and on `traits`.
+def regress(groups: Groups, mastery: np.ndarray, traits: Traits, kind: str) -> Propensity:
+    """Regress group on posterior `mastery` (attributes, persons) and on `traits`.
 
-    What is always in is `leading`: polynomials in the `count` of attributes mastered or in the traits' `level`, or the
-    level's `line` alone.
+    The covariates that are always in are of one `kind`: polynomials in the "count" of attributes mastered or in the
+    overall "trait", or that trait's "linear" term alone.
     """
     (attributes, persons), means = mastery.shape, traits.means.T.copy()
-    count, level = _standard(mastery.sum(axis=0)), _standard(means.sum(axis=0))
-    by_count, by_level = [count, count**2], [level, level**2, level * level**2]
-    always, other = {"count": (by_count, by_level), "level": (by_level, by_count), "line": ([level], [])}[leading]
+    count, trait = _standard(mastery.sum(axis=0)), _standard(means.sum(axis=0))
+    by_count, by_trait = [count, count**2], [trait, trait**2, trait * trait**2]
+    always, other = {"count": (by_count, by_trait), "trait": (by_trait, by_count), "linear": ([trait], [])}[kind]
     basis = _orthonormal(groups.within_forms(np.array(always)))
     residuals = groups.centred - groups.centred @ basis.T @ basis
 
-    own_level = means - np.outer(means @ level / persons, level)
-    own_count = mastery - mastery.mean(axis=1, keepdims=True) - np.outer(mastery @ count / persons, count)
-    squared, tilts = own_level**2, _plausible_tilts(groups, traits)
-    by_attribute = [
-        own_level,
-        own_count,
-        tilts[:-1],
-        squared,
-        own_level * squared,
-        own_level * level,
-        own_count * count,
-    ]
-    overall = [*other, tilts[-1]]
+    # The candidates: each attribute's trait and mastery beyond the overall ones, which enter first, and their products.
+    specific = means - np.outer(means @ trait / persons, trait)
+    mastered = mastery - mastery.mean(axis=1, keepdims=True) - np.outer(mastery @ count / persons, count)
+    squared, contrasts = specific**2, _easiness_contrasts(groups, traits)
+    by_attribute = [specific, mastered, contrasts[:-1], squared, specific * squared, specific * trait, mastered * count]
+    overall = [*other, contrasts[-1]]
     values = groups.within_forms(np.vstack([*by_attribute, *overall]))
     values -= values @ basis.T @ basis
     attribute = np.append(np.tile(np.arange(attributes), len(by_attribute)), [OVERALL] * len(overall))
     is_first = np.arange(len(attribute)) < 2 * attributes
     candidates = Candidates(values, attribute, is_first, values @ values.T, values @ residuals.T)
 
+    # Forward selection among them, and the fitted propensity.
     squares = (residuals**2).sum(axis=1)
     weights = (1 - groups.shares.mean(axis=1)) * persons / np.where(squares > 1e-6, squares, np.inf)
     nothing = np.empty((1, len(attribute), 0)), np.empty((1, 0, len(weights)))
@@ -180,23 +176,23 @@ def regress(groups: Groups, mastery: np.ndarray, traits: Traits, leading: str) -
     df = max(persons - len(basis) - len(further.gram) - groups.form.max() - 1, 1)
     lacking = (left**2).sum(axis=1) * persons / df - variance.sum(axis=1)
     variance += unexplained * (lacking.clip(0) / (unexplained.sum(axis=1) + 1e-12))[:, None]
-    by_trait = np.linalg.solve(ridged(means @ means.T), means @ explained.T)
-    return Propensity(basis, further, residuals, weights, fitted, variance, traits.covariance.mean(axis=0) @ by_trait)
+    slopes = np.linalg.solve(ridged(means @ means.T), means @ explained.T)
+    return Propensity(basis, further, residuals, weights, fitted, variance, traits.covariance.mean(axis=0) @ slopes)
 
 
-def _plausible_tilts(groups: Groups, traits: Traits) -> np.ndarray:
+def _easiness_contrasts(groups: Groups, traits: Traits) -> np.ndarray:
     """(attributes + 1, persons): each attribute's easy items less its hard ones, and their sum; or zeros.
 
-    They only correct the weights in a gap. Groups that differ in one by far more than their gap explains have DIF in
-    the easy or in the hard items, which the covariate would hide.
+    These covariates only correct the items' weights under impact. Groups that differ in one by far more than their
+    impact explains have DIF in the easy or in the hard items, which the covariate would hide, so it is set to zero.
     """
-    means, tilts = traits.means.T, np.vstack([traits.easy_less_hard.T, traits.easy_less_hard.sum(axis=1)])
+    means, contrasts = traits.means.T, np.vstack([traits.easy_less_hard.T, traits.easy_less_hard.sum(axis=1)])
     inverse = np.linalg.inv(ridged(means @ means.T))
-    gaps = np.abs(traits.covariance.mean(axis=0) @ inverse @ (means @ groups.centred.T))
-    left = tilts - tilts @ means.T @ inverse @ means
+    impact = np.abs(traits.covariance.mean(axis=0) @ inverse @ (means @ groups.centred.T))
+    left = contrasts - contrasts @ means.T @ inverse @ means
     squares = (left**2).sum(axis=1, keepdims=True) + 1e-12
-    least = np.abs(left @ groups.centred.T) / squares - 3 * groups.centred.std(axis=1) / np.sqrt(squares)
-    return tilts * (least < MOST_TILT * np.vstack([gaps, gaps.mean(axis=0)])).all(axis=1, keepdims=True)
+    least = np.abs(left @ groups.centred.T) / squares - CHANGE_ERRORS * groups.centred.std(axis=1) / np.sqrt(squares)
+    return contrasts * (least < MOST_CHANGE * np.vstack([impact, impact.mean(axis=0)])).all(axis=1, keepdims=True)
 
 
 def varies(responses: np.ndarray) -> np.ndarray:

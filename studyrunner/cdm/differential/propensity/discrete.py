@@ -8,19 +8,20 @@ where most items have DIF, those that agree best need not be the fair ones, but 
 import numpy as np
 from scipy.special import ndtr
 
-from studyrunner.cdm.differential import wald
+from studyrunner.cdm.differential.model_based import wald
 from studyrunner.cdm.differential.propensity.classes import ClassModel
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher, class_weight
-from studyrunner.cdm.differential.propensity.score import ShiftTests
-from studyrunner.cdm.differential.sample import PERSONS_A_PROFILE, Sample
+from studyrunner.cdm.differential.propensity.score_test import ScoreTests, group_shares
+from studyrunner.cdm.differential.sample import PERSONS_PER_PROFILE, Sample
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.qmatrix.gains import row_gains
 
-DISCRETE = 0.8  # the class model's weight from which it is trusted. Worlds of degrees give under 0.4, and DINA near 1
-CONFIRMED = 1.96  # the z by which the propensity test must see the difference that the two rows predict
+DISCRETE = 0.8  # the class model's weight from which it is trusted. Continuous traits give under 0.4, and DINA near 1
+CONFIRMED = 1.96  # the z by which the score test must see the difference that the two rows predict: 0.025, one-sided
+LEAST_DISCRIMINATION = 0.05  # 1 − slip − guess, by which b is divided, so that a flat item gets no huge slope
 
 
 def with_own_rows(sample: Sample) -> Solution | None:
@@ -34,34 +35,31 @@ def with_own_rows(sample: Sample) -> Solution | None:
     return estimate(plan, sample.responses, patterns=sample.patterns, tolerance=tolerances.ROUGH)
 
 
-def without_anchors(sample: Sample, centre: np.ndarray) -> ShiftTests | None:
-    """Wald's tests of the groups' own fits, if mastery is discrete. `centre` (items,) is the mean chance of success."""
+def without_anchors(sample: Sample, centre: np.ndarray) -> ScoreTests | None:
+    """Wald's tests of the groups' separate fits, if mastery is discrete. `centre` (items,) is the mean success."""
     if sample.anchors is not None or not _is_large(sample) or not _is_discrete(sample, sample.own_rows(sample.tested)):
         return None
-    outcome = wald.compare(sample.fits, sample.fits.complete)
-    ends, groups = outcome.ends, np.arange(len(sample.sizes))
-    assert ends
-    persons = np.array([(responses >= 0).sum(axis=0) for responses in sample.by_group]).T * ends.known.all(axis=2)
-    persons *= (persons > 0).sum(axis=1, keepdims=True) > 1
-    shares = persons / np.maximum(persons.sum(axis=1, keepdims=True), 1)
+    outcome = wald.compare(sample)
+    guess_slip, groups = outcome.guess_slip, np.arange(len(sample.sizes))
+    assert guess_slip
+    shares = group_shares(sample.answers.T * guess_slip.known.all(axis=2))
     from_mean = (np.eye(len(groups)) - shares[:, None]) * (shares > 0)[:, :, None]  # (items, groups, groups)
-    own = ends.covariance.reshape(len(shares), len(groups), 2, len(groups), 2)[:, groups, :, groups]
+    own = guess_slip.covariance.reshape(len(shares), len(groups), 2, len(groups), 2)[:, groups, :, groups]
 
     # A difference in guess and one in 1 − slip are two points of the line a + b (m − m̄).
-    guess, success = np.einsum("jg,jge->ej", shares, ends.values)
-    rise = np.maximum(success - guess, 0.05)
+    guess, success = np.einsum("jg,jge->ej", shares, guess_slip.values)
+    rise = np.maximum(success - guess, LEAST_DISCRIMINATION)
     masters = ((centre - guess) / rise).clip(0, 1)
     line = np.array([[1 - masters, masters], [-1 / rise, 1 / rise]]).transpose(2, 0, 1)[:, None]
-    estimates = (line @ (from_mean @ ends.values)[..., None])[..., 0]
+    estimates = (line @ (from_mean @ guess_slip.values)[..., None])[..., 0]
     covariance = line @ np.einsum("jgh,hjst->jgst", from_mean**2, own) @ line.mT
     z, deviation = estimates[..., 0] / np.sqrt(covariance[..., 0, 0] + 1e-12), rise * np.sqrt(masters * (1 - masters))
-    return ShiftTests(
-        outcome.statistic, outcome.df, outcome.p_value, z, shares, estimates, covariance, centre, deviation
-    )
+    tests = outcome.statistic, outcome.df, outcome.p_value
+    return ScoreTests(*tests, z, shares, estimates, covariance, centre, deviation)
 
 
 def _is_large(sample: Sample) -> bool:
-    return bool(sample.sizes.min() >= PERSONS_A_PROFILE * len(sample.design.profiles))
+    return bool(sample.sizes.min() >= PERSONS_PER_PROFILE * len(sample.design.profiles))
 
 
 def _is_discrete(sample: Sample, rows: np.ndarray) -> bool:
@@ -69,12 +67,12 @@ def _is_discrete(sample: Sample, rows: np.ndarray) -> bool:
     group = int(sample.sizes.argmax())
     responses, q = sample.by_group[group], rows[group]
     every, items = np.ones(len(q), bool), np.arange(len(q))
-    by_classes = ClassModel.of(_alone(sample, group, q), q).predict(every, items, responses.T)[1]
-    by_traits = fit_factors(responses, q[:, q.any(axis=0)]).scores(every).chance(items)
+    by_classes = ClassModel.of(_fit_group(sample, group, q), q).predict(every, items, responses.T)[1]
+    by_traits = fit_factors(responses, q).scores(every).predict(items)
     return class_weight(responses.T, by_classes, by_traits) >= DISCRETE
 
 
-def _alone(sample: Sample, group: int, q: np.ndarray) -> Solution:
+def _fit_group(sample: Sample, group: int, q: np.ndarray) -> Solution:
     return estimate(sample.design_of(q, "free"), sample.by_group[group], tolerance=tolerances.ROUGH)
 
 
@@ -89,7 +87,7 @@ def row_p_values(sample: Sample, matcher: Matcher, anchors: np.ndarray) -> np.nd
     for group, own in enumerate(rows):
         if not len(items := np.flatnonzero(numbers(own) != common)):
             continue
-        gains = -row_gains(_alone(sample, group, own), items, common[items])
+        gains = -row_gains(_fit_group(sample, group, own), items, common[items])
         for item, gain in zip(items.tolist(), gains.clip(0), strict=True):
             direction = matcher.classes.departure(anchors, item, group)
             if matcher.test_outside(anchors, item, direction).z[0, group] > CONFIRMED:

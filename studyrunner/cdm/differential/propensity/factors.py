@@ -4,7 +4,8 @@ Centred answers are x = Λθ + ε, with Cov θ = Φ and Var εⱼ = ψⱼ. A per
 V = (Φ⁻¹ + Λ'Ψ⁻¹Λ)⁻¹ is taken over the items answered. The weights Λ'Ψ⁻¹ are close to the slopes of a logistic model,
 whose sufficient statistics these scores therefore are, at a small share of that model's cost.
 
-Persons are held as (sets, persons in each, ...), where a set shares its V. Complete data are one set.
+Arrays of persons are reshaped to (sets, persons in each, ...), where a set shares its V. Complete data are one set, and
+otherwise each person is one.
 """
 
 from dataclasses import dataclass, replace
@@ -13,13 +14,15 @@ import numpy as np
 
 ITERATIONS = 6  # of Fisher scoring; forty give the same tests
 DAMPING = 0.7  # all items step at once, each as if the others stood still, so whole steps would overshoot
+# Narrower priors keep the loadings stable in small samples, and wider ones forgive a wrong row of the Q-matrix.
 SPLIT_SD = 0.3  # of the prior that an item's attributes share its loading equally, as a share of that loading
 CROSS_SD = 0.07  # of the prior that it needs no other attribute, on the same scale
 LEAST_EIGENVALUE = 0.1  # of Φ, so that attributes which seem to be one trait keep a score of their own
-LEAST_UNIQUE = 0.15  # ψⱼ as a share of the item's variance
-STRAY = 0.5  # an item strays if it loads on another attribute by this share of its loading on its own
-MOST_OWN = 0.9  # of a trait's estimated variance that one item is taken to supply
-FLATTENING = 1.1  # a logistic curve is this much steeper than the line that fits it, at a usual discrimination
+LEAST_UNIQUE = 0.15  # ψⱼ as a share of the item's variance, so that no item's weight grows without bound
+CROSS_LOADING = 0.5  # an item cross-loads if it loads on another attribute by this share of its loading on its own
+MOST_FROM_ONE_ITEM = 0.9  # of a trait's estimated variance that one item is taken to supply; at 1, nothing is left
+LOGISTIC_SLOPE = 1.1  # a logistic curve is this much steeper than the line that fits it, at a usual discrimination
+START_CORRELATION, START_COMMUNALITY = 0.6, 0.25  # where Fisher scoring starts
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,12 @@ class FactorModel:
     unique: np.ndarray  # (items,): ψ
     correlation: np.ndarray  # (attributes, attributes): Φ
     weight_covariance: np.ndarray  # (items, attributes, attributes): the sampling error of each row of `weights`
+    cross_loading_items: int  # the number that load heavily on an attribute outside their row
 
     @property
     def weights(self) -> np.ndarray:
         """(items, attributes): Ψ⁻¹Λ"""
         return self.loadings / self.unique[:, None]
-
-    def strays(self, q: np.ndarray) -> int:
-        """The number of items that load heavily on an attribute outside their row of `q`."""
-        outside, within = np.abs(self.loadings * ~q).max(axis=1), np.abs((self.loadings * q).sum(axis=1))
-        return int(np.count_nonzero(outside > STRAY * within))
 
     def applied_to(self, responses: np.ndarray) -> "FactorModel":
         """The same model for other persons' `responses` (persons, items)."""
@@ -53,9 +52,9 @@ class FactorModel:
         covariance = self.correlation @ _shrinkage(self.answered, self.loadings, weights, self.correlation)[0]
         traits = _by_set(self.centred.T @ weights, covariance)
         # Where items can be guessed, a hard one says less than its loading implies. These sums let the test learn that.
-        tilted = weights * (self.easiness - self.easiness.mean())[:, None]
-        explained = _by_set(traits, _summed(self.answered, self.loadings, tilted))
-        return Traits(self, traits, covariance, self.centred.T @ tilted - explained)
+        by_easiness = weights * (self.easiness - self.easiness.mean())[:, None]
+        explained = _by_set(traits, _summed(self.answered, self.loadings, by_easiness))
+        return Traits(self, traits, covariance, self.centred.T @ by_easiness - explained)
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Traits:
     covariance: np.ndarray  # (sets, attributes, attributes): V
     easy_less_hard: np.ndarray  # (persons, attributes): residuals on an attribute's easy items, less its hard ones
 
-    def chance(self, items: np.ndarray) -> np.ndarray:
+    def predict(self, items: np.ndarray) -> np.ndarray:
         """(items, persons): success on each of these anchors, as predicted from the other anchors.
 
         With the leverage h = λ'Vλ / ψ, leaving an item out divides its residual by 1 − h.
@@ -73,38 +72,37 @@ class Traits:
         model = self.model
         loadings, centred, easiness = model.loadings[items], model.centred[items], model.easiness[items, None]
         leverage = (_quadratic(self.covariance, loadings) / model.unique[items] * model.answered[:, items]).T
-        # In place, from the linear prediction to half of its log odds, and by the hyperbolic tangent to a chance.
-        chance = loadings @ self.means.T
-        centred *= leverage
-        chance -= centred
-        chance *= FLATTENING / (2 * easiness * (1 - easiness) * (1 - leverage))
-        chance += FLATTENING / 2 * np.log(easiness / (1 - easiness))
-        np.tanh(chance, out=chance)
-        chance += 1
-        chance /= 2
-        return chance
+        # A new array of this size costs more than the arithmetic, so the steps are made in place.
+        half_logit = loadings @ self.means.T
+        half_logit -= np.multiply(centred, leverage, out=centred)
+        half_logit *= LOGISTIC_SLOPE / (2 * easiness * (1 - easiness) * (1 - leverage))
+        half_logit += LOGISTIC_SLOPE / 2 * np.log(easiness / (1 - easiness))
+        return (np.tanh(half_logit, out=half_logit) + 1) / 2  # the logistic function, in a form that NumPy vectorises
 
 
 def fit_factors(responses: np.ndarray, q: np.ndarray) -> FactorModel:
     """Fit responses (persons, items) by normal-theory Fisher scoring, one block for each item and one for Φ."""
     centred, answered, easiness, answers = _centred(responses)
+    q = q[:, q.any(axis=0)]  # an attribute that no item asks for has no trait
     variance, attributes = easiness * (1 - easiness), q.shape[1]
     identity, equal = np.eye(attributes), q / q.sum(axis=1, keepdims=True)
     prior = (q[:, :, None] & q[:, None, :]) * (identity - equal[:, None, :]) / SPLIT_SD**2
     prior += ~q[:, :, None] * identity / CROSS_SD**2
-    correlation, unique = 0.4 * identity + 0.6, 0.75 * variance
-    loadings = equal * np.sqrt(0.25 * variance / _quadratic(correlation[None], equal)[0])[:, None]
+    correlation, unique = np.maximum(identity, START_CORRELATION), (1 - START_COMMUNALITY) * variance
+    loadings = equal * np.sqrt(START_COMMUNALITY * variance / _quadratic(correlation[None], equal)[0])[:, None]
     for _ in range(ITERATIONS):
-        fit = _Fit(centred, answered, loadings, unique, correlation)
-        step, covariance = fit.loading_step(prior / (loadings.sum(axis=1) ** 2 + 1e-3)[:, None, None], answers)
-        correlation = _definite(correlation + DAMPING * fit.correlation_step())
+        scaled = prior / (loadings.sum(axis=1) ** 2 + 1e-3)[:, None, None]
+        phi_step, step, covariance = _scoring_step(centred, answered, answers, loadings, unique, correlation, scaled)
+        values, vectors = np.linalg.eigh(correlation + DAMPING * phi_step)
+        correlation = vectors * np.maximum(values, LEAST_EIGENVALUE) @ vectors.T
         scale = np.sqrt(correlation.diagonal())
         correlation, loadings = correlation / scale / scale[:, None], (loadings + DAMPING * step) * scale
         common = _quadratic(correlation[None], loadings)[0]
         allowed = np.minimum(common, (1 - LEAST_UNIQUE) * variance)
         loadings, unique = loadings * np.sqrt(allowed / (common + 1e-300))[:, None], variance - allowed
     weight_covariance = covariance / unique[:, None, None] ** 2
-    return FactorModel(centred, answered, easiness, loadings, unique, correlation, weight_covariance)
+    is_cross = np.abs(loadings * ~q).max(axis=1) > CROSS_LOADING * np.abs((loadings * q).sum(axis=1))
+    return FactorModel(centred, answered, easiness, loadings, unique, correlation, weight_covariance, is_cross.sum())
 
 
 def _centred(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -117,49 +115,43 @@ def _centred(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     return (responses - easiness[:, None]) * is_answered, answered, easiness, answers
 
 
-class _Fit:
-    """The steps of Fisher scoring from one set of parameters. Σ is ΛΦΛ' + Ψ, over the items that a person answered."""
+def _scoring_step(
+    centred: np.ndarray,
+    answered: np.ndarray,
+    answers: np.ndarray,
+    loadings: np.ndarray,
+    unique: np.ndarray,
+    phi: np.ndarray,
+    prior: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The step for Φ, that for each item's loadings, and their covariance, given their `prior` precision.
 
-    def __init__(
-        self, centred: np.ndarray, answered: np.ndarray, loadings: np.ndarray, unique: np.ndarray, phi: np.ndarray
-    ) -> None:
-        self.centred, self.answered, self.loadings, self.unique, self.phi = centred, answered, loadings, unique, phi
-        weights = loadings / unique[:, None]
-        self.shrinkage, self.precision = _shrinkage(answered, loadings, weights, phi)
-        self.whitened = _by_set(centred.T @ weights, self.shrinkage.mT)  # Λ'Σ⁻¹x
+    With Σ = ΛΦΛ' + Ψ over the items that a person answered, the step for Φ is P⁻¹ (S − P) P⁻¹, where S is the
+    covariance of Λ'Σ⁻¹x, and P = Λ'Σ⁻¹Λ is what the model expects of it. An item's information is that of its
+    regression on the traits as the other items estimate them.
+    """
 
-    def correlation_step(self) -> np.ndarray:
-        """P⁻¹ (S − P) P⁻¹, where S is the covariance of Λ'Σ⁻¹x, and P = Λ'Σ⁻¹Λ is what the model expects of it."""
-        expected = (self.shrinkage @ self.precision).mean(axis=0)
-        inverse = np.linalg.inv(expected + 0.01 * np.eye(len(expected)))
-        return inverse @ (self.whitened.T @ self.whitened / len(self.whitened) - expected) @ inverse
+    def by_item(of_sets: np.ndarray) -> np.ndarray:
+        return (answered.T @ of_sets.reshape(len(of_sets), -1)).reshape(-1, *phi.shape)
 
-    def loading_step(self, prior: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each item's step and the covariance of its loadings, given their `prior` precision and its `answers`.
+    weights, ridge = loadings / unique[:, None], np.eye(len(phi))
+    shrinkage, precision = _shrinkage(answered, loadings, weights, phi)
+    whitened, expected = _by_set(centred.T @ weights, shrinkage.mT), (shrinkage @ precision).mean(axis=0)
+    inverse = np.linalg.inv(expected + 0.01 * ridge)
+    phi_step = inverse @ (whitened.T @ whitened / len(whitened) - expected) @ inverse
 
-        An item's information is that of its regression on the traits as the other items estimate them.
-        """
-        loadings, unique, traits = self.loadings[:, :, None], self.unique[:, None, None], self.whitened @ self.phi
-        by_set = traits.reshape(len(self.answered), -1, traits.shape[1])
-        products = self._by_item(by_set.mT @ by_set)
-        own = self._by_item(self.phi @ self.shrinkage) @ loadings * by_set.shape[1]  # the sum of Vλ
-        gradient = ((self.centred @ traits)[:, :, None] - products @ loadings - own) / unique - prior @ loadings
-        unexplained = 1 - loadings.mT @ own / (unique * answers[:, None, None])
-        # Far from the maximum the item's own part can seem to be all of the traits' variance, or more.
-        own_part = own @ own.mT / (unique * answers[:, None, None] * unexplained)
-        ridge = np.eye(len(self.phi))
-        share = np.einsum("jkk->j", np.linalg.solve(products + ridge, own_part))[:, None, None]
-        others = products - own_part * (MOST_OWN / np.maximum(share, MOST_OWN))
-        covariance = np.linalg.inv(others * unexplained / unique + prior + ridge)
-        return (covariance @ gradient)[:, :, 0], covariance
-
-    def _by_item(self, of_sets: np.ndarray) -> np.ndarray:
-        return (self.answered.T @ of_sets.reshape(len(of_sets), -1)).reshape(-1, *of_sets.shape[1:])
-
-
-def _definite(correlation: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(correlation)
-    return vectors * np.maximum(values, LEAST_EIGENVALUE) @ vectors.T
+    loadings, unique, traits = loadings[:, :, None], unique[:, None, None], whitened @ phi
+    by_set, scale = traits.reshape(len(answered), -1, len(phi)), unique * answers[:, None, None]
+    products = by_item(by_set.mT @ by_set)
+    own = by_item(phi @ shrinkage) @ loadings * by_set.shape[1]  # the sum of Vλ
+    gradient = ((centred @ traits)[:, :, None] - products @ loadings - own) / unique - prior @ loadings
+    unexplained = 1 - loadings.mT @ own / scale
+    # Far from the maximum the item's own part can seem to be all of the traits' variance, or more.
+    own_part = own @ own.mT / (scale * unexplained)
+    share = np.einsum("jkk->j", np.linalg.solve(products + ridge, own_part))[:, None, None]
+    others = products - own_part * (MOST_FROM_ONE_ITEM / np.maximum(share, MOST_FROM_ONE_ITEM))
+    covariance = np.linalg.inv(others * unexplained / unique + prior + ridge)
+    return phi_step, (covariance @ gradient)[:, :, 0], covariance
 
 
 def _shrinkage(

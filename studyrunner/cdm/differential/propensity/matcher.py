@@ -1,60 +1,63 @@
-"""Testing items among persons who are matched on anchor items by both kinds of model."""
+"""Testing items among persons who are matched on anchor items by both models of proficiency.
+
+A person's predicted success is the blend m = w m_classes + (1 − w) m_traits, with the least-squares weight w.
+"""
 
 import numpy as np
 
 from studyrunner.cdm.differential.propensity.classes import ClassModel
-from studyrunner.cdm.differential.propensity.covariates import Groups, regress
+from studyrunner.cdm.differential.propensity.comparisons import Comparison
+from studyrunner.cdm.differential.propensity.covariates import regress
 from studyrunner.cdm.differential.propensity.factors import FactorModel, Traits
-from studyrunner.cdm.differential.propensity.score import ShiftTests, matching_errors, score_test
+from studyrunner.cdm.differential.propensity.score_test import ScoreTests, matching_errors, score_test
 
-BLOCK_CELLS = 2**20  # persons × items that are tested at once
-CLASSES_LEAD = 0.5  # the class model's weight in the blend, from which it is the better of the two
-SHORT = 6  # items in a match, under which polynomials in their score would leave nothing of an item to test
+BLOCK_ANSWERS = 2**20  # persons × items that are tested at once, so that an array of scores takes 16 MiB
+CLASSES_BETTER = 0.5  # the class model's weight in the blend, above which it is the better of the two
+FEW_ANCHORS = 6  # with fewer, polynomials in their score would leave nothing of an item to test
 
 
 def class_weight(responses: np.ndarray, by_classes: np.ndarray, by_traits: np.ndarray) -> float:
     """The class model's weight in the blend of both models' predictions that is nearest to the `responses`."""
-    gap = (by_classes - by_traits) * (responses >= 0)
-    return float(np.clip(np.vdot(gap, responses - by_traits) / (np.vdot(gap, gap) + 1e-12), 0, 1))
+    difference = (by_classes - by_traits) * (responses >= 0)
+    return float(np.clip(np.vdot(difference, responses - by_traits) / (np.vdot(difference, difference) + 1e-12), 0, 1))
 
 
 class Matcher:
-    """For `responses` (persons, items). The blend of the two models is set once, from the `candidates` (items,)."""
+    """The weight of the blend is set once, from the items that are `candidates` (items,) for anchors."""
 
-    def __init__(
-        self, responses: np.ndarray, groups: Groups, classes: ClassModel, factors: FactorModel, candidates: np.ndarray
-    ) -> None:
-        self.responses, self.groups, self.classes, self.factors = responses.T.copy(), groups, classes, factors
-        self.compared, self.candidates = groups.compared(self.responses), candidates & ~classes.by_group
+    def __init__(self, comparison: Comparison, classes: ClassModel, factors: FactorModel, candidates: np.ndarray):
+        self.responses, self.groups = comparison.responses.T.copy(), comparison.groups  # (items, persons)
+        self.classes, self.factors = classes, factors
+        self.compared, self.candidates = self.groups.compared(self.responses), candidates & ~classes.by_group
         items = np.flatnonzero(self.candidates)
-        self.gaps: list[int] = []  # the attributes in which the groups differ, by the last anchors tested
-        self._first = self._predictions(self.candidates, items)
-        self.weight = class_weight(self.responses[items], *self._first[2:]) if len(items) else 1.0
+        self.impact: list[int] = []  # the attributes with impact, by the last test of several items
+        self._with_all_candidates = self._predictions(self.candidates, items)
+        self.weight = class_weight(self.responses[items], *self._with_all_candidates[2:]) if len(items) else 1.0
 
     def _predictions(self, anchors: np.ndarray, items: np.ndarray) -> tuple[Traits, np.ndarray, np.ndarray, np.ndarray]:
-        """Persons' traits and mastery, and the chances on `items` by the class model and by the factor model."""
+        """Persons' traits and mastery, and their success on `items` by the class model and by the factor model."""
         traits = self.factors.scores(anchors)
-        return traits, *self.classes.predict(anchors, items, self.responses[items]), traits.chance(items)
+        return traits, *self.classes.predict(anchors, items, self.responses[items]), traits.predict(items)
 
-    def test(self, anchors: np.ndarray, items: np.ndarray, direction: np.ndarray | None = None) -> ShiftTests:
+    def test(self, anchors: np.ndarray, items: np.ndarray, direction: np.ndarray | None = None) -> ScoreTests:
         """Test `items`, which are places among the `anchors` (all items,), with persons matched on those."""
-        is_first = len(items) == anchors.sum() and (anchors == self.candidates).all()
-        traits, mastery, by_classes, by_traits = self._first if is_first else self._predictions(anchors, items)
-        responses, chance = self.responses[items], by_classes - by_traits
-        chance *= self.weight
-        chance += by_traits
-        leading = "line" if anchors.sum() < SHORT else "count" if self.weight > CLASSES_LEAD else "level"
-        propensity = regress(self.groups, mastery, traits, leading)
-        if len(items) > 1:
-            self.gaps = propensity.gaps
-        errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)[:, items]
-        persons = self.compared[items]
-        width = max(BLOCK_CELLS // responses.shape[1], 1)
-        blocks = (slice(first, first + width) for first in range(0, len(items), width))
-        return ShiftTests.joined(
-            [score_test(responses[b], chance[b], persons[b], propensity, errors[:, b], direction) for b in blocks]
+        has_all = len(items) == anchors.sum() and (anchors == self.candidates).all()
+        traits, mastery, by_classes, by_traits = (
+            self._with_all_candidates if has_all else self._predictions(anchors, items)
         )
+        responses, m = self.responses[items], by_classes - by_traits
+        m *= self.weight  # in place, since a new array of this size costs more than the arithmetic
+        m += by_traits
+        basis = "linear" if anchors.sum() < FEW_ANCHORS else "count" if self.weight > CLASSES_BETTER else "trait"
+        propensity = regress(self.groups, mastery, traits, basis)
+        if len(items) > 1:
+            self.impact = propensity.impact
+        errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)[:, items]
+        persons, width = self.compared[items], max(BLOCK_ANSWERS // responses.shape[1], 1)
+        blocks = (slice(first, first + width) for first in range(0, len(items), width))
+        parts = [score_test(responses[b], m[b], persons[b], propensity, errors[:, b], direction) for b in blocks]
+        return ScoreTests(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ShiftTests:
+    def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ScoreTests:
         """Test an item that is no anchor. Like any other, it is part of the match in its own test."""
         return self.test(anchors | (np.arange(len(anchors)) == item), np.array([item]), direction)

@@ -1,27 +1,33 @@
-"""SIBTEST (Shealy and Stout, 1993): the difference in success between groups matched on their true score."""
+"""SIBTEST (Shealy and Stout, 1993): the difference in success between groups matched on their true score.
+
+    β = Σₛ wₛ (Ȳ*_Rs − Ȳ*_Fs),
+
+where wₛ is the share of persons with the score s on the other anchors, and Ȳ* is a group's rate of success there, moved
+to the true score that the groups have in common. (β / SE)² is χ² with 1 df, and further groups add 1 df each.
+"""
 
 import numpy as np
 
-from studyrunner.cdm.differential.matching import Matching
-from studyrunner.cdm.differential.outcome import Outcome, chi_square, homogeneity, largest
+from studyrunner.cdm.differential.forms import group_counts
+from studyrunner.cdm.differential.matched.matching import Matching
+from studyrunner.cdm.differential.outcome import Estimates, Outcome, chi_square, largest
 
-SMALLEST_CELL = 2
+LEAST_PERSONS = 2  # of each group at a score; one person gives a rate with no variance
 LEAST_RELIABILITY = 0.2  # the correction divides by it, and a small form's estimate can be zero or less
 
 
 def compare(matching: Matching) -> Outcome:
     """Each group's success rates by score on the other anchors, moved to a common true score and averaged.
 
-    The variance of a rate is pooled over the stratum's groups, because a small cell's own variance is often zero.
+    The variance of a rate is pooled over the stratum's groups, because its variance among a few persons is often zero.
     `beta` is the reference group's average less the focal group's.
     """
-    counts = matching.counts  # (forms, scores, groups, items), the studied item included
-    right = counts.right[:, 1:]
-    size = right + counts.wrong[:, :-1]
+    right, wrong = matching.by_score(matching.anchors)  # (forms, scores, groups, items), the studied item included
+    right, size = right[:, 1:], right[:, 1:] + wrong[:, :-1]
     rate = right / np.maximum(size, 1)
     took = size.any(axis=(0, 1))  # (groups, items)
     usable = np.zeros(size.shape, bool)
-    usable[:, 1:-1] = (size[:, 1:-1] >= SMALLEST_CELL) & (size[:, :-2] > 0) & (size[:, 2:] > 0)
+    usable[:, 1:-1] = (size[:, 1:-1] >= LEAST_PERSONS) & (size[:, :-2] > 0) & (size[:, 2:] > 0)
     total = size.sum(axis=2, keepdims=True)
     weight = total * (usable | ~took).all(axis=2, keepdims=True)
     weight /= np.maximum(weight.sum(axis=(0, 1)), 1)
@@ -33,7 +39,11 @@ def compare(matching: Matching) -> Outcome:
     variance = (weight**2 * spread / np.maximum(size, 1)).sum(axis=(0, 1)) + its_variance
     beta = largest(np.where(took[0] & took[1:] & (variance[0] > 0), average[0] - average[1:], np.nan))
     covariance = variance.T[:, :, None] * np.eye(len(took))
-    return chi_square(*homogeneity(average.T[:, :, None], covariance, took.T[:, :, None]), beta=beta)
+    return chi_square(*Estimates(average.T[:, :, None], covariance).homogeneity(took.T[:, :, None]), beta=beta)
+
+
+def _mean(values: np.ndarray, weights: np.ndarray, axis: int) -> np.ndarray:
+    return (weights * values).sum(axis, keepdims=True) / np.maximum(weights.sum(axis, keepdims=True), 1)
 
 
 def _regression_correction(
@@ -46,19 +56,18 @@ def _regression_correction(
     """
     score = np.arange(size.shape[1])[:, None, None]
     n = size.sum(axis=1, keepdims=True)
-    mean = (size * score).sum(axis=1, keepdims=True) / np.maximum(n, 1)
-    variance = (size * (score - mean) ** 2).sum(axis=1, keepdims=True) / np.maximum(n, 1)
+    mean = _mean(score, size, axis=1)
+    variance = _mean((score - mean) ** 2, size, axis=1)
 
-    cell = matching.form * matching.n_groups + matching.group
-    persons = np.bincount(cell, minlength=matching.n_forms * matching.n_groups).reshape(*n.shape[:3], 1)
-    easiness = (size * rate).sum(axis=1, keepdims=True) / np.maximum(n, 1)
+    persons = group_counts(matching.form, matching.group, matching.n_groups)[:, None, :, None]
+    easiness = _mean(rate, size, axis=1)
     answered = matching.anchors * n / np.maximum(persons, 1)
     length, noise = (a.sum(axis=3, keepdims=True) - a for a in (answered, answered * easiness * (1 - easiness)))
     kr20 = length / np.maximum(length - 1, 1) * (1 - noise / np.maximum(variance, 1e-12))
     reliability = np.clip(kr20, LEAST_RELIABILITY, 1.0)
 
     true_score = mean + reliability * (score - mean)
-    common = ((n > 0) * true_score).sum(axis=2, keepdims=True) / np.maximum((n > 0).sum(axis=2, keepdims=True), 1)
+    common = _mean(true_score, n > 0, axis=2)
     slope = weight * (np.roll(rate, -1, axis=1) - np.roll(rate, 1, axis=1)) / (2 * reliability)
     by_mean = (slope * (1 - reliability)).sum(axis=1, keepdims=True)
     return (slope * (common - true_score)).sum(axis=(0, 1)), (by_mean**2 * variance / np.maximum(n, 1)).sum(axis=(0, 1))

@@ -1,15 +1,16 @@
 """The share of each group that masters each attribute, from one fit in which the groups share the fair items."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
 from studyrunner.cdm.estimation.starts import best_of_starts, start_like
-from studyrunner.cdm.models.identifiability import obstacles
-from studyrunner.cdm.results import ALPHA, Columns
+from studyrunner.cdm.fitting.calibration import Calibration
+from studyrunner.cdm.intervals import wilson_interval
+from studyrunner.cdm.results import Columns
 
+# B refits give a standard error to within 1 / √(2B) of itself, so 7% and 13%. With many classes each refit is slow.
 RESAMPLES, RESAMPLES_WITH_MANY_CLASSES = 100, 30
 
 
@@ -21,30 +22,29 @@ def mastery_by_group(sample: Sample, rows: np.ndarray, separate: np.ndarray) -> 
     persons who would give that error. That number is at most the group's size times the reliability of mastery,
     which keeps an interval open where an estimate of 0 or 1 does not vary between refits.
     """
-    plan, patterns = sample.joint_design(separate, rows), sample.patterns
-    start = start_like(plan, [sample.blind] * len(sample.sizes))
-    solution = best_of_starts(plan, sample.responses, None, 0, patterns=patterns, first=start)[0]
+    data, pooled = sample.data, sample.pooled
+    design, patterns = sample.joint_design(separate, rows), sample.patterns
+    start = start_like(design, [pooled] * len(sample.sizes))
+    solution = best_of_starts(design, sample.responses, None, 0, patterns=patterns, first=start)[0]
     rng, refits = np.random.default_rng(sample.rng), []
-    for _ in range(RESAMPLES if plan.classes < MANY_CLASSES else RESAMPLES_WITH_MANY_CLASSES):
+    for _ in range(RESAMPLES if design.classes < MANY_CLASSES else RESAMPLES_WITH_MANY_CLASSES):
         weighted = patterns._replace(weight=rng.gamma(patterns.weight))
-        refits.append(
-            _rates(estimate(plan, sample.responses, patterns=weighted, start=start, tolerance=tolerances.COMPARISON))
-        )
+        refit = estimate(design, sample.responses, patterns=weighted, start=start, tolerance=tolerances.COMPARISON)
+        refits.append(_rates(refit))
     rates = _rates(solution).clip(0, 1)
     effective = rates * (1 - rates) / (np.var(refits, axis=0, ddof=1) + 1e-12)
-    most = sample.sizes[:, None] * _reliability(sample.blind)
+    most = sample.sizes[:, None] * _reliability(pooled)
     is_inside = sample.sizes[:, None] * np.minimum(rates, 1 - rates) >= 1
-    spread = ndtri(ALPHA / 2) ** 2 / (np.where(is_inside, np.minimum(effective, most), most) + 1e-9)
-    centre = (rates + spread / 2) / (1 + spread)
-    margin = np.sqrt(spread * rates * (1 - rates) + spread**2 / 4) / (1 + spread)
+    lower, upper = wilson_interval(rates, np.where(is_inside, np.minimum(effective, most), most) + 1e-9)
 
-    took = np.array([(responses >= 0).any(axis=0) for responses in sample.by_group])
+    took = sample.answers > 0
     is_shared = took & (took.sum(axis=0) > 1) & ~separate
     is_measured = (is_shared[:, :, None] & rows).any(axis=1)  # or nothing ties the group's scale to the others'
-    group, attribute = np.meshgrid(sample.data.groups, sample.data.attributes, indexing="ij")
-    values = {"mastery": rates, "lower": (centre - margin).clip(0, 1), "upper": (centre + margin).clip(0, 1)}
+    group, attribute = np.meshgrid(data.groups, data.attributes, indexing="ij")
+    values = {"mastery": rates, "lower": lower.clip(0, 1), "upper": upper.clip(0, 1)}
     shown = {name: np.where(is_measured, column, np.nan).ravel() for name, column in values.items()}
-    identified = np.tile([not reason for reason in obstacles(sample.design, sample.data.attributes)], len(rates))
+    fitted = pooled.design, pooled.probabilities, pooled.profile_probabilities[0]
+    identified = np.tile(Calibration(data.items, data.attributes, *fitted).identified, len(rates))
     return {"group": group.ravel(), "attribute": attribute.ravel(), **shown, "identified": identified}
 
 

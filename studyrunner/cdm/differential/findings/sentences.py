@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from studyrunner.cdm.differential.methods import DEFAULT
 from studyrunner.cdm.differential.propensity.effects import DIF_CLASSES
 from studyrunner.cdm.differential.verdicts import ATTRIBUTES, NO_DIFFERENCE, PARAMETERS
 from studyrunner.phrases import MOST_NAMED, joined, named
@@ -10,16 +11,15 @@ from studyrunner.phrases import MOST_NAMED, joined, named
 Row = dict[str, Any]  # of the table of tests, or of differences
 
 
-def summary(rows: Sequence[Row], default: str) -> str:
-    """Only a flag counts an item as different. If the `default` method ran, only its flags do."""
-    own = [row for row in rows if row["method"] == default]
+def summary(rows: Sequence[Row]) -> str:
+    """Only a flag counts an item as different. If the default method ran, only its flags do."""
+    own = [row for row in rows if row["method"] == DEFAULT]
     leading, items = own or rows, dict.fromkeys(row["item"] for row in rows)
     tested = {row["item"] for row in leading if row["p_value"] is not None}
     if not tested:
         return "No item could be tested; the notes say why."
-    flagged = flagged_items(leading)
-    negligible = [row["item"] for row in own if row["flagged"] and row["dif_class"] == "negligible"]
-    found = [item for item in flagged if item not in negligible]
+    found, negligible, by_others = sorted_flags(rows)
+    flagged = found + negligible
     total = f"{len(tested)} items{' tested' if len(tested) < len(items) else ''}"
     if found:
         classes = {row["item"]: f" ({row['dif_class']})" for row in own}
@@ -32,23 +32,32 @@ def summary(rows: Sequence[Row], default: str) -> str:
     else:
         parts = [f"None of the {total} was found to work differently between the groups."]
     if negligible:
-        parts.append(f"Flagged, but with a negligible difference: {_counted(negligible)}.")
+        parts.append(f"Flagged, but with a negligible difference: {_counted([i for i in items if i in negligible])}.")
     if unsure := [row["item"] for row in own if not row["flagged"] and _may_be_large(row)]:
         parts.append(f"Not flagged, though the data cannot rule out a large difference: {_counted(unsure)}.")
-    if by_others := [item for item in flagged_items(rows) if item not in flagged]:
-        parts.append(f"Flagged only by methods other than {default}: {_counted(by_others)}.")
-    if by_row := [row["item"] for row in leading if row.get("verdict") == ATTRIBUTES and row["item"] not in flagged]:
-        parts.append(f"Not flagged, though wald_q_aware gives the groups different attributes: {_counted(by_row)}.")
+    if by_others:
+        parts.append(f"Flagged only by methods other than {DEFAULT}: {_counted(by_others)}.")
+    if by_row := [row for row in leading if row.get("verdict") == ATTRIBUTES and row["item"] not in flagged]:
+        method, which = by_row[0]["method"], _counted([row["item"] for row in by_row])
+        parts.append(f"Not flagged, though {method} gives the groups different attributes: {which}.")
     if untested := [item for item in items if item not in tested]:
         parts.append(f"Not tested: {_counted(untested)}.")
     return " ".join(parts)
 
 
-def flagged_items(rows: Sequence[Row]) -> list[str]:
-    """The largest effect first or, where methods give none, the strongest evidence."""
+def sorted_flags(rows: Sequence[Row]) -> tuple[list[str], list[str], list[str]]:
+    """The flagged items: those that count, those with negligible DIF, and those that the default method does not flag.
+
+    Each list has the largest effect first or, where methods give none, the strongest evidence.
+    """
     flagged = [row for row in rows if row["flagged"]]
-    flagged.sort(key=lambda row: (-(row.get("rms_effect") or 0), row["p_adjusted"], -row["statistic"]))
-    return list(dict.fromkeys(row["item"] for row in flagged))
+    flagged.sort(key=lambda row: (-(row.get("rms_effect") or 0), row["p_adjusted"], -(row["statistic"] or 0)))
+    items = list(dict.fromkeys(row["item"] for row in flagged))
+    if all(row["method"] != DEFAULT for row in rows):
+        return items, [], []
+    is_small = {row["item"]: row["dif_class"] == "negligible" for row in flagged if row["method"] == DEFAULT}
+    found = [item for item in is_small if not is_small[item]]
+    return found, [item for item in is_small if is_small[item]], [item for item in items if item not in is_small]
 
 
 def explanation(row: Row, differences: Sequence[Row], groups: Sequence[str]) -> str:
