@@ -26,7 +26,8 @@ files = _table("files", "study_id", "path", "content")
 conditions = _table("conditions", "id", "study_id", "key", "position", "levels")
 analyses = _table("analyses", "id", "study_id", "name", "position", "reports", "tags")
 recipes = _table("recipes", "id", "analysis_id", "recipe")
-cells = _table("cells", "condition_id", "analysis_id", "recipe_id", "reads")
+# A cell is hidden if its condition and its analysis are in the study file, but the analysis's `where` leaves it out.
+cells = _table("cells", "condition_id", "analysis_id", "recipe_id", "reads", "is_hidden")
 methods = _table("methods", "id", "analysis_id", "name")
 strata = _table("strata", "id", "method_id", "is_null", "tags")
 labels = _table("labels", "id", "study_id", "label")
@@ -44,7 +45,7 @@ runs = _table(
     "writes",
     "units",
 )
-units = _table("units", *UNIT, "run_id")
+units = _table("units", *UNIT, "run_id", "seconds")
 failures = _table("failures", *UNIT, "category", "cause", "message", "traceback")
 warnings = _table("warnings", *UNIT, "position", "category", "cause", "message")
 results = _table("results", *RESULT_KEY, "truth", *STANDARD, *(f"further_{slot}" for slot in range(MAX_EXTRA_COLUMNS)))

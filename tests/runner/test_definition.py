@@ -33,7 +33,7 @@ MISTAKES = [
     ("n = [5, 20]", "n = [5]\nMethod = [1]", "factors.Method: .* views' own columns"),
     ("n = [5, 20]", "n = [5]\nN = [1]", "factors.N: .* share its name"),
     ("n = [5, 20]", "n = [5]\n'a\" --' = [1]", "cannot name a column"),
-    ("n = [5, 20]", "n = [5]\nsd = [1]", "sd is also a setting"),
+    ("n = [5, 20]", "n = [5]\nsd = [2]", "sd is also a setting"),
     ("n = [5, 20]", "".join(f"{name} = {list(range(50))}\n" for name in "nuv"), "250,000 conditions"),
     ('{ size = "none", shift = 0.0 }', '{ size = "none" }', "factors.effect: .* same keys"),
     ("sd = 1.0", "sds = 1.0", "generate: .* needs 'sd'.* Did you mean 'sds'"),

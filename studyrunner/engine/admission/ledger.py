@@ -24,7 +24,7 @@ from studyrunner.study.provenance.scratch import Scratch
 from studyrunner.study.provenance.sources import ABSENT, Digests
 from studyrunner.study.replication.job import Call, Job
 from studyrunner.study.replication.packet import Packet
-from studyrunner.study.replication.streams import condition_key
+from studyrunner.study.replication.streams import condition_keys
 
 T = TypeVar("T")
 FindDigests = Callable[[list[str], str], Digests]
@@ -41,7 +41,7 @@ class Ledger:
     def __init__(self, definition: Definition, job: Job, record: Record, tell: Tell, digests_of: FindDigests) -> None:
         self.definition, self.tell = definition, tell
         self.record = record = _moved(record, job.folder)
-        self.keys = [condition_key(condition) for condition in job.conditions]
+        self.keys = condition_keys(definition)
         self.indices = {key: index for index, key in enumerate(self.keys)}
         self.scratch = Scratch(record.scratch | job.scratch)
         job = _without(self.scratch, job)

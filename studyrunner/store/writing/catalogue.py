@@ -17,7 +17,7 @@ from studyrunner.store.writing.provenance import Cell
 from studyrunner.study.definition.columns import shown
 from studyrunner.study.definition.load import Study
 from studyrunner.study.definition.schema import Definition
-from studyrunner.study.replication.streams import condition_key
+from studyrunner.study.replication.streams import condition_keys
 
 
 def save(
@@ -28,7 +28,13 @@ def save(
     `database` is the path of a SQLite file, from which the way to the study file is stored too.
     """
     definition, studies = study.definition, schema.studies
-    stored = {"table": definition.model_dump(exclude_none=True), "columns": definition.columns}
+    stored = {
+        "table": definition.model_dump(exclude_none=True),
+        "columns": definition.columns,
+        "same_data": definition.same_data_columns,
+        "conditions": len(definition.conditions),
+        "cells": sum(map(len, definition.analyses_of)),
+    }
     values = {
         "definition": json.dumps(stored),
         "source": study.source,
@@ -48,6 +54,7 @@ def save(
         connection.execute(update(studies).where(studies.c.id == study_id).values(**values))
     _save_conditions(connection, study_id, definition)
     _save_analyses(connection, study_id, definition, cleared)
+    hide_cells(connection, study_id, definition)
     views.refresh(connection, study_id)
     return study_id
 
@@ -57,9 +64,9 @@ def _save_conditions(connection: Connection, study_id: int, definition: Definiti
     ids = schema.ids_by("key", table, connection, study_id)
     connection.execute(update(table).where(table.c.study_id == study_id).values(position=None))
     new, old = [], []
-    for position, condition in enumerate(definition.conditions):
+    for position, (condition, key) in enumerate(zip(definition.conditions, condition_keys(definition), strict=True)):
         levels = {column: shown(condition[column], kind) for column, kind in definition.columns.items()}
-        row, key = {"position": position, "levels": json.dumps(levels, ensure_ascii=False)}, condition_key(condition)
+        row = {"position": position, "levels": json.dumps(levels, ensure_ascii=False)}
         if key in ids:
             old.append(row | {"known": ids[key]})
         else:
@@ -82,6 +89,24 @@ def _save_analyses(connection: Connection, study_id: int, definition: Definition
         created = insert(table).values(study_id=study_id, name=name, reports="{}", tags="{}", position=position)
         analysis_id = connection.execute(created.returning(table.c.id)).scalar_one()
         connection.execute(insert(schema.methods), [{"analysis_id": analysis_id, "name": m} for m in methods])
+
+
+def hide_cells(connection: Connection, study_id: int, definition: Definition) -> None:
+    """Hide the stored cells that their analysis's `where` leaves out, and show the others."""
+    cells = schema.cells.c
+    analysis_ids = schema.ids_by("name", schema.analyses, connection, study_id)
+    own = cells.analysis_id.in_(analysis_ids.values())
+    connection.execute(update(schema.cells).where(own, cells.is_hidden).values(is_hidden=False))
+    condition_ids = connection.scalars(schema.shown_rows(schema.conditions, study_id, "id")).all()
+    left_out = [
+        {"condition": condition_id, "analysis": analysis_ids[name]}
+        for condition_id, names in zip(condition_ids, definition.analyses_of, strict=True)
+        for name in definition.analyses
+        if name not in names
+    ]
+    if left_out:
+        cell = cells.condition_id == bindparam("condition"), cells.analysis_id == bindparam("analysis")
+        connection.execute(update(schema.cells).where(*cell).values(is_hidden=True), left_out)
 
 
 def _remove_units(connection: Connection, conditions: Any, analysis_ids: list[int]) -> None:

@@ -108,7 +108,7 @@ class Writer:
         return int(self.condition_ids[problem.condition]), self.analysis_ids[problem.analysis], problem.replication
 
     def _mark_done(self, connection: Connection, packet: Packet) -> None:
-        """Mark the packet's units as done, with their failures and warnings."""
+        """Mark the packet's units as done, with their seconds, failures and warnings."""
         parts = [np.array([self._unit(failure) for failure in packet.failures], dtype=int).reshape(-1, 3)]
         for block in packet.blocks:
             analysis = np.full(len(block.units), self.analysis_ids[block.analysis])
@@ -121,7 +121,8 @@ class Writer:
                     delete(table).where(*(table.c[name] == bindparam(name) for name in schema.UNIT)), keys
                 )
         marks = np.column_stack([units, np.full(len(units), self.run_id)])
-        bulk.insert(connection, "units", [*schema.UNIT, "run_id"], marks, np.empty((len(units), 0)))
+        seconds = np.concatenate([np.full(len(packet.failures), np.nan), *(block.seconds for block in packet.blocks)])
+        bulk.insert(connection, "units", [*schema.UNIT, "run_id", "seconds"], marks, seconds[:, None])
         self._insert_problems(connection, schema.failures, packet.failures)
         self._insert_problems(connection, schema.warnings, packet.warnings)
 

@@ -4,16 +4,17 @@ import math
 import re
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from studyrunner.errors import UserError, at
 from studyrunner.study.definition.code import Files, path_in, split_call
 from studyrunner.study.definition.columns import COMPARISON, canonical, check_name, suggest
+from studyrunner.study.definition.design import check_design, check_labels, check_placement
+from studyrunner.study.definition.measures import OwnMeasure
 from studyrunner.study.definition.schema import (
     Definition,
     Figure,
     Published,
-    Section,
     Summary,
     check_measure,
     check_method,
@@ -21,16 +22,25 @@ from studyrunner.study.definition.schema import (
 from studyrunner.study.definition.where import select
 
 MAX_CONDITIONS = 100_000
+SECTIONS: dict[str, type[BaseModel]] = {
+    "measures": OwnMeasure,
+    "summary": Summary,
+    "published": Published,
+    "figures": Figure,
+}
 
 
 def checked(table: dict[str, Any]) -> Definition:
     _check_values(table, "")
+    check_placement(table)
     try:
         definition = Definition.model_validate(table)
     except ValidationError as error:
         raise UserError(" ".join(_explain(problem, table) for problem in error.errors()[:4])) from None
     check_study_name(definition.name)
     _check_factors(definition)
+    check_design(definition)
+    check_labels(definition)
     _check_methods(definition)
     return definition
 
@@ -71,8 +81,7 @@ def _explain(problem: Any, table: dict[str, Any]) -> str:
             }
             return f"{key} is missing. Add it, as in {last} = {example.get(last, '...')}."
         case "extra_forbidden":
-            sections: dict[str, type[Section]] = {"summary": Summary, "published": Published, "figures": Figure}
-            known = (sections[parents[0]] if parents else Definition).model_fields
+            known = (SECTIONS[parents[0]] if parents else Definition).model_fields
             return f"{key} is not a key of a study file. {suggest(last, known)}"
         case "too_short":
             return f"{key} is empty. Give it at least one entry."
@@ -97,8 +106,6 @@ def _check_factors(definition: Definition) -> None:
                 raise UserError("a level is listed twice (1 and 1.0 are the same). Remove one.")
             for column in levels[0]:
                 check_name(column, columns)
-                if column in definition.settings:
-                    raise UserError(f"{column} is also a setting. Keep it in one place.")
                 columns.append(column)
     count = math.prod(map(len, definition.factors.values()))
     if count > MAX_CONDITIONS:
@@ -118,6 +125,8 @@ def _check_methods(definition: Definition) -> None:
     named = {"published.methods": list(definition.published.methods.values()) if definition.published else []}
     for number, figure in enumerate(definition.figures, 1):
         named[f"figures[{number}].methods"] = figure.methods or []
+        if figure.kind == "line" and figure.x is None:
+            raise UserError(f'figures[{number}].x is missing. Add it, as in x = "n".')
         with at(f"figures[{number}].measure"):
             check_measure(figure.measure)
     for key, methods in named.items():

@@ -93,6 +93,15 @@ def canonical(value: Any) -> str:
     return json.dumps(plain(value), sort_keys=True, separators=(",", ":"))
 
 
+def as_toml(value: Any) -> str:
+    """A value as it is written in a study file."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{json.dumps(key)} = {as_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_toml, value))}]"
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+
+
 def suggest(word: Any, choices: Iterable[Any]) -> str:
     """The cure for a word that is not among the choices."""
     names = [str(choice) for choice in dict.fromkeys(choices)]

@@ -6,11 +6,12 @@ import platform
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from studyrunner import __version__
 from studyrunner.study.definition.code import Files, split_call
+from studyrunner.study.replication.streams import Keying
 
 # The marker is memory that a study's process shares with its worker, which reads there which unit hung or crashed. It
 # holds the index in the batch of the replication under way, the step within that, a count of the batches begun, whether
@@ -28,6 +29,8 @@ class Call:
     fixed: dict[str, Any]  # the settings and options that it gets
     factors: tuple[str, ...]  # the factor columns that it gets
     rng: str | None  # the parameter that gets its stream, if it draws at all
+    keying: Keying = field(default_factory=Keying)  # of its stream
+    defaults: dict[str, Any] = field(default_factory=dict)  # of its parameters, where a study file could hold them
 
     def function(self) -> Callable[..., Any]:
         module, name = split_call(self.reference)

@@ -2,16 +2,48 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from studyrunner.study.definition.columns import canonical
+from studyrunner.study.definition.schema import Definition
 
 
 def condition_key(condition: Mapping[str, Any]) -> str:
     return hashlib.sha256(canonical(dict(condition)).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Keying:
+    """Which of a condition's values its key is made from.
+
+    A setting that has become a factor column is left out where it has its original level. Those conditions thus keep
+    the keys, and so the results, that they had before it varied. The data's key also leaves out `same_data`.
+    """
+
+    original_levels: dict[str, Any] = field(default_factory=dict)
+    left_out: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, definition: Definition, *, for_data: bool = False) -> "Keying":
+        return cls(definition.original_levels, tuple(definition.same_data_columns) if for_data else ())
+
+    def values(self, condition: Mapping[str, Any]) -> dict[str, Any]:
+        original = {
+            name for name, level in self.original_levels.items() if canonical(level) == canonical(condition[name])
+        }
+        return {name: value for name, value in condition.items() if name not in original and name not in self.left_out}
+
+    def key(self, condition: Mapping[str, Any]) -> str:
+        return condition_key(self.values(condition))
+
+
+def condition_keys(definition: Definition) -> list[str]:
+    """The keys under which the study's conditions are stored, in their order."""
+    return list(map(Keying.of(definition).key, definition.conditions))
 
 
 class _Seed(ISpawnableSeedSequence):
