@@ -1,16 +1,19 @@
 """How a study, as it now is, differs from what its stored results were made by. Nothing is computed here."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from studyrunner.engine.admission.ledger import Ledger, choices_of
+from studyrunner.engine.admission.values import keyed_columns
 from studyrunner.errors import UserError
 from studyrunner.store.writing.provenance import Key
 from studyrunner.study.definition.code import strings
+from studyrunner.study.definition.schema import Definition
 from studyrunner.study.provenance.fingerprint import ORDER, digest, split_label
 from studyrunner.study.provenance.recipe import Recipe, changed_values, changed_versions, code_of, matching_files
 from studyrunner.study.provenance.sources import ABSENT, VARIABLE, differs
+from studyrunner.study.replication.streams import condition_keys
 
 Reasons = dict[str, list[str]]  # phrases for the user, by analysis
 
@@ -163,6 +166,19 @@ def reasons_of(ledger: Ledger, cells: dict[Key, set[str]], verb: str = "") -> Re
         analysis: [f"{name} {verb}" if verb else phrase_for(ledger, name) for name in sorted(names)]
         for analysis, names in found.items()
     }
+
+
+def hidden_now(old: Definition, new: Definition) -> str | None:
+    """What to tell the user if the study file has lost conditions, analyses or cells since it was stored."""
+    if keyed_columns(old) != keyed_columns(new):
+        return None
+    before, after = (dict(zip(condition_keys(each), each.analyses_of, strict=True)) for each in (old, new))
+    gone = before.keys() - after.keys()
+    left = [f"{len(gone)} of its conditions"] if gone else []
+    left += [name for name in old.analyses if name not in new.analyses]
+    narrowed = Counter(name for key in before for name in before[key] if name not in after.get(key, before[key]))
+    left += [f"{name} in {count} of its conditions" for name, count in narrowed.items() if name in new.analyses]
+    return f"The study file no longer has {', '.join(left)}. Any results are hidden, but kept." if left else None
 
 
 def refusal(study: str, *reasons: Reasons, may_accept: bool = False) -> UserError:

@@ -7,6 +7,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from inspect import Parameter
 from typing import Any, Literal, NamedTuple
 
 from studyrunner import __version__
@@ -35,6 +36,17 @@ class Call:
     def function(self) -> Callable[..., Any]:
         module, name = split_call(self.reference)
         return getattr(importlib.import_module(module), name)
+
+
+def writable_defaults(parameters: Iterable[Parameter]) -> dict[str, Any]:
+    """The parameters' defaults that could be written in a study file."""
+    return {parameter.name: parameter.default for parameter in parameters if _is_writable(parameter.default)}
+
+
+def _is_writable(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_writable(item) for key, item in value.items())
+    return all(map(_is_writable, value)) if type(value) in (list, tuple) else type(value) in (bool, int, float, str)
 
 
 @dataclass(frozen=True)
