@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from studyrunner.cdm.classification.agreement import agreement as agreement
+    from studyrunner.cdm.classification.nonparametric import classify as classify
     from studyrunner.cdm.differential import dif as dif
     from studyrunner.cdm.fitting.fit import fit as fit
     from studyrunner.cdm.fitting.result import Fit as Fit
@@ -17,12 +19,17 @@ if TYPE_CHECKING:
     from studyrunner.cdm.modelfit.margins import model_fit as model_fit
     from studyrunner.cdm.modelfit.reduction import reduce_items as reduce_items
     from studyrunner.cdm.qmatrix import qcheck as qcheck
+    from studyrunner.cdm.simulation.fitted import simulate_from as simulate_from
+    from studyrunner.cdm.simulation.misspecification import misspecify as misspecify
     from studyrunner.cdm.simulation.profiles import draw_profiles as draw_profiles
+    from studyrunner.cdm.simulation.q_matrices import draw_q as draw_q
     from studyrunner.cdm.simulation.responses import draw_responses as draw_responses
     from studyrunner.cdm.simulation.responses import simulate as simulate
     from studyrunner.cdm.simulation.responses import success_table as success_table
 
 _MODULES = {
+    "classification.agreement": ["agreement"],
+    "classification.nonparametric": ["classify"],
     "modelfit.comparison": ["compare_models"],
     "differential": ["dif"],
     "fitting.result": ["Fit"],
@@ -33,7 +40,10 @@ _MODULES = {
     "modelfit.reduction": ["reduce_items"],
     "fitting.saved": ["load"],
     "fitting.scoring": ["score"],
+    "simulation.fitted": ["simulate_from"],
+    "simulation.misspecification": ["misspecify"],
     "simulation.profiles": ["draw_profiles"],
+    "simulation.q_matrices": ["draw_q"],
     "simulation.responses": ["draw_responses", "simulate", "success_table"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

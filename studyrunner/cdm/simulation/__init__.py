@@ -1,1 +1,1 @@
-"""Simulated profiles and responses."""
+"""Simulated Q-matrices, profiles and responses."""

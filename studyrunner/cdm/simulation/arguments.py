@@ -1,5 +1,6 @@
 """Checks of the numbers from which data are simulated."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,3 +23,27 @@ def probabilities(name: str, values: Any, count: int) -> np.ndarray:
     if values.shape not in {(), (count,)} or not ((values >= -1e-12) & (values <= 1 + 1e-12)).all():
         raise UserError(f"`{name}` must be one number, or {count} numbers, between 0 and 1.")
     return np.broadcast_to(values, count)
+
+
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most or value % 1:
+        raise UserError(f"`{name}` must be a whole number from {least:,} to {most:,}, and is {value!r}.")
+    return int(float(value))
+
+
+def profile_array(name: str, values: Any) -> np.ndarray:
+    """(persons, attributes), bool"""
+    try:
+        profiles = np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        profiles = np.empty(0)
+    if profiles.ndim != 2 or not profiles.size:
+        raise UserError(
+            f"`{name}` must be an array of 0 and 1 with a row for each person and a column for each attribute."
+        )
+    if len(others := profiles[(profiles != 0) & (profiles != 1)]):
+        raise UserError(
+            f"`{name}` holds {others[0]:g}, but a profile has only 0 and 1. Leave out persons who have no profile, "
+            "and cut probabilities, as in `mastery > 0.5`."
+        )
+    return profiles == 1

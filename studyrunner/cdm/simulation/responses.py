@@ -42,7 +42,7 @@ def simulate(
         tabled, columns = profiles, np.arange(len(profiles))
     else:
         tabled, columns = every_profile(q.shape[1]), numbers(profiles)
-    return _draw(columns, _success(tabled, q, guess, slip, model, rng), rng)
+    return draw_from_columns(columns, _success(tabled, q, guess, slip, model, rng), rng)
 
 
 def success_table(q: Any, guess: Any, slip: Any, *, model: str | Sequence[str] = "dina", rng: Any = None) -> np.ndarray:
@@ -99,7 +99,7 @@ def draw_responses(profiles: Any, success: Any, *, rng: Any = None) -> np.ndarra
     profiles, success = np.asarray(profiles, dtype=bool), np.asarray(success, dtype=float)
     if success.shape[1:] != (2 ** profiles.shape[1],):
         raise UserError(f"The table needs one column for each of the {2 ** profiles.shape[1]} profiles.")
-    return _draw(numbers(profiles), success, rng)
+    return draw_from_columns(numbers(profiles), success, rng)
 
 
 def _success(
@@ -132,7 +132,8 @@ def _shares_of_rise(name: str, size: int, rng: np.random.Generator) -> np.ndarra
     return (eta - eta[0]) / (eta[-1] - eta[0])
 
 
-def _draw(columns: np.ndarray, success: np.ndarray, rng: Any) -> np.ndarray:
+def draw_from_columns(columns: np.ndarray, success: np.ndarray, rng: Any) -> np.ndarray:
+    """(persons, items), from a table (items, columns) and the column of each person."""
     responses = np.zeros((len(columns), len(success)), dtype=np.int8)
     draw_answers(np.random.default_rng(rng).integers(2**63), padded_by_class(success), columns, responses)
     return responses

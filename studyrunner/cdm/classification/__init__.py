@@ -1,0 +1,1 @@
+"""Classifying persons without a fitted model, and comparing two classifications."""
