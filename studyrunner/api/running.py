@@ -18,7 +18,7 @@ from studyrunner.store.connection.address import Address
 from studyrunner.store.connection.database import connect
 from studyrunner.store.queries.progress import Progress
 from studyrunner.store.queries.reading import StoredStudy, open_study
-from studyrunner.store.request import Request
+from studyrunner.store.request import Request, Shard
 from studyrunner.store.writing import catalogue
 from studyrunner.study.definition.schema import MAX_REPLICATIONS
 from studyrunner.study.definition.template import write_template
@@ -97,6 +97,7 @@ def run(
     where: Where | None = None,
     target_mcse: float | None = None,
     max_replications: int | None = None,
+    shard: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     slurm: str | Path | None = None,
@@ -129,6 +130,9 @@ def run(
         Add replications to each condition until the Monte Carlo errors of its rates are at most this.
     max_replications : int, optional
         The most that `target_mcse` may reach in one condition. The default is 10,000.
+    shard : str, optional
+        Such as ``"3/20"``: compute only the third of twenty equal parts of the replications. Each shard needs a
+        SQLite file of its own as `db`, and `merge` joins those. It cannot be combined with `target_mcse`.
     workers : int, optional
         The number of processes on this machine. The default is one for each core.
     scheduler : str, optional
@@ -186,7 +190,8 @@ def run(
     if max_replications and not target_mcse:
         raise UserError("--max-replications caps what --target-mcse adds. Give both, or use --replications.")
     count, cap = _count("replications", replications), _count("max-replications", max_replications)
-    request = Request(count, {name: listed(value) for name, value in (where or {}).items()}, target_mcse, cap, timeout)
+    levels = {name: listed(value) for name, value in (where or {}).items()}
+    request = Request(count, levels, target_mcse, cap, timeout, None if shard is None else str(Shard.parse(shard)))
     spec, reporter = ClusterSpec(workers, scheduler, slurm, dashboard, dask_logs), Reporter(quiet)
     found = finding.find(study, db, reporter.tell)
     on_start(found.definition.name)
@@ -211,7 +216,7 @@ def resume(
     quiet: bool = False,
     on_start: Callable[[str], object] = lambda name: None,
 ) -> "pd.DataFrame":
-    """Carry on with the replications, conditions and precision that the study's last run asked for.
+    """Carry on with the replications, conditions, precision and shard that the study's last run asked for.
 
     Parameters
     ----------

@@ -48,6 +48,9 @@ def run(
     ] = None,
     max_replications: Annotated[int | None, typer.Option(help="The cap on --target-mcse. Default: 10000.")] = None,
     where: WhereOption = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="K/N", help="Compute only the Kth of N parts, for `merge` to join.")
+    ] = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
     slurm: SlurmOption = None,

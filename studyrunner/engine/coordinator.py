@@ -7,8 +7,9 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from studyrunner.engine import precision
+from studyrunner.engine import precision, sharding
 from studyrunner.engine.admission import admit as admission
+from studyrunner.engine.admission import changes
 from studyrunner.engine.admission.admit import Admission, Permissions, Verdict
 from studyrunner.engine.admission.ledger import CheckedPool, Ledger
 from studyrunner.engine.backends.cluster import ClusterSpec
@@ -23,17 +24,15 @@ from studyrunner.store.queries.progress import Progress
 from studyrunner.store.queries.reading import StoredStudy, open_study, study_names
 from studyrunner.store.queries.summary import summary
 from studyrunner.store.queries.table import Table
-from studyrunner.store.request import Request
+from studyrunner.store.request import Request, Shard
 from studyrunner.store.writing import catalogue, provenance
-from studyrunner.store.writing.missing import missing
+from studyrunner.store.writing.missing import missing, share_of
 from studyrunner.store.writing.writer import Writer
 from studyrunner.study.bind import bind
 from studyrunner.study.definition.load import Study
-from studyrunner.study.definition.where import select
 from studyrunner.study.provenance.sources import current_digests
 from studyrunner.study.replication.job import Piece
 from studyrunner.study.replication.packet import Packet
-from studyrunner.study.replication.streams import condition_key
 
 
 def register(study: Study, db: Address, reporter: Reporter) -> Progress:
@@ -53,18 +52,20 @@ def run(
     study: Study, request: Request, db: Address, spec: ClusterSpec, permissions: Permissions, reporter: Reporter
 ) -> Table:
     """Compute what is missing, and return the summary of the conditions that were asked for."""
-    definition = study.definition
-    replications = request.replications or definition.replications
-    wanted = dict.fromkeys(select(definition.conditions, request.where), replications)
+    definition, wanted = study.definition, request.wanted(study.definition)
+    shards = Shard.parse(request.shard).of if request.shard else 1
+    if request.shard:
+        sharding.check(study, request, db)
     job = bind(study, reporter.tell)
     with (
         connect(db, write=True, tell=reporter.tell) as database,
-        lease.hold(database, definition.name),
+        lease.hold(database, definition.name, sharding.OWN_DATABASE if request.shard else ""),
         CheckedPool(definition.name, job, spec, request.timeout or definition.timeout, reporter.tell) as pool,
     ):
         started = time.monotonic()
         pool.open_ledger(definition, _record(database, definition.name))
-        verdict = Admission(database, pool, wanted, permissions).decide(is_open_ended=bool(request.target_mcse))
+        admitting = Admission(database, pool, wanted, permissions)
+        verdict = admitting.decide(is_open_ended=bool(request.target_mcse), shards=shards)
         stored = _save(database, study, pool.ledger, verdict, request)
         _Run(stored, pool, permissions, reporter).complete(wanted, started)
     with open_study(definition.name, db) as stored:
@@ -80,11 +81,8 @@ def _save(database: Database, study: Study, ledger: Ledger, verdict: Verdict, re
     definition = study.definition
     if definition.name in database.read(lambda _: study_names(database)):
         old = database.read(lambda _: StoredStudy(database, definition.name)).definition
-        gone = set(map(condition_key, old.conditions)) - ledger.indices.keys()
-        left = [f"{len(gone)} of its conditions"] if gone else []
-        left += [name for name in old.analyses if name not in definition.analyses]
-        if left and old.columns.keys() == definition.columns.keys():
-            database.tell(f"The study file no longer has {', '.join(left)}. Any results are hidden, but kept.")
+        if hidden := changes.hidden_now(old, definition):
+            database.tell(hidden)
     entries, cells = ledger.entries_at_start(verdict.carried), [ledger.record.cells[key] for key in verdict.cells]
 
     def work(connection: Connection) -> None:
@@ -102,6 +100,8 @@ class _Run:
     def __init__(self, stored: StoredStudy, pool: CheckedPool, permissions: Permissions, reporter: Reporter) -> None:
         self.stored, self.pool, self.permissions, self.reporter = stored, pool, permissions, reporter
         self.request, self.database, self.name = stored.request, stored.database, stored.name
+        self.shard = Shard.parse(self.request.shard) if self.request.shard else None
+        self.title = f"{self.name}, shard {self.shard}" if self.shard else self.name
         self.writer: Writer | None = None
         self.computed = 0
 
@@ -134,10 +134,12 @@ class _Run:
 
     def _compute(self, wanted: dict[int, int], with_failed: bool) -> None:
         work = self.database.read(lambda _: missing(self.stored, wanted, with_failed))
+        if self.shard:
+            work = share_of(self.shard, work, wanted)
         if not work:
             return
         self._writer()
-        with self.reporter.counting(self.name, count_units(work)):
+        with self.reporter.counting(self.title, count_units(work)):
             if not self.computed:
                 self._run_trial(work)
             self._store(self.pool.compute(Schedule(work)))
@@ -168,8 +170,10 @@ class _Run:
         name, tell = self.name, self.reporter.tell
         progress = self.database.read(lambda _: self.stored.progress())
         outcome = f"{self.computed:,} units computed in {seconds:.1f} s" if self.computed else "nothing to compute"
-        tell(f"{name}: {outcome}.")
-        if progress.failed == progress.done:
+        tell(f"{self.title}: {outcome}.")
+        if self.shard:
+            tell("The summary is of this shard alone. Join the shards' databases with `studyrunner merge`.")
+        if progress.done and progress.failed == progress.done:
             raise RunError(f"Every unit of {name} has failed. See why with `studyrunner failures {name}`.")
         if capped:
             tell(f"{capped} conditions have not reached the target at {cap:,} replications. Raise --max-replications.")

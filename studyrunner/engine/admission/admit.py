@@ -76,9 +76,12 @@ class Admission:
                     work[name] += count
         return +work
 
-    def decide(self, *, is_open_ended: bool) -> Verdict:
-        """Refuse the run, or say what it keeps and deletes. An open-ended run may go beyond `wanted`."""
-        self.work = self._work(is_open_ended)
+    def decide(self, *, is_open_ended: bool, shards: int = 1) -> Verdict:
+        """Refuse the run, or say what it keeps and deletes.
+
+        An open-ended run may go beyond `wanted`, and one of several `shards` computes only its share of it.
+        """
+        self.work = Counter({name: -(-units // shards) for name, units in self._work(is_open_ended).items()})
         review, permissions = self.review, self.permissions
         if not permissions.redo and (review.values or not permissions.accept_code_change):
             _refuse_changes(self.ledger, review)

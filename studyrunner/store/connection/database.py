@@ -37,7 +37,7 @@ class Database:
         self.path = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
         self.engine = sqlite_engine(self.path, write) if self.path else postgres_engine(url)
         self.errors: tuple[type[Exception], ...] = (DBAPIError, self.engine.dialect.loaded_dbapi.Error)
-        self.on_reconnect: Callable[[], None] = lambda: None
+        self.on_reconnect: list[Callable[[], None]] = []
         try:
             self.connection = self.engine.connect()
         except self.errors as error:
@@ -100,7 +100,9 @@ class Database:
             self.close()
             try:
                 self.connection = self.engine.connect()
-                return self.on_reconnect()
+                for restore in self.on_reconnect:
+                    restore()
+                return
             except transient:
                 if time.monotonic() > deadline:
                     raise

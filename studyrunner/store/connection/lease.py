@@ -23,10 +23,11 @@ TABLE_OID = "CAST(CAST('studies' AS regclass) AS oid)"
 
 
 @contextmanager
-def hold(database: Database, study: str) -> Iterator[None]:
+def hold(database: Database, study: str, advice: str = "") -> Iterator[None]:
+    """Hold the study, or refuse if another process does. `advice` is added to the refusal."""
     refusal = UserError(
         f"The study {study} is already being run in {database.name}. Watch it with `studyrunner status {study}`, "
-        "or stop that run first."
+        f"or stop that run first. {advice}".rstrip()
     )
     if database.path:
         with _locking(_lock_file(database.path, study), refusal):
@@ -46,7 +47,7 @@ def hold(database: Database, study: str) -> Iterator[None]:
                 time.sleep(0.05)
 
     acquire()
-    database.on_reconnect = acquire
+    database.on_reconnect.append(acquire)
     yield  # the lock ends with the connection
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.request import Shard
 from studyrunner.study.replication.job import Piece
 
 Span = tuple[int, int]  # a start and a stop
@@ -36,7 +37,8 @@ def missing(study: StoredStudy, wanted: Mapping[int, int], with_failed: bool = F
     work = {}
     for place, replications in wanted.items():
         condition, spans = study.condition_ids[place], {}
-        for name, analysis in study.analysis_ids.items():
+        for name in study.definition.analyses_of[place]:
+            analysis = study.analysis_ids[name]
             count, highest = stored.get((condition, analysis), (0, 0))
             gaps = [(highest + 1, replications + 1)]
             if count < highest:
@@ -45,6 +47,19 @@ def missing(study: StoredStudy, wanted: Mapping[int, int], with_failed: bool = F
         if pieces := list(_pieces(place, spans)):
             work[place] = pieces
     return work
+
+
+def share_of(shard: Shard, work: Mapping[int, list[Piece]], wanted: Mapping[int, int]) -> dict[int, list[Piece]]:
+    """The part of the `missing` work that is dealt to one shard."""
+    share = {
+        place: [
+            Piece(place, replication, replication + 1, piece.analyses)
+            for piece in work.get(place, ())
+            for replication in shard.within(piece.start, piece.stop, rank, replications)
+        ]
+        for rank, (place, replications) in enumerate(wanted.items())
+    }
+    return {place: pieces for place, pieces in share.items() if pieces}
 
 
 def _pieces(condition: int, spans: Mapping[str, list[Span]]) -> Iterator[Piece]:
