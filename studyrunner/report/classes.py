@@ -82,11 +82,9 @@ class Classes:
         if flagged:
             blocks.append(Panels([self._image(items.index(item), " (flagged)") for item in flagged], legend=legend))
         remarks = dict.fromkeys(negligible, " (negligible misfit)")
-        if others := [
-            self._image(place, remarks.get(item, "")) for place, item in enumerate(items) if item not in flagged
-        ]:
-            panels = Panels(others, legend=legend)
-            blocks.append(Folded("The other items" if flagged else "Every item", [panels]))
+        others = [self._image(place, remarks.get(item, "")) for place, item in enumerate(items) if item not in flagged]
+        if others:
+            blocks.append(Folded("The other items" if flagged else "Every item", [Panels(others, legend=legend)]))
         return blocks
 
     def _image(self, item: int, remark: str) -> Image:

@@ -1,4 +1,4 @@
-"""Stone's (2000) parametric bootstrap of item-fit statistics, with a refit of every resample."""
+"""Stone's (2000) pseudo-counts, and his parametric bootstrap of a statistic, with a refit of every resample."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ import numpy as np
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import resample
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.itemfit.statistics import Statistic, pseudo_counts
+from studyrunner.cdm.itemfit.statistics import Statistic
 from studyrunner.cdm.parallel import Progress
 
 # Holm's adjustment multiplies the smallest p-value, 1 / (B + 1), by the number of items. This lets it reach 0.025.
@@ -18,7 +18,18 @@ REFIT_ITERATIONS = 1000  # a limit on the time of one resample. No refit reached
 TIE = 1e-9  # statistics that differ by no more are equal but for rounding
 
 
+def pseudo_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+    """A statistic's two arguments, with Stone's (2000) pseudo-counts.
+
+    Each person is spread over the classes by the posterior: the count of the answer x to item j in class c is
+    Σ_i P(c | x_i) [x_ij = x].
+    """
+    return solution.expected.counts[0], solution.success[0]
+
+
 class Bootstrap(NamedTuple):
+    """The settings of `item_fit`'s resampling."""
+
     resamples: int
     seed: int
     workers: int | None

@@ -11,17 +11,10 @@ from studyrunner.cdm.estimation.posteriors import answers_by_class
 from studyrunner.cdm.fitting.posterior import PosteriorFit
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.fitting.scoring import score
-from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap
+from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap, pseudo_counts
 from studyrunner.cdm.itemfit.purified import PURIFIED, purified_tests
 from studyrunner.cdm.itemfit.result import ItemFit
-from studyrunner.cdm.itemfit.statistics import (
-    DEFAULT_POWER,
-    STATISTICS,
-    PowerDivergence,
-    Statistic,
-    checked,
-    pseudo_counts,
-)
+from studyrunner.cdm.itemfit.statistics import DEFAULT_POWER, STATISTICS, PowerDivergence, Statistic, checked
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.results import ALPHA, Columns, chi_square_p

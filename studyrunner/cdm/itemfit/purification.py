@@ -17,7 +17,7 @@ from studyrunner.cdm.estimation.starts import SAME_MAXIMUM, refit_as
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.items import MODELS
 from studyrunner.cdm.models.profiles import numbers
-from studyrunner.cdm.qmatrix.candidates import has_main_effects, is_allowed, pooled, with_rows
+from studyrunner.cdm.qmatrix.candidates import is_allowed, item_models, pooled, with_rows
 from studyrunner.cdm.results import chi_square_p
 
 # The chance of freeing any item of a test that fits. It adds to the bootstrap's 0.05, so it is small. An item too
@@ -166,7 +166,7 @@ def _neighbouring_rows(design: Design) -> tuple[np.ndarray, np.ndarray]:
     With main effects a shorter row cannot fit better. A saturated item's longer rows are `_screened_saturated`'s.
     """
     rows = numbers(design.q)[:, None] ^ np.append(0, numbers(np.eye(design.q.shape[1], dtype=int)))
-    can_drop = ~has_main_effects(design) & (design.q.sum(axis=0) > 1)
+    can_drop = ~item_models(design).has_main_effects & (design.q.sum(axis=0) > 1)
     can_add = [[not MODELS[name].is_saturated] for name in design.models]
     return rows, is_allowed(design, rows) & np.pad(np.where(design.q, can_drop, can_add), [(0, 0), (1, 0)])
 

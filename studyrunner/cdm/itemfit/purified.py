@@ -9,9 +9,9 @@ import numpy as np
 from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.starts import start_like
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap
+from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap, pseudo_counts
 from studyrunner.cdm.itemfit.purification import RatioTest, best_alternative, purify
-from studyrunner.cdm.itemfit.statistics import Statistic, mad, pseudo_counts, rmsea
+from studyrunner.cdm.itemfit.statistics import Statistic, mad, rmsea
 from studyrunner.cdm.results import ALPHA, Columns, holm
 from studyrunner.phrases import joined, listed
 
@@ -50,6 +50,7 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
         squares[:] += (rmsea(*pseudo_counts(refit)) ** 2 / UNIT).astype(np.int64)
 
     p_values, failed = bootstrap.p_values(purified, statistics.values(), add_squares)
+    # (statistics + 2, items): the last two rows are RMSEA and MAD, which every method shows.
     values = np.array([statistic(*pseudo_counts(purified)) for statistic in (*statistics.values(), rmsea, mad)])
     df, solutions = np.full(items, np.nan), [purified] * items
     for item, test in tests.items():
@@ -64,18 +65,10 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
         sizes[item] = _misfit_size(purified, item, tests.get(item) or best_alternative(purified, item), chance)
         classes[item] = [name for name, least in MISFIT_CLASSES.items() if sizes[item] >= least][-1]
 
-    methods = {
-        name: {
-            "statistic": values[row],
-            "df": df,
-            "p_value": p_values[row],
-            "misfit_class": np.where(is_flagged[row], classes, np.array(None)),
-            "misfit_size": np.where(is_flagged[row], sizes, np.nan),
-            "rmsea": values[-2],
-            "mad": values[-1],
-        }
-        for row, name in enumerate(statistics)
-    }
+    methods = {}
+    for name, own, p_value, shown in zip(statistics, values[:-2], p_values, is_flagged, strict=True):
+        size = {"misfit_class": np.where(shown, classes, np.array(None)), "misfit_size": np.where(shown, sizes, np.nan)}
+        methods[name] = {"statistic": own, "df": df, "p_value": p_value, **size, "rmsea": values[-2], "mad": values[-1]}
     notes, names = [], joined(statistics)
     if tests:
         notes.append(

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from studyrunner.cdm._kernels.divergence import divergence
-from studyrunner.cdm.estimation.em import Solution
 from studyrunner.errors import UserError
 
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -75,12 +74,3 @@ def checked(name: str, statistic: Statistic) -> Statistic:
         return values.astype(float)
 
     return call
-
-
-def pseudo_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
-    """A statistic's two arguments, with Stone's (2000) pseudo-counts.
-
-    Each person is spread over the classes by the posterior: the count of the answer x to item j in class c is
-    Σ_i P(c | x_i) [x_ij = x].
-    """
-    return solution.expected.counts[0], solution.success[0]

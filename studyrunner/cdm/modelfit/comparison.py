@@ -85,14 +85,16 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
     notes, rows = list(full.data.notes), []
     for fit in fits:
         test = [np.nan] * 4
-        if not nested(fit.design, full.design):
+        if fit is full:
+            pass
+        elif not nested(fit.design, full.design):
             notes.append(f"{label(fit)} is no special case of {label(full)}: judge it by AIC or BIC.")
         elif not nested(full.design, fit.design):
             gain, df = _gain(fit.solution, full.design), full.n_parameters - fit.n_parameters
             statistic = 2 * max(full.loglik - fit.loglik, gain, 0)
             p_value = _bootstrap(fit.solution, full.design, gain, resamples, rng, progress) if resamples else np.nan
             test = [statistic, df, p_value, float(chi_square_p(np.array(statistic), df))]
-        elif fit is not full:
+        else:
             notes.append(f"With this Q-matrix, {label(fit)} and {label(full)} are the same model.")
         rows.append((label(fit), fit.loglik, fit.n_parameters, fit.aic, fit.bic, *test))
     names = "model", "loglik", "n_parameters", "aic", "bic", "statistic", "df", "p_value", "p_chi_square"
@@ -118,10 +120,11 @@ def nested(small: Design, large: Design) -> bool:
     if (enclosing[other] != own).any():
         return False
     for item, (inner, outer) in enumerate(zip(small.item_functions, large.item_functions, strict=True)):
+        if outer.is_saturated or inner is outer:
+            continue
         rows = enclosing[large.latent_groups(item)] - small.latent_groups(item).start
-        columns = inner.design_matrix[rows[can_occur := rows >= 0]]
         same_scale = inner.is_saturated or inner.link == outer.link  # free probabilities are free on any scale
-        if not (outer.is_saturated or (same_scale and spans(outer.design_matrix[can_occur], columns))):
+        if not (same_scale and spans(outer.design_matrix[rows >= 0], inner.design_matrix[rows[rows >= 0]])):
             return False
     if large.prior_model is None or large.structure == small.structure:
         return True

@@ -23,16 +23,11 @@ def m2_test(solution: Solution, a: np.ndarray, b: np.ndarray, residuals: np.ndar
 
     covariance, derivatives = _moments(solution, a, b)
     answered = solution.responses >= 0
-    if answered.all():
-        persons = np.full(len(a), len(answered))
-        covariance *= len(answered)
-    else:
-        shared = overlap(answered, a, b)
-        persons = shared.diagonal()
-        covariance *= shared
+    shared = np.broadcast_to(len(answered), covariance.shape) if answered.all() else overlap(answered, a, b)
+    covariance *= shared
     # In counts, not rates. The transposes hand LAPACK its own layout, so that nothing so large is copied.
     factor = cholesky(covariance.T, overwrite_a=True, check_finite=False)
-    columns = np.vstack([residuals, derivatives.T]) * persons
+    columns = np.vstack([residuals, derivatives.T]) * shared.diagonal()
     whitened = solve_triangular(factor, columns.T, trans="T", overwrite_b=True, check_finite=False)
     residuals, directions = whitened[:, 0], whitened[:, 1:] / (np.linalg.norm(whitened[:, 1:], axis=0) + 1e-300)
     # Pivoting finds the parameters that the margins identify; the residuals' projection on them is taken out.

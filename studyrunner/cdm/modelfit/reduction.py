@@ -1,9 +1,9 @@
 """Whether an item needs all of G-DINA: the Wald test of de la Torre and Lee (2013)."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from studyrunner.cdm.models.items import MODELS, item_response_function, model_n
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.models.response_functions import apply_link, link_slope
 from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.qmatrix.candidates import with_rows
 from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p, holm
 from studyrunner.errors import UserError
 
@@ -108,8 +109,8 @@ def reduce_items(
         statistic, df = _wald(fit.solution, covariances, tested, name)
         plain = p_value = chi_square_p(statistic, df)
         if resamples and not is_ample and len(null := tested[plain > CLEAR_REJECTION]):
-            own_progress = _part_of(progress, done, len(models))
-            mean, variance = _null_moments(fit.solution, null, name, resamples, rng, own_progress)[:, sizes]
+            bootstrap = partial(resample, rng=rng, progress=_part_of(progress, done, len(models)))
+            mean, variance = _null_moments(fit.solution, null, name, resamples, bootstrap)[:, sizes]
             p_value = chi_square_p(2 * statistic * mean / variance, 2 * df * mean**2 / variance)
         methods[name] = {"statistic": statistic, "df": df, "p_value": p_value, "p_chi_square": plain}
     suggested = dict.fromkeys(data.items, "gdina") | dict(zip(items, _simplest_unflagged(methods, sizes), strict=True))
@@ -157,21 +158,14 @@ def _wald(solution: Solution, covariances: np.ndarray, items: np.ndarray, name: 
     return result
 
 
-def _null_moments(
-    solution: Solution,
-    items: np.ndarray,
-    name: str,
-    resamples: int,
-    rng: np.random.Generator,
-    progress: Progress | None,
-) -> np.ndarray:
+def _null_moments(solution: Solution, items: np.ndarray, name: str, resamples: int, bootstrap: Callable) -> np.ndarray:
     """(2, attributes + 1): by an item's attributes, W's mean and variance per degree of freedom.
 
     They come from data in which `items` follow the model. The variance is never below that of a χ² with that mean.
     """
     design = solution.design
     names = [name if item in items else "gdina" for item in range(len(design.q))]
-    null = refit_as(solution, make_design(design.q, names, structure=design.structure, hierarchy=design.hierarchy))
+    null = refit_as(solution, with_rows(design, numbers(design.q), models=names))
     sizes = design.q[items].sum(axis=1)
     resamples *= min(MOST_REPEATS, -(-LEAST_ALIKE // min(Counter(sizes).values())))
     results = np.zeros((2, resamples, len(items)))
@@ -180,7 +174,7 @@ def _null_moments(
         refit = estimate(design, responses, tolerance=tolerances.STATISTIC)
         results[:, number] = _wald(refit, covariance(refit), items, name)
 
-    resample(null, analyse, resamples, rng, progress=progress)
+    bootstrap(null, analyse, resamples)
     moments = np.repeat([[1.0], [2.0]], design.q.shape[1] + 1, axis=1)
     for size in np.unique(sizes):
         statistic, df = results[:, :, sizes == size]

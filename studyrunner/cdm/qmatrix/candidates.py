@@ -4,7 +4,8 @@ A row is written as a binary number with the first attribute highest, so that `p
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,63 +40,53 @@ def spans(matrix: np.ndarray, columns: np.ndarray) -> bool:
     return np.allclose(matrix @ np.linalg.lstsq(matrix, columns)[0], columns)
 
 
-@cache
-def _has_main_effects(name: str) -> bool:
-    function = item_response_function(name, size := min(3, MODELS[name].most_attributes))
-    return spans(function.design_matrix[function.latent_group], bits(np.arange(2**size), size))
+class ItemModels(NamedTuple):
+    """What a search needs to know of each item's model. Every array has a row for each item."""
+
+    rules: np.ndarray  # (items, attributes + 1): by a row's length, a number whose bit m says if m attributes suffice
+    parameters: np.ndarray  # (items, attributes + 1): by a row's length, the most that the item has
+    longest_row: np.ndarray  # (items, 1), as are the next two
+    has_rule: np.ndarray
+    # Whether each attribute has an effect of its own, so that a shorter row is a special case of a longer one. That is
+    # so under G-DINA and the additive models, and not under a rule or where attributes share a coefficient.
+    has_main_effects: np.ndarray
 
 
-def has_main_effects(design: Design) -> np.ndarray:
-    """(items, 1): whether each attribute has an effect of its own, so that a shorter row is a special case.
-
-    That is so under G-DINA and the additive models. It is not under a rule, or if attributes share a coefficient.
-    """
-    return np.array([[_has_main_effects(name)] for name in design.models])
+def item_models(design: Design) -> ItemModels:
+    return _describe(tuple(design.models), design.q.shape[1])
 
 
-def has_rule(design: Design) -> np.ndarray:
-    """(items, 1): whether the item's model has a condensation rule."""
-    return np.array([[bool(MODELS[name].rule)] for name in design.models])
+@lru_cache(maxsize=64)
+def _describe(names: tuple[str, ...], attributes: int) -> ItemModels:
+    described = {}
+    for name in set(names):
+        model, rules, parameters = MODELS[name], np.full(attributes + 1, NO_RULE), 2 ** np.arange(attributes + 1)
+        for size in range(1, min(attributes, model.most_attributes) + 1):
+            if model.rule:
+                rules[size] = model.rule(np.arange(size + 1), np.array(size)) @ 2 ** np.arange(size + 1)
+            elif model.terms:
+                parameters[size] = len(item_response_function(name, size).start)
+        function = item_response_function(name, size := min(3, model.most_attributes))
+        has_main_effects = spans(function.design_matrix[function.latent_group], bits(np.arange(2**size), size))
+        described[name] = rules, parameters, [model.most_attributes], [bool(model.rule)], [has_main_effects]
+    return ItemModels(*map(np.array, zip(*map(described.get, names), strict=True)))
 
 
 def is_allowed(design: Design, rows: np.ndarray) -> np.ndarray:
     """Which of `rows` (items, candidates) are not empty, not too long for the item's model, and not the first."""
-    longest = [[MODELS[name].most_attributes] for name in design.models]
-    return (rows > 0) & (np.bitwise_count(rows) <= longest) & (rows != rows[:, :1])
+    return (rows > 0) & (np.bitwise_count(rows) <= item_models(design).longest_row) & (rows != rows[:, :1])
 
 
-@cache
-def _by_row_length(name: str, attributes: int) -> np.ndarray:
-    """(2, attributes + 1): a model's rule, as `pool_counts` takes it, and its number of parameters."""
-    model, table = MODELS[name], np.array([np.full(attributes + 1, NO_RULE), 2 ** np.arange(attributes + 1)])
-    for size in range(1, min(attributes, model.most_attributes) + 1):
-        mastered = np.arange(size + 1)
-        if model.rule:
-            table[:, size] = model.rule(mastered, np.array(size)) @ 2**mastered, 2
-        elif model.terms:
-            table[1, size] = len(item_response_function(name, size).start)
-    return table
-
-
-def condensation_rules(design: Design) -> np.ndarray:
-    """(items, attributes + 1): by the length of a row, a number whose bit m says if m attributes suffice."""
-    return np.array([_by_row_length(name, design.q.shape[1])[0] for name in design.models])
-
-
-def latent_group_counts(design: Design, rows: np.ndarray) -> np.ndarray:
-    """The latent groups that each item would have under `rows` (..., items, candidates)."""
-    counts = 2 ** np.bitwise_count(rows).astype(np.intp)
+def parameter_counts(design: Design, rows: np.ndarray, *, saturated: bool = False) -> np.ndarray:
+    """Each item's parameters under `rows` (..., items, candidates), or if `saturated`, its latent groups."""
+    models, sizes = item_models(design), np.bitwise_count(rows).astype(np.intp)
+    counts = 2**sizes
     if design.hierarchy and not design.has_only_rules:
         distinct, place = np.unique(rows, return_inverse=True)
         profiles = numbers(design.profiles)
         counts = np.array([len(np.unique(profiles & row)) for row in distinct])[place]
-    return np.where(has_rule(design), 2, counts)
-
-
-def parameter_counts(design: Design, rows: np.ndarray) -> np.ndarray:
-    """The parameters that each item would have under `rows` (..., items, candidates)."""
-    table = np.array([_by_row_length(name, design.q.shape[1])[1] for name in design.models])
-    return np.minimum(latent_group_counts(design, rows), table[np.arange(len(table))[:, None], np.bitwise_count(rows)])
+    counts = np.where(models.has_rule, 2, counts)
+    return counts if saturated else np.minimum(counts, models.parameters[np.arange(len(design.q))[:, None], sizes])
 
 
 def pooled(solution: Solution, rows: np.ndarray, *, saturated: bool = False, as_variance: bool = False) -> np.ndarray:
@@ -106,7 +97,7 @@ def pooled(solution: Solution, rows: np.ndarray, *, saturated: bool = False, as_
     and on request any item is. With `as_variance`, a saturated item gets the variance of P_g over persons instead.
     """
     design, (filled, counts) = solution.design, solution.profile_counts[0]
-    rules = np.where(saturated, NO_RULE, condensation_rules(design))
+    rules = np.where(saturated, NO_RULE, item_models(design).rules)
     return pool_counts(counts, numbers(design.profiles[filled]), rows, rules, as_variance)
 
 
@@ -116,5 +107,5 @@ def expected_gains(solution: Solution, penalty: float) -> tuple[np.ndarray, np.n
     An item without a rule loses `penalty` for each latent group. The gain is −∞ for a row that is not allowed.
     """
     design, rows = solution.design, candidate_rows(solution.design.q)
-    penalised = pooled(solution, rows) - penalty * 2.0 ** np.bitwise_count(rows) * ~has_rule(design)
+    penalised = pooled(solution, rows) - penalty * 2.0 ** np.bitwise_count(rows) * ~item_models(design).has_rule
     return rows, np.where(is_allowed(design, rows), penalised - penalised[:, :1], -np.inf)

@@ -9,7 +9,7 @@ from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.identifiability import obstacles, undetermined
 from studyrunner.cdm.models.profiles import bits, labels
 from studyrunner.cdm.parallel import Progress
-from studyrunner.cdm.qmatrix.candidates import candidate_rows, has_main_effects, pooled
+from studyrunner.cdm.qmatrix.candidates import candidate_rows, item_models, pooled
 from studyrunner.cdm.qmatrix.suggestion import suggest
 from studyrunner.cdm.results import Columns, Result, frame
 from studyrunner.errors import UserError
@@ -124,7 +124,7 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     picked = np.arange(items), rank.argmin(axis=1)  # the given row comes first, and so wins a tie
     found, gains = suggest(solution, progress)
     is_changed = (found != data.q).any(axis=1)
-    is_simpler = is_changed & (has_main_effects(solution.design) & (found <= data.q)).all(axis=1)
+    is_simpler = is_changed & (item_models(solution.design).has_main_effects & (found <= data.q)).all(axis=1)
     table = {
         "item": data.items,
         "q_vector": labels(data.q),

@@ -10,14 +10,15 @@ from studyrunner.cdm.estimation.patterns import Patterns, pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
 from studyrunner.cdm.models.arrays import BOUND
 from studyrunner.cdm.models.profiles import numbers
-from studyrunner.cdm.qmatrix.candidates import condensation_rules
+from studyrunner.cdm.qmatrix.candidates import item_models
 
 TABLE_FLOATS = 2**21  # candidates × profiles that are in memory at once: 16 MiB a table. It changes no result
 
+Effect = tuple[np.ndarray, float] | None
+Groups = Sequence[tuple[np.ndarray, Patterns]]  # each one's responses, also packed
 
-def row_gains(
-    solution: Solution, item: np.ndarray, row: np.ndarray, *, effect: tuple[np.ndarray, float] | None = None
-) -> np.ndarray:
+
+def row_gains(solution: Solution, item: np.ndarray, row: np.ndarray, *, effect: Effect = None) -> np.ndarray:
     """The gain in log-likelihood from giving each `item` that `row`, while all else stays as in `solution`.
 
     Parameters
@@ -51,18 +52,13 @@ def gain_moments(solution: Solution, item: np.ndarray, row: np.ndarray, by_group
 
 
 def _summed_gains(
-    solution: Solution,
-    item: np.ndarray,
-    row: np.ndarray,
-    groups: Sequence[tuple[np.ndarray, Patterns]],
-    effect: tuple[np.ndarray, float] | None,
-    moments: int,
+    solution: Solution, item: np.ndarray, row: np.ndarray, groups: Groups, effect: Effect, moments: int
 ) -> np.ndarray:
     """(moments, groups, candidates): the sums of the persons' gains, and with two moments, of their squares."""
     design = solution.design
     filled, counts = solution.profile_counts[0]
     profiles, class_of = numbers(design.profiles[filled]), design.class_of[filled]
-    rule = condensation_rules(design)[item, np.bitwise_count(row)]
+    rule = item_models(design).rules[item, np.bitwise_count(row)]
     classes, place = np.unique(class_of, return_inverse=True)
     success, within = solution.success[0], solution.within_class[0, filled]
     sums = np.zeros((moments, len(groups), len(item)))

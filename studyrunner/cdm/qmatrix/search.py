@@ -23,14 +23,7 @@ from studyrunner.cdm.estimation.tolerances import SEARCH
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
-from studyrunner.cdm.qmatrix.candidates import (
-    expected_gains,
-    has_main_effects,
-    has_rule,
-    latent_group_counts,
-    parameter_counts,
-    with_rows,
-)
+from studyrunner.cdm.qmatrix.candidates import expected_gains, item_models, parameter_counts, with_rows
 from studyrunner.cdm.qmatrix.gains import row_gains
 from studyrunner.cdm.results import ALPHA
 
@@ -92,10 +85,10 @@ def covers_every_attribute(rows: np.ndarray, attributes: int) -> bool:
 
 
 class Search:
-    """From the `given` model and the groups' `sizes`. Groups can differ on the `separable` (items,) only."""
+    """A search from the `given` model and the groups' `sizes`. Only `separable` (items,) can differ by group."""
 
     def __init__(self, given: Design, sizes: Sequence[int], separable: np.ndarray | bool = False) -> None:
-        self.design, self.given = given, numbers(given.q)
+        self.design, self.given, self.models = given, numbers(given.q), item_models(given)
         self.given_parameters = parameter_counts(given, self.given[:, None])
         items, focal_groups = len(self.given), max(len(sizes) - 1, 1)
         self.penalty, self.parameter_penalty = row_penalty(sum(sizes), items), parameter_penalty(sum(sizes))
@@ -122,21 +115,16 @@ class Search:
 
     def objective(self, state: State) -> float:
         """The penalised log-likelihood."""
-        rows = state.rows
-        penalties = (
-            self.penalty * (state.common != self.given).sum()
-            + np.where(rows != state.common, self.own_penalty, 0).sum()
-            + self._added_parameters_penalty(rows[:, :, None]).sum()
-        )
+        penalties = self.penalty * (state.common != self.given).sum()
+        penalties += np.where(state.rows != state.common, self.own_penalty, 0).sum()
+        penalties += self._added_parameters_penalty(state.rows[:, :, None]).sum()
         return sum(solution.loglik for solution in state.solutions) - float(penalties)
 
     def refitted(self, state: State, common: np.ndarray, rows: np.ndarray) -> State:
         """The state with these rows. A group whose rows change is refitted."""
         pairs = zip(state.solutions, rows, (rows != state.rows).any(axis=1), strict=True)
-        return State(
-            common,
-            [refit_as(s, with_rows(s.design, own), SEARCH) if is_new else s for s, own, is_new in pairs],
-        )
+        solutions = [refit_as(s, with_rows(s.design, own), SEARCH) if is_new else s for s, own, is_new in pairs]
+        return State(common, solutions)
 
     def _added_parameters_penalty(self, rows: np.ndarray) -> np.ndarray:
         """The penalty for the parameters that `rows` (..., items, candidates) add to the given rows'."""
@@ -164,10 +152,10 @@ class Search:
         gains = np.zeros((len(state.solutions), len(pairs)))
         gains[:, has_candidates] = [row_gains(s, item[has_candidates], row[has_candidates]) for s in state.solutions]
         # An item with terms is screened as a saturated one, each of whose extra parameters gains ½ by chance.
-        chance = (latent_group_counts(self.design, candidates) - parameter_counts(self.design, candidates)) / 2
+        extra = parameter_counts(self.design, candidates, saturated=True) - parameter_counts(self.design, candidates)
         # Without main effects, saturating the present row would hide that the item is better off with a shorter one.
-        is_as_fitted = (candidates == state.rows[:, :, None]) & ~(has_rule(self.design) | has_main_effects(self.design))
-        return np.where(is_as_fitted, 0, gains[:, place] - chance) - self._added_parameters_penalty(candidates)
+        is_as_fitted = (candidates == state.rows[:, :, None]) & ~(self.models.has_rule | self.models.has_main_effects)
+        return np.where(is_as_fitted, 0, gains[:, place] - extra / 2) - self._added_parameters_penalty(candidates)
 
     def _round(self, state: State, candidates: np.ndarray) -> State:
         """Make at once all changes that pass the screening. If that is no better, refit them one by one."""

@@ -7,7 +7,7 @@ from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.starts import refit_as
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
-from studyrunner.cdm.qmatrix.candidates import has_main_effects, parameter_counts, with_rows
+from studyrunner.cdm.qmatrix.candidates import item_models, parameter_counts, with_rows
 from studyrunner.cdm.qmatrix.gains import row_gains
 from studyrunner.cdm.qmatrix.search import (
     MATERIAL_EFFECT,
@@ -73,7 +73,7 @@ def _drop_needless_attributes(search: Search, solution: Solution, gains: np.ndar
     present, each = numbers(design.q)[:, None], 1 << np.arange(attributes)
     shorter = present & ~each
     df = parameter_counts(design, present) - parameter_counts(design, shorter)
-    item, place = np.nonzero((df > 0) & (shorter > 0) & has_main_effects(design))
+    item, place = np.nonzero((df > 0) & (shorter > 0) & item_models(design).has_main_effects)
     row, attribute, allowed = shorter[item, place], each[place], chdtri(df[item, place], ALPHA) / 2
     screened = row_gains(solution, item, row)  # a loss, which χ² allows up to `allowed`
     is_needless = screened > -allowed - NEAR_MISS
