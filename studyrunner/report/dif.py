@@ -94,8 +94,8 @@ def _effects(data: Data, rows: list[Row], flagged: list[str]) -> list[Block]:
 
 def _panels(data: Data, items: list[str], flagged: list[str], series: dict[str, list[np.ndarray]]) -> Panels:
     """Each of `series` has an array (3, items) for each focal group. Flagged items come first."""
-    order = sorted(range(len(items)), key=lambda j: flagged.index(items[j]) if items[j] in flagged else len(flagged))
-    names = [f"{items[place]} *" if items[place] in flagged else items[place] for place in order]
+    others = [item for item in items if item not in flagged]
+    order, names = list(map(items.index, flagged + others)), [f"{item} *" for item in flagged] + others
     label = f"Difference from {canvas.clipped(data.groups[0])}"
     images = [
         parts.intervals(names, [s[:, order] for s in own], label, title, zero=True) for title, own in series.items()

@@ -21,7 +21,7 @@ def run_on_arrays(sample: Sample, name: str, function: Callable[..., Any]) -> Ou
     data, has_group = sample.data, sample.data.group != MISSING
     arrays = {
         "responses": np.where(data.responses == MISSING, np.nan, data.responses)[has_group],
-        "group": np.compress(has_group, np.asarray(data.group)),
+        "group": np.asarray(data.group)[has_group],
         "q": data.q.astype(int),
         "anchors": sample.candidate_anchors,
     }

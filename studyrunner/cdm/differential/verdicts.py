@@ -25,10 +25,9 @@ def verdict_columns(data: Data, q: np.ndarray, is_flagged: np.ndarray, is_tested
 
 def changed_rows(data: Data, q: np.ndarray) -> str:
     """A sentence for every item whose rows in `q` (groups, items, attributes) are not all the given one."""
-    sentences = []
+    sentences, differs = [], rows_differ(q)
     for j in np.flatnonzero((q != data.q).any(axis=(0, 2))):
-        is_common = (q[:, j] == q[0, j]).all()
-        found = f"{_attribute_names(data, q[0, j])} in all groups" if is_common else f"({_by_group(data, q[:, j])})"
+        found = f"({_by_group(data, q[:, j])})" if differs[j] else f"{_attribute_names(data, q[0, j])} in all groups"
         sentences.append(f"{data.items[j]}: from {_attribute_names(data, data.q[j])} to {found}.")
     return " ".join(sentences)
 

@@ -41,11 +41,11 @@ def mastery_by_group(sample: Sample, rows: np.ndarray, separate: np.ndarray) -> 
     is_shared = took & (took.sum(axis=0) > 1) & ~separate
     is_measured = (is_shared[:, :, None] & rows).any(axis=1)  # or nothing ties the group's scale to the others'
     group, attribute = np.meshgrid(data.groups, data.attributes, indexing="ij")
-    values = {"mastery": rates, "lower": lower.clip(0, 1), "upper": upper.clip(0, 1)}
-    shown = {name: np.where(is_measured, column, np.nan).ravel() for name, column in values.items()}
+    mastery, lower, upper = np.where(is_measured, [rates, lower, upper], np.nan).clip(0, 1).reshape(3, -1)
     fitted = pooled.design, pooled.probabilities, pooled.profile_probabilities[0]
     identified = np.tile(Calibration(data.items, data.attributes, *fitted).identified, len(rates))
-    return {"group": group.ravel(), "attribute": attribute.ravel(), **shown, "identified": identified}
+    columns = {"group": group.ravel(), "attribute": attribute.ravel(), "mastery": mastery}
+    return columns | {"lower": lower, "upper": upper, "identified": identified}
 
 
 def _rates(solution: Solution) -> np.ndarray:

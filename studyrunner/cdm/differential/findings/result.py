@@ -78,8 +78,8 @@ class Dif(ItemTests):
     @cached_property
     def _leading_method(self) -> str | None:
         """The method that gives the tables: of those that were run and estimate guess and slip, the first listed."""
-        run = ((name, self._outcomes[name]) for name in METHODS if name in self._outcomes)
-        return next((name for name, own in run if name == DEFAULT or own.guess_slip), None)
+        run = (name for name in METHODS if name in self._outcomes)
+        return next((name for name in run if name == DEFAULT or self._outcomes[name].guess_slip), None)
 
     @cached_property
     def _mastery(self) -> Columns:

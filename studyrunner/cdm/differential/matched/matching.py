@@ -3,7 +3,6 @@
 A raw score means different things on different sets of items. So persons are matched only within a form.
 """
 
-import math
 from collections.abc import Callable
 from functools import cached_property
 from itertools import compress
@@ -55,9 +54,9 @@ class Matching:
         return self._tests[key]
 
     def by_stratum(self, stratum: np.ndarray, n_strata: int) -> Counts:
-        shape = (self.n_forms, n_strata, self.n_groups)
         place = (self.form * n_strata + stratum) * self.n_groups + self.group
-        return tabulate(self.responses, place, math.prod(shape)).reshape(2, *shape, -1)
+        counts = tabulate(self.responses, place, self.n_forms * n_strata * self.n_groups)
+        return counts.reshape(2, self.n_forms, n_strata, self.n_groups, -1)
 
     def by_score(self, anchors: np.ndarray) -> Counts:
         """Counts by the score on these anchors and the studied item."""

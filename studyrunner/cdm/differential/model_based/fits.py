@@ -114,8 +114,10 @@ def fit_jointly(
 
     `like` are fits of the same groups, which give the first start. An attribute that is constant in them stays so.
     """
-    design = with_constant(design, like.constant) if like else design
-    first, x = starts.start_like(design, like.solutions) if like else None, sample.responses
+    first, x = None, sample.responses
+    if like:
+        design = with_constant(design, like.constant)
+        first = starts.start_like(design, like.solutions)
     return starts.best_of_starts(design, x, n_starts, 0, patterns=sample.patterns, first=first, tolerance=tolerance)[0]
 
 

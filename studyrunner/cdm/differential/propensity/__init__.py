@@ -11,7 +11,7 @@
 
 *Impact* is a true difference between the groups in proficiency, as opposed to DIF.
 
-The constants of these modules were chosen together, on simulated and real answers. docs/findings/dif_worlds.md has
-the error rates and the power that they give on other data. No study varies them one at a time, so the comment beside
-each says what it trades off.
+The constants of these modules were chosen on simulated and real answers. docs/findings/dif_worlds.md has the error
+rates and the power that they give together. No finding varies them one at a time, so the comment beside each says
+what it trades off.
 """

@@ -20,10 +20,10 @@ def baseline(tests: ScoreTests) -> np.ndarray:
 def differences(tests: ScoreTests, distance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each group's a + b (m − m̄) less the baseline's, and its standard error, (items, groups).
 
-    `distance` (items,) is m − m̄.
-    Two groups' departures from the mean correlate as two multinomial counts do. A group not compared has NaN.
+    `distance` (items,) is m − m̄. Two groups' departures from the mean correlate as two multinomial counts do. A group
+    that was not compared has NaN.
     """
-    weights = np.column_stack([np.ones(len(distance)), distance])
+    weights = np.vander(distance, 2, increasing=True)
     values = np.einsum("jgs,js->jg", tests.estimates, weights)
     errors = np.sqrt(np.einsum("js,jgst,jt->jg", weights, tests.covariance, weights).clip(0))
     base = np.arange(len(values))[:, None], baseline(tests)[:, None]
@@ -42,7 +42,7 @@ def effect_sizes(
     once (Bonferroni). The root mean square is against the rest too, so that a small reference group cannot inflate
     it. Different rows give a difference that is no line in m, whose root mean square is `between_rows` (items,).
     """
-    items, scale = np.arange(len(tests.df)), np.stack([np.ones_like(tests.deviation), tests.deviation], axis=1)[:, None]
+    items, scale = np.arange(len(tests.df)), tests.deviation[:, None, None] ** np.arange(2)  # 1 for a, and SD(m) for b
     squares, variances = (tests.estimates * scale) ** 2, np.einsum("jgss->jgs", tests.covariance) * scale**2
     wald = np.nan_to_num(squares / (variances + 1e-12)).sum(axis=2)
     clearest = items, wald.argmax(axis=1)

@@ -9,7 +9,7 @@ what it adds. The test is this package's own, and docs/dif.md describes it. The 
 and only supply covariates, so the test does not rest on their being true, or on their being at a maximum.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -47,11 +47,11 @@ NO_SURE_ANCHORS = (
 )
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class PropensityOutcome(Outcome):
-    tests: ScoreTests = field(kw_only=True)
-    rows: np.ndarray = field(kw_only=True)  # (groups, items, attributes): a group's own only where the item is flagged
-    pooled_guess_slip: np.ndarray = field(kw_only=True)  # (items, 2): guess and 1 − slip, of all groups together
+    tests: ScoreTests
+    rows: np.ndarray  # (groups, items, attributes): a group's own only where the item is flagged
+    pooled_guess_slip: np.ndarray  # (items, 2): guess and 1 − slip, of all groups together
 
 
 @once
@@ -93,9 +93,8 @@ def propensity_test(sample: Sample) -> PropensityOutcome:
 
 def _candidates_and_tested(sample: Sample, comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
     """Which of the comparison's items may be anchors, and which can be tested."""
-    q, candidates = sample.data.q[comparison.items], varies(comparison.responses.T)
-    if sample.anchors is not None:
-        candidates &= sample.anchors[comparison.items]
+    q = sample.data.q[comparison.items]
+    candidates = varies(comparison.responses.T) & sample.candidate_anchors[comparison.items]
     tested = comparison.tested[comparison.items]
     is_unmatched = tested & (q & (q[candidates].sum(axis=0) <= candidates[:, None])).any(axis=1)
     if is_unmatched.any():
