@@ -31,8 +31,8 @@ def with_own_rows(sample: Sample) -> Solution | None:
     rows = sample.own_rows(sample.tested)
     if (rows == rows[0]).all() or not _is_discrete(sample, rows):
         return None
-    plan = sample.joint_design(np.zeros_like(sample.tested), rows)
-    return estimate(plan, sample.responses, patterns=sample.patterns, tolerance=tolerances.ROUGH)
+    design = sample.joint_design(np.zeros_like(sample.tested), rows)
+    return estimate(design, sample.responses, patterns=sample.patterns, tolerance=tolerances.ROUGH)
 
 
 def without_anchors(sample: Sample, centre: np.ndarray) -> ScoreTests | None:
