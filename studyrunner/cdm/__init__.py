@@ -1,51 +1,8 @@
 """Estimation and testing of cognitive diagnosis models: arrays or data frames in, result dataclasses out.
 
-Names load on first use, so that a program pays only for what it calls.
+`__init__.pyi` lists the public names. They load on first use, so that a program pays only for what it calls.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from studyrunner.cdm.differential import dif as dif
-    from studyrunner.cdm.fitting.fit import fit as fit
-    from studyrunner.cdm.fitting.result import Fit as Fit
-    from studyrunner.cdm.fitting.saved import load as load
-    from studyrunner.cdm.fitting.scoring import score as score
-    from studyrunner.cdm.itemfit import item_fit as item_fit
-    from studyrunner.cdm.modelfit.comparison import compare_models as compare_models
-    from studyrunner.cdm.modelfit.margins import model_fit as model_fit
-    from studyrunner.cdm.modelfit.reduction import reduce_items as reduce_items
-    from studyrunner.cdm.qmatrix import qcheck as qcheck
-    from studyrunner.cdm.simulation.profiles import draw_profiles as draw_profiles
-    from studyrunner.cdm.simulation.responses import draw_responses as draw_responses
-    from studyrunner.cdm.simulation.responses import simulate as simulate
-    from studyrunner.cdm.simulation.responses import success_table as success_table
-
-_MODULES = {
-    "modelfit.comparison": ["compare_models"],
-    "differential": ["dif"],
-    "fitting.result": ["Fit"],
-    "fitting.fit": ["fit"],
-    "itemfit": ["item_fit"],
-    "modelfit.margins": ["model_fit"],
-    "qmatrix": ["qcheck"],
-    "modelfit.reduction": ["reduce_items"],
-    "fitting.saved": ["load"],
-    "fitting.scoring": ["score"],
-    "simulation.profiles": ["draw_profiles"],
-    "simulation.responses": ["draw_responses", "simulate", "success_table"],
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 ALPHA = 0.05  # the level of every flag, after Holm's adjustment
 SHOWN_ROWS, SHOWN_COLUMNS = 10, 8  # of a result that is printed
 NOTEBOOK_ROWS = 60
+_STYLE: dict[str, Any] = {"index": False, "na_rep": "", "float_format": "{:.4g}".format}
 Columns = dict[str, Any]  # a table, as equally long sequences by name
 
 
@@ -33,7 +34,7 @@ def records(columns: Columns) -> list[dict[str, Any]]:
 
 def as_html(headline: str, columns: Columns, notes: Sequence[str]) -> str:
     """A result as a notebook shows it. All text is escaped."""
-    table = frame(columns).to_html(index=False, max_rows=NOTEBOOK_ROWS, na_rep="", float_format="{:.4g}".format)
+    table = frame(columns).to_html(max_rows=NOTEBOOK_ROWS, **_STYLE)
     return f"<p>{html.escape(headline)}</p>{table}" + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
 
 
@@ -75,9 +76,7 @@ class Result(ABC):
         return frame(self.columns())
 
     def __repr__(self) -> str:
-        table = self.to_frame().to_string(
-            index=False, max_rows=SHOWN_ROWS, max_cols=SHOWN_COLUMNS, na_rep="", float_format="{:.4g}".format
-        )
+        table = self.to_frame().iloc[:, :SHOWN_COLUMNS].to_string(max_rows=SHOWN_ROWS, **_STYLE)
         notes = f", and .notes has {counted(len(self.notes), 'note')}" if self.notes else ""
         return f"{self.headline}\n{table}\n.to_frame() gives the whole table{notes}."
 

@@ -106,8 +106,8 @@ def dif(
     """Find the items that work differently between groups.
 
     The default method, propensity, holds its error rate where the groups differ in proficiency and the model is only
-    roughly right. The others are wald_q_aware, wald_complete, wald_itemwise, lr, mh, mh_purified, mh_profile, logistic,
-    logistic_purified and sibtest.
+    roughly right. Others include wald_q_aware, wald_complete, wald_itemwise, lr, mh, mh_purified, mh_profile,
+    logistic, logistic_purified and sibtest.
     """
     if table not in ("tests", "verdicts", "differences", "mastery"):
         raise UserError(f"There is no table {table!r}. Choose tests, verdicts, differences or mastery.")

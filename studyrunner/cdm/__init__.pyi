@@ -1,0 +1,14 @@
+from .differential import dif as dif
+from .fitting.fit import fit as fit
+from .fitting.result import Fit as Fit
+from .fitting.saved import load as load
+from .fitting.scoring import score as score
+from .itemfit import item_fit as item_fit
+from .modelfit.comparison import compare_models as compare_models
+from .modelfit.margins import model_fit as model_fit
+from .modelfit.reduction import reduce_items as reduce_items
+from .qmatrix import qcheck as qcheck
+from .simulation.profiles import draw_profiles as draw_profiles
+from .simulation.responses import draw_responses as draw_responses
+from .simulation.responses import simulate as simulate
+from .simulation.responses import success_table as success_table
