@@ -7,7 +7,8 @@ from studyrunner.errors import UserError
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.sql.columns import Selection
 from studyrunner.study.definition.columns import shown, suggest
-from studyrunner.study.definition.schema import check_measure, check_method
+from studyrunner.study.definition.measures import check_measure
+from studyrunner.study.definition.schema import check_method
 from studyrunner.study.definition.where import Where, listed, matches, select
 
 By = str | Sequence[str] | None
@@ -37,7 +38,7 @@ def selection(study: StoredStudy, where: Where | None) -> Selection:
     for method in methods or ():
         check_method(method, definition)
     for measure in measures or ():
-        check_measure(measure)
+        check_measure(measure, definition.measures)
     for name in asked:
         _check_column(study, name)
     factors = {name: asked.pop(name) for name in definition.columns if name in asked}

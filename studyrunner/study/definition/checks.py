@@ -10,20 +10,18 @@ from studyrunner.errors import UserError, at
 from studyrunner.study.definition.code import Files, path_in, split_call
 from studyrunner.study.definition.columns import COMPARISON, canonical, check_name, suggest
 from studyrunner.study.definition.design import check_design, check_labels, check_placement
-from studyrunner.study.definition.measures import OwnMeasure
+from studyrunner.study.definition.measures import check_measure, own_measures
 from studyrunner.study.definition.schema import (
     Definition,
     Figure,
     Published,
     Summary,
-    check_measure,
     check_method,
 )
-from studyrunner.study.definition.where import select
+from studyrunner.study.definition.where import on_columns, select, split_key
 
 MAX_CONDITIONS = 100_000
 SECTIONS: dict[str, type[BaseModel]] = {
-    "measures": OwnMeasure,
     "summary": Summary,
     "published": Published,
     "figures": Figure,
@@ -42,6 +40,7 @@ def checked(table: dict[str, Any]) -> Definition:
     check_design(definition)
     check_labels(definition)
     _check_methods(definition)
+    own_measures(definition.measures, definition.methods)
     return definition
 
 
@@ -128,7 +127,7 @@ def _check_methods(definition: Definition) -> None:
         if figure.kind == "line" and figure.x is None:
             raise UserError(f'figures[{number}].x is missing. Add it, as in x = "n".')
         with at(f"figures[{number}].measure"):
-            check_measure(figure.measure)
+            check_measure(figure.measure, definition.measures)
     for key, methods in named.items():
         with at(key):
             for method in methods:
@@ -149,11 +148,11 @@ def check_columns(definition: Definition, files: Files) -> None:
     words = set(re.findall(r"\w+", b" ".join(files.values()).decode(errors="replace"))) if any(uses.values()) else ()
     for key, use in uses.items():
         with at(key):
-            for column in use:
+            for column, _ in map(split_key, use):
                 if column in definition.factors and column not in known:
                     keys = ", ".join(definition.levels[column][0])
                     raise UserError(f"the levels of {column} are tables. Name one of their keys: {keys}.")
                 if column not in known and column not in words and not is_installed:
                     raise UserError(f"{column!r} is no factor column, nor a tag in the code. {suggest(column, known)}")
             if isinstance(use, dict):
-                select(definition.conditions, {name: use[name] for name in use if name in definition.columns})
+                select(definition.conditions, on_columns(use, definition.columns))

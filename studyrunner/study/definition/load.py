@@ -14,7 +14,8 @@ from studyrunner.files.text import read_text
 from studyrunner.study.definition.checks import check_columns, checked
 from studyrunner.study.definition.code import DATA_SUFFIXES, Files, collect, path_in, split_call, strings
 from studyrunner.study.definition.columns import suggest
-from studyrunner.study.definition.schema import Definition, check_measure, check_method
+from studyrunner.study.definition.measures import check_measure
+from studyrunner.study.definition.schema import Definition, check_method
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _published(definition: Definition, folder: Path) -> list[dict[str, Any]]:
             row["method"] = published.methods.get(row["method"], row["method"])
             with at("map the method under [published] methods"):
                 check_method(row["method"], definition)
-            check_measure(row["measure"])
+            check_measure(row["measure"], definition.measures)
             try:
                 value = float(row["value"])
             except ValueError:

@@ -10,7 +10,7 @@ from studyrunner.study.definition.columns import MAX_NAME, MEASURES, suggest
 from studyrunner.study.definition.expressions import columns_in, parse
 
 STATISTICS = ("mean", "median", "quantile", "sd")
-KEYS = (*STATISTICS, "probability", "where", "methods", "target_mcse")
+KEYS = (*STATISTICS, "probability", "where", "methods", "proportion", "target_mcse")
 SECONDS = "analysis_seconds"  # the mean time of a unit, which a summary gives only when asked for it
 RELATIVE_PRECISION = "relative_precision"  # which only a summary versus a method has
 BUILT_IN = (*MEASURES, SECONDS, RELATIVE_PRECISION, "failed")
@@ -26,6 +26,7 @@ class OwnMeasure:
     probability: float | None = None  # of a quantile
     where: ast.expr | None = None
     methods: list[str] | None = None  # None for all that give its columns
+    proportion: bool = False  # whether tables and figures show it as lying between 0 and 1
     target_mcse: bool = True  # whether --target-mcse aims at it
 
     @property
@@ -73,10 +74,14 @@ def _own_measure(table: Any, methods: Collection[str]) -> OwnMeasure:
     for method in chosen or ():
         if method not in list(methods):
             raise UserError(f"the study has no method {method!r}. {suggest(method, methods)}")
-    if not isinstance(is_aimed_at := table.get("target_mcse", True), bool):
-        raise UserError("target_mcse must be true or false. It says whether --target-mcse aims at this measure.")
+    flags = {key: table[key] for key in ("proportion", "target_mcse") if key in table}
+    for key, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise UserError(f"{key} is {flag!r}, but it must be true or false.")
+    if flags.get("proportion") and statistic != "mean":
+        raise UserError(f"only a mean can be a proportion. Remove the key, or write mean for {statistic}.")
     kind, probability = ("quantile", 0.5) if statistic == "median" else (statistic, probability)
-    return OwnMeasure(kind, trees[statistic], probability, trees.get("where"), chosen, is_aimed_at)
+    return OwnMeasure(kind, trees[statistic], probability, trees.get("where"), chosen, **flags)
 
 
 def check_measure(measure: str, own: Collection[str]) -> None:

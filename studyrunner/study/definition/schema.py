@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from studyrunner.errors import UserError
-from studyrunner.study.definition.columns import MEASURES, Kind, canonical, kind_of, shown, suggest, widest
-from studyrunner.study.definition.measures import OwnMeasure
+from studyrunner.study.definition.columns import Kind, canonical, kind_of, shown, suggest, widest
 
 MAX_REPLICATIONS = 10**9
 
@@ -79,7 +78,7 @@ class Definition(Section):
     settings: dict[str, Any] = {}
     factors: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     analyses: Annotated[dict[str, Analysis], Field(min_length=1)]
-    measures: dict[str, OwnMeasure] = {}
+    measures: dict[str, Any] = {}  # as written; `own_measures` checks and parses them
     labels: dict[str, str] = {}  # by the name of a measure, column or method, or by "column=value"
     summary: Summary = Summary()
     published: Published | None = None
@@ -177,11 +176,6 @@ class Definition(Section):
     @cached_property
     def methods(self) -> list[str]:
         return [method for methods in self.methods_of.values() for method in methods]
-
-
-def check_measure(measure: str) -> None:
-    if measure not in MEASURES:
-        raise UserError(f"There is no measure {measure!r}. {suggest(measure, MEASURES)}")
 
 
 def check_method(method: str, definition: Definition) -> None:
