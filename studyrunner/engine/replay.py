@@ -37,11 +37,19 @@ def replay(
             tell("The study's files have been edited since its last run. They are replayed as they are now.")
     if replication < 1:
         raise UserError(f"There is no replication {replication}. They count from 1.")
-    if study.definition.columns.keys() != condition.keys():
+    definition = study.definition
+    condition = definition.original_levels | condition
+    if definition.columns.keys() != condition.keys():
         raise UserError(f"The factors in {study.path} are no longer those of the stored conditions. Undo that edit.")
+    own = [key for key, call in definition.analyses.items() if definition.matcher(definition.where_of(call))(condition)]
     for analysis in analyses:
-        if analysis not in study.definition.analyses:
-            raise UserError(f"{name} has no analysis {analysis!r}. {suggest(analysis, study.definition.analyses)}")
+        if analysis not in definition.analyses:
+            raise UserError(f"{name} has no analysis {analysis!r}. {suggest(analysis, definition.analyses)}")
+        if analysis not in own:
+            raise UserError(
+                f"The where of {analysis} leaves out condition {condition_id} ({describe(condition)}). Name another "
+                f"condition, or another analysis. {suggest('', own)}"
+            )
     tell(f"Replication {replication} of {describe(condition) or name}")
     job = bind(study, tell)
     targets, strata, blocks = Targets(list(condition)), Codes(), []
@@ -57,7 +65,7 @@ def replay(
                 raise UserError(f"The data cannot be saved as {save}: {error.strerror}. Name a new file.") from None
             tell(f"The data are in {save}. Read them with pickle.load.")
         rows = targets.add(columns)
-        for analysis in analyses or steps:
+        for analysis in analyses or own:
             step, results = steps[analysis], Results(analysis, job.methods[analysis], targets)
             results.add(step.bound(condition)(replication, copy.deepcopy(data)), rows, 0, replication)
             blocks.append(results.block(strata))

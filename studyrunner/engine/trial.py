@@ -1,5 +1,6 @@
 """Trying one replication before the rest, so that a typo costs seconds and only one worker compiles."""
 
+import itertools
 import math
 import time
 from collections.abc import Sequence
@@ -35,8 +36,9 @@ class Trial:
 def run_trial(pool: Pool, work: dict[int, list[Piece]], *, twice: bool) -> Trial:
     """Compute one replication, taking it out of `work`; `twice`, to see which of its columns can be repeated.
 
-    One failure may be bad luck in the data, so an analysis that fails is tried in other conditions too. The run
-    should stop if nothing succeeds, or if an analysis always fails with a programming error, such as a NameError.
+    An analysis that this replication lacks is tried in another. One failure may be bad luck in the data, so an analysis
+    that fails is tried in other conditions too. The run should stop if nothing succeeds, or if an analysis always fails
+    with a programming error, such as a NameError.
     """
     started = time.monotonic()
     notices = ["Trying one replication before the rest. A first run also compiles numerical code, once."]
@@ -47,11 +49,13 @@ def run_trial(pool: Pool, work: dict[int, list[Piece]], *, twice: bool) -> Trial
 
     packets: list[Packet] = []
     failing: dict[str, list[Problem]] = {}
-    analyses: Sequence[str] = list(pool.job.analyses)
-    for attempt in range(MAX_TRIES):
+    succeeded: set[str] = set()
+    for attempt in itertools.count():
+        most = MIN_TRIES if time.monotonic() - started > TRIAL_SECONDS else MAX_TRIES
+        analyses = [name for name in pool.job.analyses if name not in succeeded and len(failing.get(name, ())) < most]
         firsts = {index: _first(pieces, analyses) for index, pieces in work.items()}
         indices = [index for index, first in firsts.items() if first is not None]
-        if not indices or (attempt >= MIN_TRIES and time.monotonic() - started > TRIAL_SECONDS):
+        if not indices:
             break
         index = indices[int(attempt * GOLDEN_RATIO % 1 * len(indices))]
         piece, work[index] = isolate(work[index], firsts[index] or 0, analyses)
@@ -61,8 +65,7 @@ def run_trial(pool: Pool, work: dict[int, list[Piece]], *, twice: bool) -> Trial
                 failing.setdefault(problem.analysis, []).append(problem)
             for block in packet.blocks:
                 failing.pop(block.analysis, None)
-        if not (analyses := list(failing)):
-            break
+                succeeded.add(block.analysis)
     is_broken = any(all(problem.is_programming_error for problem in problems) for problems in failing.values())
     all_fail = analyses_in(work) <= failing.keys() and not any(packet.blocks for packet in packets)
     return Trial(packets, failing, is_broken or all_fail)

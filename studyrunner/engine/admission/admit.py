@@ -15,7 +15,7 @@ from studyrunner.store.writing.provenance import Key
 from studyrunner.store.writing.samples import units_beyond
 from studyrunner.study.replication.job import Piece
 
-HIDDEN = "are all of conditions that the study file no longer has"
+HIDDEN = "are all of conditions that the study file no longer has for it"
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,11 @@ def without_computing(ledger: Ledger) -> Verdict:
 
 
 def _refuse_changes(ledger: Ledger, review: Review) -> None:
-    if review.values or review.code or review.readers:
-        reasons = review.values, review.code, changes.reasons_of(ledger, review.readers)
-        raise changes.refusal(ledger.definition.name, *reasons, may_accept=not review.values)
+    if review.values or review.altered or review.code or review.readers:
+        altered = ({key.analysis: phrases} for key, phrases in review.altered.items())
+        reasons = review.values, *altered, review.code, changes.reasons_of(ledger, review.readers)
+        may_accept, cure = not (review.values or review.altered), changes.cure_for_new_factors(ledger)
+        raise changes.refusal(ledger.definition.name, *reasons, may_accept=may_accept, cure=cure)
 
 
 def _verdict(ledger: Ledger, carried: set[Key], analyses: set[str], cells: set[Key]) -> Verdict:
@@ -67,7 +69,7 @@ class Admission:
         """About how many units each analysis has to compute. It is zero only if there are none."""
         work = Counter(dict.fromkeys(self.pool.job.analyses, int(is_open_ended)))
         for index, count in self.wanted.items():
-            for name in self.pool.job.analyses:
+            for name in self.ledger.definition.analyses_of[index]:
                 key = Key(self.ledger.keys[index], name)
                 if (cell := self.cells.get(key)) and key not in self.review.fresh_cells:
                     gaps = min(cell.highest - cell.units, count)
@@ -83,7 +85,7 @@ class Admission:
         """
         self.work = Counter({name: -(-units // shards) for name, units in self._work(is_open_ended).items()})
         review, permissions = self.review, self.permissions
-        if not permissions.redo and (review.values or not permissions.accept_code_change):
+        if not permissions.redo and (review.values or review.altered or not permissions.accept_code_change):
             _refuse_changes(self.ledger, review)
         analyses, cells, checked = self.pool.retry_if_outdated(self._check)
         if analyses or cells:
@@ -91,7 +93,7 @@ class Admission:
             kept = {key.analysis for key, cell in self.cells.items() if cell.has_results and key not in cells}
             analyses |= {key.analysis for key in cells} - kept
             self._prepare_redo([key for key in self.cells if key in cells or key.analysis in analyses])
-        passed = {key for key in self.cells if key.analysis in checked and key.condition in self.ledger.indices}
+        passed = {key for key in self.cells if key.analysis in checked and self.ledger.is_shown(key)}
         return _verdict(self.ledger, review.same | passed, analyses | review.fresh, cells | review.fresh_cells)
 
     def _check(self) -> tuple[set[str], set[Key], set[str]]:
@@ -99,7 +101,7 @@ class Admission:
         review, ledger, is_accepted = self.review, self.ledger, self.permissions.accept_code_change
         recheck = Recheck(self.database, self.pool, review.changes)
         analyses = {*review.values, *(() if is_accepted else review.code)}
-        cells = set() if is_accepted else self._stale_cells(recheck, analyses)
+        cells = {*review.altered, *(() if is_accepted else self._stale_cells(recheck, analyses))}
         accepted = (review.code | changes.reasons_of(ledger, review.readers)) if is_accepted else {}
         # An edit is checked even with nothing to add, or the stored results would be shown as the new code's.
         edited = {key.analysis for key, change in review.changes.items() if change.is_edit}
@@ -154,11 +156,16 @@ class Admission:
     def _prepare_redo(self, to_delete: list[Key]) -> None:
         """Try the new version, say what will be deleted, and ask if some of it will not be computed again."""
         names = [name for name in self.pool.job.analyses if any(key.analysis == name for key in to_delete)]
-        counts = {key: self.wanted.get(self.ledger.indices.get(key.condition, -1), 0) for key in to_delete}
-        indices = [self.ledger.indices[key.condition] for key in to_delete if counts[key]] or list(self.wanted)
+        indices, analyses_of = self.ledger.indices, self.ledger.definition.analyses_of
+        counts = {
+            key: self.wanted.get(indices[key.condition], 0) if self.ledger.is_shown(key) else 0 for key in to_delete
+        }
+        theirs = {index: own for index, all_ in enumerate(analyses_of) if (own := tuple(n for n in all_ if n in names))}
+        to_try = [indices[key.condition] for key in to_delete if counts[key]]
+        to_try = to_try or [index for index in self.wanted if index in theirs] or list(theirs)
 
         def try_new_version() -> None:
-            work = {index: [Piece(index, 1, self.wanted[index] + 1, tuple(names))] for index in indices}
+            work = {index: [Piece(index, 1, self.wanted.get(index, 1) + 1, theirs[index])] for index in to_try}
             if (trial := run_trial(self.pool, work, twice=True)).should_stop:
                 raise RunError(f"{trial.explain()} Nothing was deleted.")
 
@@ -169,6 +176,8 @@ class Admission:
             f"--redo deletes {units}, and this run would not compute {lost:,} of them again: they are of conditions "
             "that are hidden or not asked for, or of later replications."
         )
+        if cure := changes.cure_for_new_factors(self.ledger):
+            question = f"{cure}\n{question}"
         yes = self.permissions.yes
         if lost and not (yes(f"{question} Delete them?") if callable(yes) else yes):
             raise UserError(f"{question} Nothing was deleted. Ask for them too, or add --yes (in Python, yes=True).")

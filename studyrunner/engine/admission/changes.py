@@ -2,20 +2,22 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from studyrunner.engine.admission.ledger import Ledger, choices_of
-from studyrunner.engine.admission.values import keyed_columns
+from studyrunner.engine.admission.values import compare, how_to_keep, keyed_columns
 from studyrunner.errors import UserError
 from studyrunner.store.writing.provenance import Key
 from studyrunner.study.definition.code import strings
 from studyrunner.study.definition.schema import Definition
 from studyrunner.study.provenance.fingerprint import ORDER, digest, split_label
-from studyrunner.study.provenance.recipe import Recipe, changed_values, changed_versions, code_of, matching_files
+from studyrunner.study.provenance.recipe import Recipe, changed_versions, code_of, matching_files
 from studyrunner.study.provenance.sources import ABSENT, VARIABLE, differs
-from studyrunner.study.replication.streams import condition_keys
+from studyrunner.study.replication.streams import Keying, condition_keys
 
 Reasons = dict[str, list[str]]  # phrases for the user, by analysis
+
+EDITED = "The study file's settings or levels have been edited"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Change:
     sources: set[str]  # that have changed, whoever reads them
     common: set[str]  # those of them that serve every condition
     is_edit: bool  # more than comments and versions differ
+    by_column: dict[str, str]  # a phrase for each change to the conditions that have this column in their key
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Review:
 
     values: Reasons = field(default_factory=dict)
     code: Reasons = field(default_factory=dict)
+    altered: dict[Key, list[str]] = field(default_factory=dict)  # cells whose values have changed, where not all have
     readers: dict[Key, set[str]] = field(default_factory=dict)  # cells, with the changed sources that they use
     suspects: dict[Key, set[str]] = field(default_factory=dict)  # cells that may have had those from a cache
     changes: dict[Key, Change] = field(default_factory=dict)  # of every such cell
@@ -60,7 +64,7 @@ def review(ledger: Ledger) -> Review:
         if not with_results and any(change.values or change.code or change.is_edit for change in changes.values()):
             found.fresh.add(name)
             continue
-        shown = [key for key in with_results if key.condition in ledger.indices]
+        shown = [key for key in with_results if ledger.is_shown(key)]
         # Hidden cells keep their recipe and are judged when they return, unless they are all that there is to judge by.
         code = _distinct(phrase for key in shown or with_results for phrase in own[key].code)
         if values := _distinct(phrase for key in with_results for phrase in own[key].values):
@@ -69,7 +73,14 @@ def review(ledger: Ledger) -> Review:
             found.code[name] = code
         found.changes |= {key: own[key] for key in shown}
         for key, change in own.items():
-            if key.condition not in ledger.indices or not change.sources:
+            if not ledger.is_shown(key):
+                continue
+            if phrases := _in_key(ledger, key, change.by_column):
+                if record.cells[key].has_results:
+                    found.altered[key] = phrases
+                else:
+                    found.fresh_cells.add(key)
+            if not change.sources:
                 continue
             used = change.common | (change.sources & {*record.cells[key].reads, *_named_by_levels(ledger, key)})
             if not record.cells[key].has_results:
@@ -85,6 +96,14 @@ def _distinct(phrases: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(phrases))
 
 
+def _in_key(ledger: Ledger, key: Key, by_column: dict[str, str]) -> list[str]:
+    """The phrases of those columns that are in the key of the cell's condition."""
+    if not by_column:
+        return []
+    keyed = Keying.of(ledger.definition).values(ledger.job.conditions[ledger.indices[key.condition]])
+    return [phrase for column, phrase in by_column.items() if column in keyed]
+
+
 def _named_by_levels(ledger: Ledger, key: Key) -> Iterable[str]:
     job = ledger.job
     condition = job.conditions[ledger.indices[key.condition]]
@@ -95,11 +114,24 @@ def _named_by_levels(ledger: Ledger, key: Key) -> Iterable[str]:
 
 def _change(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str]) -> Change:
     """`opened` are the sources that any unit has been seen to read."""
-    job, values = ledger.job, changed_values(old.values, new.values)
-    hints = changed_versions(old.versions, new.versions)
+    change = _change_of_code(ledger, name, old, new, opened)
+    values = compare(old.values, ledger.definition, ledger.job, name, is_code_edited=bool(change.code))
+    return replace(
+        change,
+        values=values.everywhere,
+        code=change.code + values.unproven,
+        hints=change.hints or [EDITED] * bool(values.by_column),
+        is_edit=change.is_edit or bool(values.by_column),
+        by_column=values.by_column,
+    )
+
+
+def _change_of_code(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str]) -> Change:
+    """The change in all but the recipes' values."""
+    job, hints = ledger.job, changed_versions(old.versions, new.versions)
     if not old.is_observed:
         hints.append("The stored results come with no record of what they read")
-        return Change(values, _unobserved_code(ledger, name, old), hints, set(), set(), False)
+        return Change([], _unobserved_code(ledger, name, old), hints, set(), set(), False, {})
     found = ledger.fingerprint(name, old.ran, old.modules)
     code = choices_of(job, name) | code_of(found, old.modules)
     parts = [part for part in old.code | code if old.code.get(part) != code.get(part)]
@@ -117,12 +149,12 @@ def _change(ledger: Ledger, name: str, old: Recipe, new: Recipe, opened: set[str
     common = sources & ((named - opened) | set(old.shared))
     hints += [phrase_for(ledger, source) for source in other]
     if old.spelling != new.spelling:
-        hints.append("The study file's settings or levels have been edited")
+        hints.append(EDITED)
     is_edit = bool(parts or other or old.spelling != new.spelling)
     if old.text != new.text:
         hints.append("The study's code has been edited")
     hints += [f"{source} is new" for source in sorted(new.sources.keys() & ledger.named.keys() - old.sources.keys())]
-    return Change(values, [f"{part} has changed" for part in parts], hints, sources, common, is_edit)
+    return Change([], [f"{part} has changed" for part in parts], hints, sources, common, is_edit, {})
 
 
 def _unobserved_code(ledger: Ledger, name: str, old: Recipe) -> list[str]:
@@ -181,11 +213,22 @@ def hidden_now(old: Definition, new: Definition) -> str | None:
     return f"The study file no longer has {', '.join(left)}. Any results are hidden, but kept." if left else None
 
 
-def refusal(study: str, *reasons: Reasons, may_accept: bool = False) -> UserError:
+def cure_for_new_factors(ledger: Ledger) -> str | None:
+    """How to keep the stored results if the study file has gained a factor."""
+    record = ledger.record
+    pasts = {
+        key.analysis: record.recipes[cell.recipe_id].values
+        for key, cell in record.cells.items()
+        if key.analysis in ledger.job.analyses and cell.has_results
+    }
+    return how_to_keep(pasts, ledger.definition, ledger.job) if pasts else None
+
+
+def refusal(study: str, *reasons: Reasons, may_accept: bool = False, cure: str | None = None) -> UserError:
     phrases = _distinct(phrase for part in reasons for own in part.values() for phrase in own)
     analyses = ", ".join(_distinct(name for part in reasons for name in part))
     ways = [
-        "Undo the change, or give the study another name in its file.",
+        (f"{cure}\nOr undo" if cure else "Undo") + " the change, or give the study another name in its file.",
         f"Or run with --redo, which deletes the affected results of {analyses} and computes them again.",
     ]
     if may_accept:

@@ -6,23 +6,24 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from studyrunner.engine.admission.values import values_of
 from studyrunner.engine.pool import LOST, Pool
 from studyrunner.engine.schedule import Schedule
 from studyrunner.errors import OutageError, RunError, Tell, UserError
 from studyrunner.store.writing.provenance import Entries, Key, Reads, Record
 from studyrunner.study.definition.code import Files
-from studyrunner.study.definition.schema import Definition, Function
+from studyrunner.study.definition.schema import Definition
 from studyrunner.study.provenance import sources
 from studyrunner.study.provenance.fingerprint import Fingerprint, digest, fingerprint, label
 from studyrunner.study.provenance.observed import Observed
 from studyrunner.study.provenance.recipe import Recipe, code_of, matching_files
 from studyrunner.study.provenance.scratch import Scratch
 from studyrunner.study.provenance.sources import ABSENT, Digests
-from studyrunner.study.replication.job import Call, Job
+from studyrunner.study.replication.job import Job
 from studyrunner.study.replication.packet import Packet
 from studyrunner.study.replication.streams import condition_keys
 
@@ -68,6 +69,12 @@ class Ledger:
         self.saved_cells: dict[Key, Reads] = {}
         self.saved_files: set[str] = set()
 
+    def is_shown(self, key: Key) -> bool:
+        """Whether the study file has this cell."""
+        return (
+            key.condition in self.indices and key.analysis in self.definition.analyses_of[self.indices[key.condition]]
+        )
+
     def _read_modules(self, names: Iterable[str]) -> None:
         for name in set(names) - self.job.files.keys() - self.code.keys():
             with suppress(OSError):
@@ -102,7 +109,7 @@ class Ledger:
             tested = [set(past.unrepeatable) for past in pasts if past.unrepeatable is not None]
             tested += [self.unrepeatable[name]] if name in self.unrepeatable else []
             recipes[name] = Recipe(
-                values=_values_of(self.definition, job, name),
+                values=values_of(self.definition, job, name),
                 code=choices_of(job, name) | code_of(found, seen.modules),
                 versions=job.versions,
                 text=sources.salted_digest("text", text),
@@ -276,16 +283,6 @@ class CheckedPool(Pool):
                 return work()
             except OutdatedError:
                 self.renew(self.ledger.job)
-
-
-def _values_of(definition: Definition, job: Job, analysis: str) -> dict[str, Any]:
-    def given(call: Call, function: Function, owner: str) -> dict[str, Any]:
-        options = function.model_dump(exclude_none=True)
-        return {f"{key} of {owner}" if key in options else f"setting {key}": call.fixed[key] for key in call.fixed}
-
-    shared = {"seed": job.seed, "the list of factor columns": sorted(definition.columns)}
-    shared |= given(job.generate, definition.generate, "generate")
-    return shared | given(job.analyses[analysis], definition.analyses[analysis], analysis)
 
 
 def choices_of(job: Job, analysis: str) -> dict[str, str]:
