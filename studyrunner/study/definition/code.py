@@ -11,17 +11,19 @@ from studyrunner.errors import UserError
 Files = dict[str, bytes]  # by path within the study's folder, with forward slashes
 
 DATA_SUFFIXES = (".csv", ".tsv", ".json", ".npy", ".npz", ".parquet", ".xlsx", ".pickle", ".pkl", ".dat")
+R_SUFFIXES = (".R", ".r")
 MAX_BYTES = 100 * 2**20
 
 
 def split_call(call: str) -> tuple[str, str]:
-    """The module and the function that `file.py:function` or `package.module:function` names."""
+    """The module and the function that `file.py:function`, `file.R:function` or `package.module:function` names."""
     place, _, function = call.rpartition(":")
     module = place.removeprefix("./").removesuffix(".py").replace("/", ".")
-    if not function.isidentifier() or not all(module.split(".")):
+    name = function.replace(".", "_") if place.endswith(R_SUFFIXES) else function  # R's names may hold dots
+    if not name.isidentifier() or not all(module.split(".")):
         raise UserError(
-            f'{call!r} names no function. Write "file.py:function" for a file in or below the study file\'s folder, '
-            'or "package.module:function".'
+            f'{call!r} names no function. Write "file.py:function" or "file.R:function" for a file in or below the '
+            'study file\'s folder, or "package.module:function".'
         )
     return module, function
 

@@ -12,7 +12,7 @@ from typing import Any
 from studyrunner.errors import UserError, at
 from studyrunner.files.text import read_text
 from studyrunner.study.definition.checks import check_columns, checked
-from studyrunner.study.definition.code import DATA_SUFFIXES, Files, collect, path_in, split_call, strings
+from studyrunner.study.definition.code import DATA_SUFFIXES, R_SUFFIXES, Files, collect, path_in, split_call, strings
 from studyrunner.study.definition.columns import suggest
 from studyrunner.study.definition.measures import check_measure
 from studyrunner.study.definition.schema import Definition, check_method
@@ -69,11 +69,13 @@ def _files(definition: Definition, folder: Path) -> Files:
     for key, function in functions.items():
         with at(key):
             modules[key] = split_call(function.call)[0]
-    files = collect(folder, modules.values(), paths)
-    for key, function in functions.items():
-        name = function.call.rpartition(":")[0]
-        if name.endswith(".py") and not path_in(files, modules[key]):
-            cure = suggest(name, sorted(path.name for path in folder.glob("*.py")))
+    names = {key: function.call.rpartition(":")[0] for key, function in functions.items()}
+    scripts = {key: name.removeprefix("./") for key, name in names.items() if name.endswith(R_SUFFIXES)}
+    files = collect(folder, [modules[key] for key in modules if key not in scripts], [*paths, *scripts.values()])
+    for key, name in names.items():
+        is_found = scripts[key] in files if key in scripts else path_in(files, modules[key])
+        if name.endswith((".py", *R_SUFFIXES)) and not is_found:
+            cure = suggest(name, sorted(path.name for path in folder.glob("*.[Rr]" if key in scripts else "*.py")))
             raise UserError(f"{key}: there is no file {name} beside the study file. {cure}")
     return files
 
