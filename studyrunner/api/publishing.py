@@ -9,13 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from studyrunner.api import paper
+from studyrunner.api.outputs import check_output
 from studyrunner.errors import UserError
 from studyrunner.store.connection.address import Address
 from studyrunner.store.queries.reading import StoredStudy, open_study
 from studyrunner.store.queries.results import Coded, results
 from studyrunner.store.queries.selecting import By, column_names, selection
 from studyrunner.study.definition.where import Where
-from studyrunner.tables.write import TABLE_SUFFIXES, check_outputs, write_table
+from studyrunner.tables.paper.layout import Style
+from studyrunner.tables.paper.table import SUFFIXES
+from studyrunner.tables.write import TABLE_SUFFIXES, write_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -148,6 +152,11 @@ def export(
     by: By = None,
     where: Where | None = None,
     pivot: By = None,
+    digits: int | None = None,
+    caption: str | None = None,
+    note: str | None = None,
+    mcse: bool = True,
+    leading_zero: bool | None = None,
     alpha: float = 0.05,
     db: Address = None,
     progress: Callable[[int, int], None] | None = None,
@@ -160,7 +169,7 @@ def export(
         A registered study.
     output : str or Path
         The file to write. Results go to ``.csv``, ``.parquet`` or ``.json``, a chunk at a time, so that memory does not
-        grow with the study. A summary may also go to ``.xlsx``, ``.md`` or ``.tex``.
+        grow with the study. A summary may also go to ``.xlsx``, ``.md``, ``.tex``, ``.docx`` or ``.html``.
     table : {"results", "summary", "compare"}, optional
         The table of the function of this name. By default the results, unless `output`, `by` or `pivot` calls for the
         summary.
@@ -171,6 +180,8 @@ def export(
     pivot : str or list of str, optional
         Columns of a summary to spread across the page. Each value has its Monte Carlo error beside it, or, for
         ``table="compare"``, the published value.
+    digits, caption, note, mcse, leading_zero
+        As for `summary`. Any of them, or a ``.docx`` or ``.html`` file, makes the summary a paper's table.
     alpha : float, default 0.05
         A p-value below this is a rejection.
     db : str or Path, optional
@@ -188,14 +199,15 @@ def export(
     >>> studyrunner.export("demo", "results.parquet")  # doctest: +SKIP
     >>> studyrunner.export("demo", "power.tex", where={"measure": "power"}, pivot="method")  # doctest: +SKIP
     """
-    path = Path(output)
-    needs_summary = by is not None or pivot is not None or path.suffix.lower() not in STREAMED
+    path, style = Path(output), Style(digits, caption, note, mcse, leading_zero)
+    is_for_paper = style != Style() or path.suffix.lower() not in TABLE_SUFFIXES
+    needs_summary = is_for_paper or by is not None or pivot is not None or path.suffix.lower() not in STREAMED
     table = table or ("summary" if needs_summary else "results")
     if table not in ("results", "summary", "compare"):
         raise UserError(f"There is no table {table!r}. Choose results, summary or compare.")
     if table == "results" and needs_summary:
         raise UserError(f"Results are written as they are, to {' or '.join(STREAMED)}. Choose --table summary.")
-    with _publishing(name, db, path, TABLE_SUFFIXES) as study:
+    with _publishing(name, db, path, SUFFIXES) as study:
         if table == "results":
             write_table(path, _result_chunks(study, where, progress))
             return
@@ -204,16 +216,17 @@ def export(
 
         compute, beside = (compare, "published") if table == "compare" else (summary, "mcse")
         found = compute(name, by=by, where=where, alpha=alpha, db=db)
-        write_table(path, widen(found, column_names(pivot), ["value", beside]))
+        if is_for_paper:
+            paper.table(study, found, style, pivot=pivot, where=where, alpha=alpha, output=path)
+        else:
+            write_table(path, widen(found, column_names(pivot), ["value", beside]))
 
 
 @contextmanager
 def _publishing(name: str, db: Address, output: str | Path | None, suffixes: Collection[str]) -> Iterator[StoredStudy]:
     """Open a study, refuse an output that is one of its own files, and warn afterwards if it is not finished."""
     with open_study(name, db) as study:
-        own = [*study.files(), *([study.definition.published.file] if study.definition.published else [])]
-        inputs = [study.database.path, Path(study.path), *(Path(study.path).parent / file for file in own)]
-        check_outputs([(None if output is None else Path(output), suffixes)], inputs)
+        check_output(study, output, suffixes)
         yield study
         if (state := study.progress()).done < state.total:
             message = f"The study is not finished: {state.done:,} of {state.total:,} units are done."

@@ -6,15 +6,18 @@ import shutil
 import sys
 import textwrap
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from studyrunner.tables import formats
 from studyrunner.tables.columns import Table, columns
+from studyrunner.tables.paper.table import PaperTable
 from studyrunner.tables.readable import one_line, readable
 
 SCREENFUL = 200  # rows that a terminal is shown
@@ -32,8 +35,30 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 
 
+def _paper_option(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="A paper's table", show_default=False, **details)
+
+
+DigitsOption = Annotated[int | None, _paper_option(metavar="N", help="Decimals of each value, as in .87 (.01).")]
+CaptionOption = Annotated[str | None, _paper_option(metavar="TEXT", help="The table's caption.")]
+NoteOption = Annotated[str | None, _paper_option("--note", metavar="TEXT", help="Text to start the table's note.")]
+McseOption = Annotated[
+    bool, _paper_option("--mcse/--no-mcse", help="Give each Monte Carlo error, or only the largest.")
+]
+LeadingZeroOption = Annotated[
+    bool | None,
+    _paper_option("--leading-zero/--no-leading-zero", help="Write 0.87 or .87. By default, only proportions are .87."),
+]
+TableFileOption = Annotated[
+    Path | None, _paper_option("--output", "-o", metavar="FILE", help="Write it to a .tex, .docx, .html or .md file.")
+]
+
+
 def show(table: Table, format: Format = Format.table) -> None:
     """Print a table. Only a terminal is spared the rows of a long one, and only a terminal or $COLUMNS sets a width."""
+    if isinstance(table, PaperTable):
+        _show_paper(table, format)
+        return
     if format != Format.table:
         _write(piece.decode() for piece in getattr(formats, format)(table))
         return
@@ -48,6 +73,26 @@ def show(table: Table, format: Format = Format.table) -> None:
     if is_sampled:
         left_out = length - SAMPLE
         note(f"{left_out:,} more rows. Ask for fewer, pipe the output into a pager, or save it with --format csv.")
+
+
+def _show_paper(table: PaperTable, format: Format) -> None:
+    if format == Format.table:
+        emit([str(table)])
+    elif format in (Format.csv, Format.json):
+        show(table.rounded(), format)
+    else:
+        with warnings_as_notes():
+            _write([table.to_latex() if format == Format.latex else table.to_markdown()])
+
+
+@contextmanager
+def warnings_as_notes(output: Path | None = None) -> Iterator[None]:
+    """Print a function's warnings as plain notes, and then name the file that it wrote, if any."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield
+    note(*dict.fromkeys(str(warning.message) for warning in caught))
+    if output is not None:
+        note(f"Wrote {output}.")
 
 
 def emit(lines: Iterable[str]) -> None:

@@ -1,8 +1,5 @@
 """Commands that turn a stored study into a report, a figure or a file of data."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -20,20 +17,19 @@ from studyrunner.cli.options import (
     parse_by,
     parse_where,
 )
-from studyrunner.cli.output import note, progress
+from studyrunner.cli.output import (
+    CaptionOption,
+    DigitsOption,
+    LeadingZeroOption,
+    McseOption,
+    NoteOption,
+    progress,
+    warnings_as_notes,
+)
 
 app = typer.Typer()
 
 Output = Annotated[Path, option("--output", "-o", metavar="FILE", help="The file to write.")]
-
-
-@contextmanager
-def _writing(output: Path) -> Iterator[None]:
-    """Print the function's warnings as plain notes, and then say what it wrote."""
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        yield
-    note(*dict.fromkeys(str(warning.message) for warning in caught))
-    note(f"Wrote {output}.")
 
 
 @app.command()
@@ -41,7 +37,7 @@ def report(
     name: NameArgument, output: Output, by: ByOption = None, alpha: AlphaOption = 0.05, db: DbOption = None
 ) -> None:
     """Write a study's report as one HTML file."""
-    with _writing(output):
+    with warnings_as_notes(output):
         studyrunner.report(name, output, by=parse_by(by), alpha=alpha, db=db)
 
 
@@ -70,7 +66,7 @@ def plot(
     """
     drawn = {"figure": figure, "measure": measure, "x": x, "rows": rows, "columns": columns, "methods": method}
     conditions = {"where": parse_where(where), "baseline": parse_where(baseline, "--baseline")}
-    with _writing(output):
+    with warnings_as_notes(output):
         studyrunner.plot(name, output, **drawn, **conditions, title=title, bare=bare, alpha=alpha, db=db)
 
 
@@ -84,14 +80,20 @@ def export(
     by: ByOption = None,
     where: WhereOption = None,
     pivot: PivotOption = None,
+    digits: DigitsOption = None,
+    caption: CaptionOption = None,
+    note: NoteOption = None,
+    mcse: McseOption = True,
+    leading_zero: LeadingZeroOption = None,
     alpha: AlphaOption = 0.05,
     db: DbOption = None,
 ) -> None:
     """Write a study's results, or a summary, to a file.
 
-    Results go to .csv, .parquet or .json. A summary may also go to .xlsx, .md or .tex.
+    Results go to .csv, .parquet or .json. A summary may also go to .xlsx, .md, .tex, .docx or .html.
     Those, --by and --pivot choose the summary.
     """
-    with _writing(output), progress("Conditions written") as advance:
+    with warnings_as_notes(output), progress("Conditions written") as advance:
         chosen = {"by": parse_by(by), "where": parse_where(where), "pivot": parse_by(pivot)}
-        studyrunner.export(name, output, table=table, **chosen, alpha=alpha, db=db, progress=advance)
+        style = {"digits": digits, "caption": caption, "note": note, "mcse": mcse, "leading_zero": leading_zero}
+        studyrunner.export(name, output, table=table, **chosen, **style, alpha=alpha, db=db, progress=advance)

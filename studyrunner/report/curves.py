@@ -14,7 +14,8 @@ from matplotlib.lines import Line2D
 from studyrunner.errors import UserError
 from studyrunner.phrases import joined
 from studyrunner.report import canvas
-from studyrunner.report.measures import Summaries, format_level, format_levels, interval, label
+from studyrunner.report.labels import Labels, format_level
+from studyrunner.report.measures import Summaries, interval
 from studyrunner.report.page import Panels
 from studyrunner.store.queries.selecting import selection
 from studyrunner.study.definition.columns import SHARES
@@ -56,9 +57,9 @@ class Curves:
         pooled = summaries.pooled(by, solid)
         caption = [
             "Bars are 95% Monte Carlo intervals.",
-            f"Conditions: {format_levels(figure.where)}." if figure.where else "",
+            f"Conditions: {Labels().conditions(figure.where)}." if figure.where else "",
             f"Pooled over {joined(pooled)}." if pooled else "",
-            f"Dashed lines: {format_levels(figure.baseline)}." if baseline else "",
+            f"Dashed lines: {Labels().conditions(figure.baseline)}." if baseline else "",
             f"The dotted line is at {nominal:g}." if nominal is not None else "",
         ]
         return cls(figure, points, baseline, levels, nominal, " ".join(filter(None, caption)))
@@ -70,7 +71,7 @@ class Curves:
                 fixed = {
                     name: level for name, level in ((self.figure.rows, row), (self.figure.columns, column)) if name
                 }
-                yield fixed, "\n".join(format_levels({name: level}) for name, level in fixed.items())
+                yield fixed, "\n".join(Labels().conditions({name: level}) for name, level in fixed.items())
 
     def legend(self) -> list[tuple[str, dict[str, Any]]]:
         entries = [(method, canvas.series(number)) for number, method in enumerate(self.levels["method"])]
@@ -95,7 +96,7 @@ class Curves:
             axes.text(0.5, 0.5, "no results", transform=axes.transAxes, ha="center", color=canvas.GREY)
         if self.nominal is not None:
             axes.axhline(self.nominal, color=canvas.INK, linestyle=":", linewidth=0.9, zorder=1)
-        axes.set(ylim=self._y_limits(), ylabel=label(self.figure.measure), xlabel=canvas.clipped(x, 40))
+        axes.set(ylim=self._y_limits(), ylabel=Labels().measure(self.figure.measure), xlabel=canvas.clipped(x, 40))
         axes.set_xlim(min(positions.values()) - 0.35 * gap, max(positions.values()) + 0.35 * gap)
         axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
         axes.grid(axis="y")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from studyrunner.errors import UserError
-from studyrunner.report.measures import Summaries, label
+from studyrunner.report.measures import Summaries
 from studyrunner.study.definition.schema import Figure
 
 
@@ -19,7 +19,7 @@ def default_figures(summaries: Summaries) -> list[Figure]:
     others = [next(iter(levels[0])) for levels in definition.levels.values() if x not in levels[0]]
     columns, rows, *_ = [*(name for name in others if 1 < sizes[name] <= 4), None, None]
     return [
-        Figure(title=f"{label(measure)} by {x}", measure=measure, x=x, rows=rows, columns=columns)
+        Figure(title=f"{summaries.labels.measure(measure)} by {x}", measure=measure, x=x, rows=rows, columns=columns)
         for measure in summaries.measures
         if measure not in ("relative_bias", "mse")  # drawn as bias and RMSE
     ]
@@ -45,5 +45,5 @@ def choose_figure(summaries: Summaries, number: int | None, where: dict[str, Any
     freed = {name: None for name in ("rows", "columns") if getattr(base, name) in taken}
     figure = base.model_copy(update=freed | changes | {"where": base.where | where})
     if "title" not in changes and (not base.title or where or (figure.measure, figure.x) != (base.measure, base.x)):
-        return figure.model_copy(update={"title": f"{label(figure.measure)} by {figure.x}"})
+        return figure.model_copy(update={"title": f"{summaries.labels.measure(figure.measure)} by {figure.x}"})
     return figure

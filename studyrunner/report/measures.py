@@ -6,18 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from studyrunner.phrases import counted
+from studyrunner.report.labels import Labels
 from studyrunner.report.page import MAX_ROWS, Estimate, Grid, Z
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.summary import summary
 from studyrunner.study.definition import columns, where
-
-_LABELS = {
-    "type_i_error": "Type I error",
-    "empirical_se": "Empirical SE",
-    "model_se": "Model SE",
-    "mse": "MSE",
-    "rmse": "RMSE",
-}
 
 Record = dict[str, Any]
 
@@ -26,6 +20,15 @@ Record = dict[str, Any]
 class Summaries:
     study: StoredStudy
     alpha: float = 0.05
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.study.definition.labels)
+
+    @cached_property
+    def proportions(self) -> set[str]:
+        """The measures that lie between 0 and 1."""
+        return set(columns.SHARES)
 
     def records(self, measure: str, by: Sequence[str], chosen: Mapping[str, Any]) -> list[Record]:
         found = summary(self.study, by, {**chosen, "measure": measure}, self.alpha).records()
@@ -47,8 +50,18 @@ class Summaries:
 
     def conditions(self, chosen: Mapping[str, Any]) -> list[Record]:
         definition = self.study.as_shown
-        factors = {name: value for name, value in chosen.items() if name in definition.columns}
+        factors = where.on_columns(chosen, definition.columns)
         return [definition.conditions[place] for place in where.select(definition.conditions, factors)]
+
+    def describe(self, chosen: Mapping[str, Any]) -> str:
+        """A `where` in words. A value that was typed as text gets the label of the level that it names."""
+
+        def named(key: str, value: Any) -> Any:
+            column, _ = where.split_key(key)
+            levels = self.study.levels(column) if column in self.study.groups else []
+            return next((level for level in levels if where.matches(level, value)), value)
+
+        return self.labels.conditions({key: [named(key, own) for own in where.listed(chosen[key])] for key in chosen})
 
     def pooled(self, by: Sequence[str], chosen: Mapping[str, Any]) -> list[str]:
         """The factor columns that vary within a row of a summary."""
@@ -60,19 +73,10 @@ class Summaries:
         return [name for name in definition.columns if cells([*by, name]) > cells(by)]
 
 
-def label(measure: str) -> str:
-    """A measure's name in a heading or on an axis."""
-    return _LABELS.get(measure, measure.replace("_", " ").capitalize())
-
-
-def format_level(value: Any) -> str:
-    if isinstance(value, list):
-        return " or ".join(map(format_level, value))
-    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else columns.shown(value, "text") or ""
-
-
-def format_levels(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {format_level(value)}" for name, value in values.items())
+def replications(found: list[Record]) -> str:
+    """How many these rows of a summary rest on, as in `96 to 100 replications`."""
+    least, most = min(record["n_used"] for record in found), max(record["n_used"] for record in found)
+    return (f"{least:,} to " if least < most else "") + counted(most, "replication")
 
 
 def interval(record: Record) -> tuple[float, float]:
@@ -93,20 +97,27 @@ def interval(record: Record) -> tuple[float, float]:
     return min(max(centre - half_width, 0), value), max(min(centre + half_width, 1), value)
 
 
-def measure_grid(found: list[Record], by: Sequence[str], methods: Sequence[str]) -> Grid:
+def measure_grid(found: list[Record], by: Sequence[str], methods: Sequence[str], labels: Labels) -> Grid:
     """One measure, with a row for each level of `by` and a column for each method."""
     errors = sorted(record["mcse"] for record in found if record["mcse"] and math.isfinite(record["mcse"]))
     decimals = 3
     if errors and found[0]["measure"] not in columns.SHARES:
         # Two significant digits of the median interval's half-width.
         decimals = min(8, max(0, 1 - math.floor(math.log10(Z * errors[len(errors) // 2]))))
-    cells: dict[tuple[str, ...], dict[str, Estimate]] = {}
+    cells: dict[tuple[Any, ...], dict[str, Estimate]] = {}
     for record in found:
-        row = cells.setdefault(tuple(format_level(record[name]) for name in by), {})
+        row = cells.setdefault(tuple(record[name] for name in by), {})
         row[record["method"]] = _estimate(record, decimals)
-    rows = [[*levels, *(own.get(method, "") for method in methods)] for levels, own in cells.items()]
+    rows = [
+        [*map(labels.level, by, levels), *(own.get(method, "") for method in methods)] for levels, own in cells.items()
+    ]
     numeric = [False] * len(by) + [True] * len(methods)
-    return Grid([*by, *methods], rows[:MAX_ROWS], numeric, left_out=max(0, len(rows) - MAX_ROWS))
+    return Grid(
+        [*map(labels.column, by), *map(labels.method, methods)],
+        rows[:MAX_ROWS],
+        numeric,
+        left_out=max(0, len(rows) - MAX_ROWS),
+    )
 
 
 def _estimate(record: Record, decimals: int) -> Estimate:

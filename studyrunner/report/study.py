@@ -9,7 +9,8 @@ from studyrunner.errors import UserError
 from studyrunner.phrases import counted, joined
 from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
-from studyrunner.report.measures import Record, Summaries, format_level, format_levels, interval, label, measure_grid
+from studyrunner.report.labels import Labels, format_level
+from studyrunner.report.measures import Record, Summaries, interval, measure_grid, replications
 from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid
 from studyrunner.store.queries import history
 from studyrunner.store.queries.compare import compare
@@ -73,7 +74,7 @@ def _design(study: StoredStudy) -> list[Block]:
 
 
 def _call(function: Function) -> str:
-    return function.call + (f" with {format_levels(function.model_extra)}" if function.model_extra else "")
+    return function.call + (f" with {Labels().conditions(function.model_extra)}" if function.model_extra else "")
 
 
 def _progress(study: StoredStudy, progress: Progress) -> list[Block]:
@@ -110,14 +111,12 @@ def _figures(summaries: Summaries) -> Iterator[Block]:
 def _by_measure(summaries: Summaries, found: list[Record], by: list[str]) -> Iterator[Block]:
     for measure in (*MEASURES, "failed"):
         if own := [record for record in found if record["measure"] == measure]:
-            table = measure_grid(own, by, summaries.levels("method", own))
-            used = sorted(record["n_used"] for record in own)
-            count = f"{used[0]:,}" if used[0] == used[-1] else f"{used[0]:,} to {used[-1]:,}"
-            blocks: list[Block] = [table, f"A value rests on {count} replications."]
+            table = measure_grid(own, by, summaries.levels("method", own), summaries.labels)
+            blocks: list[Block] = [table, f"A value rests on {replications(own)}."]
             if len(table.rows) > MAX_UNFOLDED_ROWS:
-                yield Folded(f"{label(measure)}: {len(table.rows) + table.left_out:,} rows", blocks)
+                yield Folded(f"{summaries.labels.measure(measure)}: {len(table.rows) + table.left_out:,} rows", blocks)
             else:
-                yield from (Heading(label(measure)), *blocks)
+                yield from (Heading(summaries.labels.measure(measure)), *blocks)
 
 
 def _results(summaries: Summaries, by: list[str]) -> list[Block]:
@@ -139,12 +138,12 @@ def _published(summaries: Summaries) -> list[Block]:
         return ["There are no results yet for the conditions that were published."]
     groups: dict[tuple[str, str], list[Record]] = {}
     for record in found:
-        groups.setdefault((label(record["measure"]), record["method"]), []).append(record)
+        groups.setdefault((summaries.labels.measure(record["measure"]), record["method"]), []).append(record)
     overview = [(*names, *_agreement(own)) for names, own in sorted(groups.items(), key=lambda pair: pair[0][0])]
     renamed = [f"{ours} for their {theirs}" for theirs, ours in published.methods.items() if theirs != ours]
     facts = [
         f"Source: {published.source}" if published.source else "",
-        f"Our conditions: {format_levels(published.where)}." if published.where else "",
+        f"Our conditions: {summaries.labels.conditions(published.where)}." if published.where else "",
         f"Our methods: {joined(renamed)}." if renamed else "",
         "Our intervals leave out the Monte Carlo error of the published values.",
     ]

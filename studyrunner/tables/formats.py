@@ -24,7 +24,7 @@ _JSON_ROWS = 2000  # rows that are Python objects at one time
 _FORMULA = r"(?s)^[\pZ\pC]*[=+\-@]."  # in the syntax of RE2, which Arrow uses
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is no emphasis
-_LATEX = str.maketrans(
+LATEX_ESCAPES = str.maketrans(
     {mark: "\\" + mark for mark in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}  # [ and * would extend a \\
@@ -98,8 +98,12 @@ def json_object(value: Any) -> str:
     return to_json(plain(value), indent=2, inf_nan_mode="null").decode()
 
 
+def escape_markdown(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", text)
+
+
 def markdown(table: Table) -> Iterator[bytes]:
-    shown, rows = _escaped(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
+    shown, rows = _escaped(table, escape_markdown)
     rule = "|".join("---:" if column.numeric else "---" for column in shown)
     yield f"| {' | '.join(next(rows))} |\n|{rule}|\n".encode()
     yield "".join(f"| {' | '.join(cells)} |\n" for cells in rows).encode()
@@ -107,7 +111,7 @@ def markdown(table: Table) -> Iterator[bytes]:
 
 def latex(table: Table) -> Iterator[bytes]:
     """A `tabular` with the rules of the booktabs package."""
-    shown, rows = _escaped(table, lambda text: text.translate(_LATEX))
+    shown, rows = _escaped(table, lambda text: text.translate(LATEX_ESCAPES))
     heading, *body = (" & ".join(cells) + r" \\" for cells in rows)
     begin = r"\begin{tabular}{" + "".join("r" if column.numeric else "l" for column in shown) + "}"
     yield "\n".join([begin, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]).encode()

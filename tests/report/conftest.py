@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 import studyrunner
+from tests.report import journal
 
 STUDY = r"""
 name = "odd"
@@ -66,3 +67,13 @@ def browser():
 
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="session")
+def known(tmp_path_factory):
+    """The database of the study in journal.py."""
+    folder = tmp_path_factory.mktemp("known")
+    (folder / "known.toml").write_text(journal.STUDY, encoding="utf-8")
+    (folder / "known.py").write_text(journal.CODE, encoding="utf-8")
+    studyrunner.run(folder / "known.toml", db=folder / "known.db", workers=1, quiet=True)
+    return folder / "known.db"

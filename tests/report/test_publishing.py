@@ -11,6 +11,7 @@ from statsmodels.stats.proportion import proportion_confint
 import studyrunner
 from studyrunner.errors import UserError
 from studyrunner.report.curves import Curves
+from studyrunner.report.labels import Labels
 from studyrunner.report.measures import Summaries, interval, measure_grid
 from studyrunner.store.queries.reading import open_study
 from studyrunner.study.definition import schema as definition
@@ -30,11 +31,11 @@ def test_a_rate_has_wilsons_interval(count):
 
 def test_a_table_has_each_kind_of_interval_and_a_row_for_each_of_two_close_levels():
     record = {"method": "a", "measure": "power", "value": 1.0, "mcse": 0.0, "n_used": 100, "n_failed": 0, "x": 0.1}
-    assert measure_grid([record], [], ["a"]).rows[0][0].details == ["0.963 to 1.000"]
-    assert measure_grid([record | {"measure": "bias", "mcse": 0.01}], [], ["a"]).rows[0][0].details == [
+    assert measure_grid([record], [], ["a"], Labels()).rows[0][0].details == ["0.963 to 1.000"]
+    assert measure_grid([record | {"measure": "bias", "mcse": 0.01}], [], ["a"], Labels()).rows[0][0].details == [
         "0.980 to 1.020"
     ]
-    rows = measure_grid([record, record | {"x": 0.100000000001}], ["x"], ["a"]).rows
+    rows = measure_grid([record, record | {"x": 0.100000000001}], ["x"], ["a"], Labels()).rows
     assert [row[0] for row in rows] == ["0.1", "0.100000000001"]
 
 
