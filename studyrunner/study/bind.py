@@ -15,6 +15,7 @@ from typing import Any
 from studyrunner.errors import Tell, UserError, at
 from studyrunner.study.definition.code import imports, root_of, split_call
 from studyrunner.study.definition.columns import suggest
+from studyrunner.study.definition.design import check_where_option
 from studyrunner.study.definition.load import Study
 from studyrunner.study.definition.schema import Definition, Function
 from studyrunner.study.provenance.events import listening
@@ -22,7 +23,8 @@ from studyrunner.study.provenance.importer import importing
 from studyrunner.study.provenance.sources import with_files
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.provenance.workspace import prepare
-from studyrunner.study.replication.job import Call, Job, versions
+from studyrunner.study.replication.job import Call, Job, versions, writable_defaults
+from studyrunner.study.replication.streams import Keying
 
 NUMERICAL_LIBRARIES = ("numba", "numpy", "pandas", "scipy")
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -108,12 +110,13 @@ def _parameters(function: Function, is_generator: bool, offered: set[str]) -> tu
 
 def _call(function: Function, definition: Definition, defaulted: set[str]) -> Call:
     """How to call a function. The parameters that it leaves at their defaults are added to `defaulted`."""
-    options = function.model_dump(exclude={"call"}, exclude_none=True)
+    options = definition.options_of(function)
     offered = {*definition.columns, *definition.settings, *options}
     is_generator = function is definition.generate
     rest, rng = _parameters(function, is_generator, offered)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest)
     named = {p.name: p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    check_where_option(function, definition, is_named="where" in named, takes_any=takes_any)
     for option in options:
         if option not in named and not takes_any:
             cure = "Add it to the function." if option == "methods" or not named else suggest(option, named)
@@ -128,7 +131,8 @@ def _call(function: Function, definition: Definition, defaulted: set[str]) -> Ca
     wanted = offered if takes_any and is_generator else named
     settings = {name: value for name, value in definition.settings.items() if name in wanted}
     factors = tuple(column for column in definition.columns if column in wanted and column not in options)
-    return Call(function.call, settings | options, factors, rng)
+    keying = Keying.of(definition, for_data=is_generator)
+    return Call(function.call, settings | options, factors, rng, keying, writable_defaults(named.values()))
 
 
 def _check_used(definition: Definition, calls: list[Call], defaulted: set[str], tell: Tell) -> None:

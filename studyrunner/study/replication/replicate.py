@@ -31,7 +31,7 @@ from studyrunner.study.replication.job import (
 )
 from studyrunner.study.replication.packet import Packet, Problem
 from studyrunner.study.replication.returned import data_and_columns
-from studyrunner.study.replication.streams import Stream, condition_key
+from studyrunner.study.replication.streams import Stream
 
 MAX_ROWS = 100_000  # a packet ends with the replication that passes this
 PROGRAMMING_ERRORS = (NameError, AttributeError, TypeError, ImportError, LookupError, FileNotFoundError, OutputError)
@@ -51,7 +51,7 @@ class Step:
 
     def bound(self, condition: dict[str, Any]) -> Callable[..., Any]:
         """The function in one condition, to be called with the replication's number, and the data if it takes any."""
-        function, stream, rng, key = self.function, self.stream, self.call.rng, condition_key(condition)
+        function, stream, rng, key = self.function, self.stream, self.call.rng, self.call.keying.key(condition)
         arguments = self.call.fixed | {column: condition[column] for column in self.call.factors}
         mutable = {name: value for name, value in arguments.items() if isinstance(value, list | dict)}
 
