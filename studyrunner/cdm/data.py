@@ -1,28 +1,32 @@
 """Responses, a Q-matrix and groups, checked once. Everything else in `cdm` trusts the `Data` that come out."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
 
 import numpy as np
 
-from studyrunner.cdm import frames
-from studyrunner.cdm.frames import INVALID, MISSING, QMatrix, Table, key, label
+from studyrunner.cdm import frames, persons
+from studyrunner.cdm.frames import INVALID, MISSING, QMatrix, Table, label
+from studyrunner.cdm.persons import MIN_GROUP, Declared
+from studyrunner.cdm.q_table import MAX_ATTRIBUTES, MAX_ITEMS, binary_q, check_q
+from studyrunner.cdm.scales import MAX_SCORE, Levels, Steps
+from studyrunner.cdm.survey import Survey
 from studyrunner.errors import UserError
-from studyrunner.phrases import counted, listed, shortened
+from studyrunner.phrases import counted, listed
 
 __all__ = ["MAX_ATTRIBUTES", "MAX_CELLS", "MAX_ITEMS", "MIN_GROUP", "MISSING", "Data", "check", "check_new"]
 
-MAX_ATTRIBUTES = 16
-MAX_ITEMS = 5_000
 MAX_CELLS = 500_000_000
-MIN_GROUP = 20  # persons
 
 
 @dataclass(frozen=True)
 class Data:
-    """Checked responses, with their Q-matrix and what is known of the persons."""
+    """Checked responses, with their Q-matrix and what is known of the persons.
+
+    With partial credit, `responses`, `q` and `items` are those of the `steps`. With `levels`, `q` and `attributes` are
+    those of the binary attributes that stand for them. A row that counts several persons is repeated.
+    """
 
     responses: np.ndarray  # (persons, items), int8, C order: 0, 1 or MISSING
     q: np.ndarray  # (items, attributes), bool
@@ -32,9 +36,17 @@ class Data:
     group: np.ndarray | None = None  # (persons,), intp: a place in `groups`, or MISSING
     groups: tuple[str, ...] = ()  # the reference group first
     notes: tuple[str, ...] = ()  # what was handled, in sentences for the user
+    survey: Survey | None = None  # None for a simple random sample
+    covariates: Mapping[str, np.ndarray] = field(default_factory=dict)  # (persons,): numbers or NaN; or text or ""
+    occasion: np.ndarray | None = None  # (persons,), intp: a place in `occasions`. A pupil's rows have the same id
+    occasions: tuple[str, ...] = ()
+    steps: Steps | None = None
+    levels: Levels | None = None
 
 
-def check(responses: Any, q: Any = None, group: Any = None, *, reference: Any = None) -> Data:
+def check(
+    responses: Any, q: Any = None, group: Any = None, *, reference: Any = None, **declared: Unpack[Declared]
+) -> Data:
     """Check arrays or data frames, and return them as `Data`.
 
     Parameters
@@ -48,6 +60,22 @@ def check(responses: Any, q: Any = None, group: Any = None, *, reference: Any = 
         Each person's group, or the name of the column that holds it.
     reference : optional
         The reference group. By default it is the group called so, or else the first in sorted order.
+    weight, count, cluster, occasion : array_like, (persons,), or str, optional
+        A sampling weight; the number of persons that a row stands for; a school or class; and when the row was taken.
+        Each is a value for each person, or the name of a column.
+    jackknife : pair of array_like or str, optional
+        Each person's zone and half, as in TIMSS.
+    replicate_weights : array_like, (persons, replicates), or list of str, or str, optional
+        Balanced replicate weights, as in PISA, or their columns, or a pattern of their names such as `W_FSTURWT*`.
+    fay : float, optional
+        Fay's factor of those replicates.
+    covariate : str or list of str or mapping, optional
+        Columns on which mastery is regressed, or their values by name.
+    partial_credit : bool
+        Whether scores above 1 are partial credit, with each step taking its item's row of `q`. That needs no saying if
+        `q` has a column `step`, and so a row for each step.
+    levels : bool
+        Whether entries of `q` above 1 are levels of an attribute.
 
     Returns
     -------
@@ -59,86 +87,111 @@ def check(responses: Any, q: Any = None, group: Any = None, *, reference: Any = 
             raise UserError(
                 "These data are checked and hold their Q-matrix. Leave q out, or pass data.responses with it."
             )
+        if late := [name for name, value in declared.items() if value is not None and value is not False]:
+            raise UserError(f"These data are checked already. Give {listed(late)} to `read`, with the files.")
         return _regrouped(responses, group, reference)
     if q is None:
         raise UserError("A Q-matrix is needed: pass q, with a row for each item and a column for each attribute.")
-    q = q if isinstance(q, QMatrix) else check_q(Table.of(q, "q"))
+    q = q if isinstance(q, QMatrix) else check_q(Table.of(q, "q"), levels=declared.get("levels", False))
     table = Table.of(responses, "responses")
-    if isinstance(group, str):
-        table = replace(table, roles={**table.roles, "group": table.find(group)})
+    given = persons.given_columns(table, group, declared) if declared or group is not None else {}
+    table = persons.with_roles(table, given)
     notes = [*q.notes, *table.notes]
-    x, items, ids = _responses(table, q, notes)
-    source = "group"
-    if (place := table.roles.get("group")) is not None:
-        group, source = table.column(place), f"{table.source}, column {table.name(place)}"
-    elif group is not None:
-        group = _one_each(group, len(x))
-
-    if x.min() == MISSING and not (answered := x.max(axis=1) > MISSING).all():
-        silent = np.flatnonzero(~answered)
-        if len(silent) == len(x):
-            raise UserError(f"{table.source} holds no answers: every cell is missing.")
-        notes.append(f"Left out {counted(len(silent), 'person')} with no answers (first at {table.row(silent[0])}).")
-        ids = (np.arange(1, len(x) + 1).astype(str) if ids is None else ids)[answered]
-        x, group = x[answered], None if group is None else group[answered]
+    x, items, ids, steps = _responses(table, q, notes, declared.get("partial_credit", False))
+    columns = persons.own_table(table, given)
+    rows = _persons_kept(x, table, columns, notes)
+    if not isinstance(rows, slice):
+        x, ids = x[rows], (np.arange(1, len(x) + 1).astype(str) if ids is None else ids)[rows]
     _account_for_constant_items(x, items, table, notes)
-    places, groups = _groups(group, reference, source, notes)
-    return Data(x, q.values, items, q.attributes, ids, places, groups, tuple(notes))
+    values, source = None, ""
+    if "group" in columns:
+        own, place = columns["group"]
+        values, source = own.column(place)[rows], persons.source_of(own, place)
+    places, groups = persons.groups_of(values, reference, source, notes)
+    occasion, occasions = persons.codes(*columns["occasion"], "occasion", rows) if "occasion" in columns else (None, ())
+    survey, covariates = persons.survey_of(columns, rows, declared.get("fay")), persons.covariates_of(columns, rows)
+    values, attributes, levels = binary_q(q, steps)
+    return Data(
+        x,
+        values,
+        items,
+        attributes,
+        ids,
+        places,
+        groups,
+        tuple(notes),
+        survey,
+        covariates,
+        occasion,
+        occasions,
+        steps,
+        levels,
+    )
 
 
-def check_new(responses: Any, q: np.ndarray, items: Sequence[str], attributes: Sequence[str]) -> Data:
+def _persons_kept(
+    x: np.ndarray, table: Table, columns: Mapping[str, tuple[Table, int]], notes: list[str]
+) -> np.ndarray | slice:
+    """The rows of those who answered and have a weight above 0, each as often as its count; or a slice of them all."""
+    is_complete = x.min() > MISSING
+    if is_complete and "weight" not in columns and "count" not in columns:
+        return slice(None)
+    rows = np.arange(len(x)) if is_complete else np.flatnonzero(x.max(axis=1) > MISSING)
+    if not len(rows):
+        raise UserError(f"{table.source} holds no answers: every cell is missing.")
+    if silent := len(x) - len(rows):
+        first = table.row(int((x.max(axis=1) == MISSING).argmax()))
+        notes.append(f"Left out {counted(silent, 'person')} with no answers (first at {first}).")
+    if "weight" in columns and not (has_weight := persons.amounts(*columns["weight"], "weight", rows) > 0).all():
+        notes.append(f"Left out {counted(int((~has_weight).sum()), 'person')} with a weight of 0.")
+        rows = rows[has_weight]
+    if "count" in columns:
+        counts = persons.amounts(*columns["count"], "count", rows)
+        check_size(int(counts.sum()), x.shape[1], f"{table.source}, with its counts,")
+        rows = rows.repeat(counts.astype(np.intp))
+    if not len(rows):
+        raise UserError(f"{table.source}: every weight or count is 0. Check that column.")
+    return slice(None) if len(rows) == len(x) and "count" not in columns else rows
+
+
+def check_new(
+    responses: Any, q: np.ndarray, items: Sequence[str], attributes: Sequence[str], steps: Steps | None = None
+) -> Data:
     """Check new persons' responses to the items of a fit, as `check` does. Everyone is kept, and one is enough."""
     if isinstance(responses, Data):
         if responses.items == tuple(items):
             return responses
-        responses = Table("responses", responses.items, responses.responses, responses.ids)
+        own = responses.steps
+        scores = own.scores(responses.responses) if own else responses.responses
+        responses = Table("responses", own.items if own else responses.items, scores, responses.ids)
     table = Table.of(responses, "responses")
-    known = QMatrix("the fit", np.ascontiguousarray(q, dtype=bool), tuple(items), tuple(attributes))
+    q = np.ascontiguousarray(q, dtype=bool)
+    known = QMatrix("the fit", q, tuple(items), tuple(attributes))
+    if steps:
+        known = replace(known, values=q[steps.first], items=steps.items, step_counts=steps.counts)
     notes = list(table.notes)
-    x, names, ids = _responses(table, known, notes)
+    x, names, ids, steps = _responses(table, known, notes)
     if silent := int((x.max(axis=1) == MISSING).sum()):
         notes.append(f"{counted(silent, 'person')} gave no answers, and so got no profile.")
-    return Data(x, known.values, names, known.attributes, ids, notes=tuple(notes))
+    return Data(x, q, names, known.attributes, ids, notes=tuple(notes), steps=steps)
 
 
-def check_q(table: Table) -> QMatrix:
-    """A table with a row for each item and a column for each attribute, as a checked Q-matrix."""
-    (rows, width), source, notes = table.shape, table.source, list(table.notes)
-    if not rows or not width:
-        raise UserError(f"{source} is empty. It needs a row for each item and a column for each attribute.")
-    if rows > MAX_ITEMS:
-        raise UserError(f"{source} has {rows:,} rows, and the limit is {MAX_ITEMS:,} items. Is it the Q-matrix?")
-    places, labels = list(range(width)), table.index
-    entries = table.scores(places)
-    if table.ignored or entries.max() == INVALID or table.first(frames.ITEM_COLUMNS) is not None:
-        names, places, others = frames.q_columns(table)
-        entries, labels = entries[:, places], labels if names is None else table.column(names)
-        if others:
-            notes.append(
-                f"{source}: left out these columns, which hold no attribute: {listed(map(table.name, others))}."
-            )
-    _check_attribute_count(source, rows, len(places))
-    if entries.view(np.uint8).max() > 1:  # as an unsigned byte, MISSING is 255
-        if 0 in entries or INVALID in entries:
-            cell = table.first_marked(entries == (INVALID if INVALID in entries else MISSING), places)
-            raise UserError(f"{cell} is not 0 or 1. Write 1 if the item needs the attribute, else 0.")
-        notes.append(f"{source} holds only ones and empty cells, so the empty cells were read as 0.")
-
-    values = np.ascontiguousarray(entries == 1)
-    items = None if labels is None else _item_names(table, labels)
-    attributes = tuple((table.names and table.names[place]) or f"A{n}" for n, place in enumerate(places, 1))
-    if table.names and (repeated := frames.repeats(attributes)):
-        raise UserError(f"{source}: two attributes are called {listed(repeated)}. Rename one.")
-    if not (needs_any := values.any(axis=1)).all():
-        row = int(needs_any.argmin())
-        raise UserError(
-            f"{source}, {table.row(row)}: item {items[row] if items else row + 1} needs no attribute. "
-            "Put a 1 under each attribute that it needs, or remove the item."
-        )
-    if not (needed := values.any(axis=0)).all():
-        unused = listed(np.array(attributes)[~needed])
-        raise UserError(f"{source}: no item needs the attribute {unused}. Remove its column, or mark its items.")
-    return QMatrix(source, values, items, attributes, tuple(notes))
+def _partial_credit(
+    table: Table, places: list[int], items: tuple[str, ...], counts: np.ndarray | None
+) -> tuple[np.ndarray, Steps]:
+    """The steps' responses. Without the `counts` of steps, an item has as many as its highest score."""
+    cure = f" Correct it or the item's steps, or, if it stands for no answer, {table.how_to_mark_missing()}."
+    scores = table.whole_numbers(places, MAX_SCORE if counts is None else counts, "a score", cure)
+    if counts is None:
+        counts = scores.max(axis=0).clip(min=1).astype(np.intp)
+        for item, column, highest in zip(items, scores.T, counts, strict=True):
+            if highest > 1 and (unused := np.setdiff1d(range(1, highest), column)).size:
+                raise UserError(
+                    f"{table.source}: item {item} has the score {highest}, but nobody scored {unused[0]}. If "
+                    f"{highest} stands for no answer, {table.how_to_mark_missing()}. If not, close that gap."
+                )
+    steps = Steps(items, counts)
+    return steps.split(scores), steps
 
 
 def check_size(rows: int, columns: int, source: object) -> None:
@@ -148,59 +201,47 @@ def check_size(rows: int, columns: int, source: object) -> None:
         )
 
 
-def check_scores(table: Table, places: list[int]) -> np.ndarray:
+def check_scores(table: Table, places: list[int], partial_credit: bool = False) -> np.ndarray:
     """Those columns as 0, 1 and MISSING, (rows, places). Any other value is refused."""
+    if partial_credit:
+        return table.whole_numbers(places, MAX_SCORE, "a score", f" If it is no answer, {table.how_to_mark_missing()}.")
     x = table.scores(places)
     if x.max(initial=0) == INVALID:
         raise UserError(
             f"{table.first_marked(x == INVALID, places)} is not 0, 1 or missing. Score it as 0 or 1, remove the row "
-            f"if it is not a person's, or, if it stands for no answer, {table.how_to_mark_missing()}."
+            f"if it is not a person's, or, if it stands for no answer, {table.how_to_mark_missing()}. "
+            f"If it is partial credit, {table.how_to_declare('partial_credit')}."
         )
     return x
 
 
-def _check_attribute_count(source: str, items: int, attributes: int) -> None:
-    if not attributes:
-        raise UserError(f"{source} has no column of 0 and 1. It needs one for each attribute.")
-    if attributes > MAX_ATTRIBUTES:
-        cure = "Merge attributes, or analyse parts of the test apart."
-        if attributes > items:
-            cure = "If its columns are the items, transpose it: each item needs a row."
-        elif items > 10 * attributes:
-            cure = "If it holds the responses, swap the two. If not, merge attributes, or split the test."
-        raise UserError(f"{source} has {attributes} attributes, and the limit is {MAX_ATTRIBUTES}. {cure}")
-
-
-def _item_names(table: Table, labels: np.ndarray) -> tuple[str, ...]:
-    items = tuple(map(label, labels.tolist()))
-    if "" in items:
-        row = table.row(items.index(""))
-        raise UserError(f"{table.source}, {row}: the item has no name. Name it, or remove the row.")
-    if repeated := frames.repeats(items):
-        rows = [table.row(row) for row, item in enumerate(items) if key(item) == key(repeated[0])]
-        raise UserError(f"{table.source}, {rows[0]} and {rows[1]}: item {repeated[0]} is listed twice. Keep one row.")
-    return items
-
-
-def _responses(table: Table, q: QMatrix, notes: list[str]) -> tuple[np.ndarray, tuple[str, ...], np.ndarray | None]:
+def _responses(
+    table: Table, q: QMatrix, notes: list[str], partial_credit: bool = False
+) -> tuple[np.ndarray, tuple[str, ...], np.ndarray | None, Steps | None]:
     """The responses (persons, items), the items' names, and the persons' ids if they have any."""
     if not table.shape[0]:
         raise UserError(f"{table.source} has no rows of responses. It needs a row for each person.")
     check_size(table.shape[0], len(q.values), table.source)
     id_place = frames.id_column(table, q)
     places, items = frames.item_columns(table, q, id_place, notes)
-    x = check_scores(table, places)
+    if table.shape[1] > len(places):
+        persons.account_for_unused_weights(table, [id_place, *places], notes)
+    if partial_credit or q.step_counts is not None:
+        x, found = _partial_credit(table, places, items, q.step_counts)
+        items, steps = found.names, found if found.counts.max() > 1 else None
+    else:
+        x, steps = check_scores(table, places), None
     ids = table.numbers if table.index is None else table.index
     if id_place is not None:
         ids = table.column(id_place)
     if ids is None:
-        return x, items, None
+        return x, items, None, steps
     texts = [value.strip() if type(value) is str else label(value) for value in ids.tolist()]
-    if repeated := len(texts) - len(set(texts)):
+    if "occasion" not in table.roles and (repeated := len(texts) - len(set(texts))):
         notes.append(
             f"{table.source}: an earlier id is repeated in {counted(repeated, 'row')}. Each row counts as a person."
         )
-    return x, items, np.array(texts, dtype=object)
+    return x, items, np.array(texts, dtype=object), steps
 
 
 def _account_for_constant_items(x: np.ndarray, items: tuple[str, ...], table: Table, notes: list[str]) -> None:
@@ -223,70 +264,15 @@ def _account_for_constant_items(x: np.ndarray, items: tuple[str, ...], table: Ta
             )
 
 
-def _one_each(group: Any, persons: int) -> np.ndarray:
-    values = frames.as_array(group)
-    if values.shape not in ((persons,), (persons, 1)):
-        raise UserError(
-            f"group has the shape {values.shape}, but there are {persons:,} persons. Give one value for each."
-        )
-    return values.reshape(persons)
-
-
 def _regrouped(data: Data, group: Any, reference: Any) -> Data:
+    """Checked data with other groups, or another reference group."""
     if group is None and (reference is None or label(reference) in data.groups[:1]):
         return data
     if group is not None:
-        group = _one_each(group, len(data.responses))
+        table, place = persons.own_table(Table.of(data.responses, "responses"), {"group": group})["group"]
+        group = table.column(place)
     elif data.group is not None:
         group = np.array([*data.groups, ""])[data.group]
     notes = list(data.notes)
-    places, groups = _groups(group, reference, "group", notes)
+    places, groups = persons.groups_of(group, reference, "group", notes)
     return replace(data, group=places, groups=groups, notes=tuple(dict.fromkeys(notes)))
-
-
-def _groups(
-    values: np.ndarray | None, reference: Any, source: str, notes: list[str]
-) -> tuple[np.ndarray | None, tuple[str, ...]]:
-    """Each person's place among the groups, and the groups' names: the reference first, then the others sorted."""
-    if values is None:
-        if reference is not None:
-            raise UserError("A reference group was named, but no groups were given. Name the column of groups too.")
-        return None, ()
-    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 16:  # a study's groups need no search
-        distinct, places = list(range(values.max() + 1)), values.astype(np.intp, copy=False)
-    else:
-        distinct, places = frames.factorize(values.tolist())
-    # 1 and 1.0 are one level, as are Girl and girl. The commonest spelling names it.
-    levels = [_level(value) for value in distinct]
-    spellings: dict[int | str, Counter[str]] = {}
-    for value, level, count in zip(distinct, levels, np.bincount(places).tolist(), strict=True):
-        if count and level != "":
-            spellings.setdefault(level, Counter())[label(value)] += count
-    order = sorted(spellings, key=lambda level: (level not in ("reference", "ref"), isinstance(level, str), level))
-    names = {level: max(spellings[level], key=spellings[level].__getitem__) for level in order}
-    sizes = {names[level]: spellings[level].total() for level in order}
-    if len(order) < 2:
-        found = f"only the group {names[order[0]]}" if order else "no group"
-        raise UserError(f"{source} holds {found}. Comparing groups needs two or more.")
-    if small := [f"{shortened(name)} ({size})" for name, size in sizes.items() if size < MIN_GROUP]:
-        raise UserError(
-            f"{source}: too few persons to fit in group {listed(small)}; each needs at least {MIN_GROUP}. "
-            "Correct the spelling, merge it with another group, or empty those cells to leave the persons out."
-        )
-    if reference is not None:
-        if _level(reference) not in names:
-            raise UserError(f"{source} has no group {reference!r}. Choose the reference from {listed(sizes)}.")
-        order.sort(key=lambda level: level != _level(reference))
-    for spelled in spellings.values():
-        if len(spelled) > 1:
-            notes.append(f"{source}: {listed(name for name, _ in spelled.most_common())} were read as one group.")
-    if without := len(places) - sum(sizes.values()):
-        notes.append(f"No group is given for {counted(without, 'person')}, who are left out of comparisons of groups.")
-    codes = np.array([order.index(level) if level in names else MISSING for level in levels], dtype=np.intp)
-    return codes.take(places), tuple(names[level] for level in order)
-
-
-def _level(value: Any) -> int | str:
-    """A group as it is compared and sorted. Codes such as 01 and 1, or 1.1 and 1.10, stay apart."""
-    whole, _, decimals = (text := key(value)).partition(".")
-    return int(whole) if whole.isdecimal() and str(int(whole)) == whole and not decimals.strip("0") else text

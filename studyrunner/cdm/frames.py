@@ -5,9 +5,9 @@ import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Table:
     numbers: np.ndarray | None = None  # of the rows, from 1, if some were removed
     row: Callable[[int], str] = lambda row: f"row {row + 1}"  # where the user finds a row
     notes: tuple[str, ...] = ()
-    roles: Mapping[str, int] = field(default_factory=dict)  # the places of the columns about persons: id, group
+    roles: Mapping[str, int] = field(default_factory=dict)  # the places of the columns about persons, by role
     ignored: Collection[int] = ()  # the places of the columns to leave out
     only_items: bool = False  # every column without a role is known to be an item
 
@@ -103,6 +103,28 @@ class Table:
         # Only a plain int8 array, such as the responses of `Data`, has a number that stands for no answer.
         return _scores(self.column(place, rows), isinstance(self.values, np.ndarray))
 
+    def column_numbers(self, place: int) -> np.ndarray:
+        """A column as floats: NaN where it is missing, and infinity where it is no number."""
+        values = self.column(place)
+        if values.dtype.kind not in "biuf":
+            distinct, places = factorize(values.tolist())
+            return np.array([_number(value, np.inf) for value in distinct], float)[places]
+        return np.where(values == MISSING, np.nan, values) if values.dtype == np.int8 else values.astype(float)
+
+    def whole_numbers(self, places: list[int], most: Any, kind: str, cure: str = "") -> np.ndarray:
+        """(rows, places), int8: numbers from 0 to `most`, which may be given for each place; or MISSING."""
+        numbers = np.empty((self.shape[0], len(places)), np.int8)
+        for column, (place, limit) in enumerate(zip(places, np.broadcast_to(most, len(places)), strict=True)):
+            values = self.column_numbers(place)
+            if (faulty := ~np.isin(values, range(limit + 1)) & ~np.isnan(values)).any():
+                raise UserError(f"{self.first_marked(faulty, [place])} is not {kind} from 0 to {limit}.{cure}")
+            numbers[:, column] = np.nan_to_num(values, nan=MISSING)
+        return numbers
+
+    def with_role(self, role: str, name: Any) -> Self:
+        """The table in which that column tells something of each person, such as the group."""
+        return replace(self, roles={**self.roles, role: self.find(name)})
+
     def scores(self, places: Sequence[int]) -> np.ndarray:
         """Several columns as 0, 1, MISSING or INVALID: (rows, places), int8, C order."""
         if isinstance(self.values, list):
@@ -129,6 +151,9 @@ class Table:
     def how_to_leave_out(self, name: str) -> str:
         return "drop its column"
 
+    def how_to_declare(self, option: str, column: str = "") -> str:
+        return f"pass {option}={column!r}" if column else f"pass {option}=True"
+
     def how_to_mark_missing(self) -> str:
         return "make it NaN"
 
@@ -139,10 +164,12 @@ class Table:
 @dataclass(frozen=True)
 class QMatrix:
     source: str
-    values: np.ndarray  # (items, attributes), bool
+    values: np.ndarray  # (items, attributes): bool, or int8 if attributes have levels
     items: tuple[str, ...] | None  # None if the rows have no names
     attributes: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    by_step: np.ndarray | None = None  # (steps, attributes), if each step has its own row
+    step_counts: np.ndarray | None = None  # (items,)
 
 
 def label(value: Any) -> str:

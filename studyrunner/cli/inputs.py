@@ -87,15 +87,33 @@ class Responses:
 class Files(Responses):
     q: Annotated[Path, option("--q", metavar="FILE", help="The Q-matrix: items in rows, attributes in columns.")]
     q_sheet: Annotated[str | None, option(metavar="NAME", help="The Q-matrix's sheet in a workbook.")] = None
+    partial_credit: Annotated[
+        bool, option("--partial-credit", help="Scores above 1 are steps, each with its item's row of the Q-matrix.")
+    ] = False
+    levels: Annotated[bool, option("--levels", help="Entries of the Q-matrix above 1 are an attribute's levels.")] = (
+        False
+    )
+    weight: Annotated[str | None, option(metavar="COLUMN", help="The column of sampling weights.")] = None
+    count: Annotated[str | None, option(metavar="COLUMN", help="The number of persons that each row stands for.")] = (
+        None
+    )
+    cluster: Annotated[str | None, option(metavar="COLUMN", help="The column of schools or classes.")] = None
+    jackknife: Annotated[
+        str | None, option(metavar="ZONE,HALF", help="The columns of a paired jackknife, as in TIMSS.")
+    ] = None
+    replicate_weights: Annotated[
+        str | None, option(metavar="PATTERN", help="The names of balanced replicate weights, such as 'W_FSTURWT*'.")
+    ] = None
+    fay: Annotated[float | None, option(metavar="K", help="Fay's factor of those replicates. PISA's is 0.5.")] = None
 
-    def read(
-        self, *outputs: tuple[Path | None, Collection[str]], group: str | None = None, reference: Any = None
-    ) -> "Data":
+    def read(self, *outputs: tuple[Path | None, Collection[str]], **columns: Any) -> "Data":
         """Check what is to be written, read what is given, and say what was found."""
         check_outputs(outputs, [self.responses, self.q])
         from studyrunner.files.read import describe, read
 
-        data = read(self.responses, self.q, group=group, reference=reference, q_sheet=self.q_sheet, **self.reading)
+        names = ("partial_credit", "levels", "weight", "count", "cluster", "jackknife", "replicate_weights", "fay")
+        declared = {name: getattr(self, name) for name in names}
+        data = read(self.responses, self.q, q_sheet=self.q_sheet, **self.reading, **declared, **columns)
         note(describe(data), *data.notes)
         explain_compiling()
         return data

@@ -32,7 +32,7 @@ def long_columns(table: FileTable, named: Sequence[str], id: str | None) -> list
     return [person, item, response]
 
 
-def widen(table: FileTable, places: list[int], ignore: Collection[str]) -> FileTable:
+def widen(table: FileTable, places: list[int], ignore: Collection[str], has_steps: bool) -> FileTable:
     """A table with the ids as its index, a column for each item, and then the columns that have a role.
 
     An absent row is a missing answer. The items whose keys are in `ignore` may hold any value.
@@ -46,9 +46,9 @@ def widen(table: FileTable, places: list[int], ignore: Collection[str]) -> FileT
     if ignore:
         rows = np.flatnonzero(np.array([key(name) not in ignore for name in items], dtype=bool)[item])
         cell, answered = cell[rows], table.take(rows)
-    # The codes 1, 2 and 3 stand for MISSING, 0 and 1, which leaves 0 for a cell that no row fills.
+    # The codes from 1 stand for MISSING, 0, 1 and so on, which leaves 0 for a cell that no row fills.
     wide = np.zeros((len(items), len(ids)), dtype=np.int8)
-    wide.ravel()[cell] = check_scores(answered, places[2:])[:, 0] - MISSING + 1
+    wide.ravel()[cell] = check_scores(answered, places[2:], has_steps)[:, 0] - MISSING + 1
     if np.count_nonzero(wide) < len(cell):
         twice = np.bincount(cell).argmax()
         first, second = np.flatnonzero(cell == twice)[:2]
@@ -56,7 +56,8 @@ def widen(table: FileTable, places: list[int], ignore: Collection[str]) -> FileT
             f"{table.source}, {answered.row(first)} and {answered.row(second)}: person {ids[twice % len(ids)]} answers "
             f"item {items[twice // len(ids)]} twice. Keep one answer, or give different persons different ids."
         )
-    columns = [Column(["", "", 0, 1], codes) for codes in wide]
+    scores = ["", "", *range(wide.max() - 1)]
+    columns = [Column(scores, codes) for codes in wide]
     return replace(
         table,
         names=(*items, *map(table.name, table.roles.values())),

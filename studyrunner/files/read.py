@@ -8,12 +8,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from studyrunner.cdm.data import MAX_ITEMS, Data, check, check_new, check_q
+from studyrunner.cdm.data import Data, check, check_new
 from studyrunner.cdm.frames import MISSING, QMatrix, counts_rows, key, q_columns
+from studyrunner.cdm.persons import Declared, given_columns, with_roles
+from studyrunner.cdm.q_table import MAX_ITEMS, check_q
+from studyrunner.cdm.scales import Steps
 from studyrunner.errors import UserError
 from studyrunner.files import binary, delimited
 from studyrunner.files.layout import Hints, empty_rows
@@ -56,6 +59,7 @@ def read(
     sheet: str | None = None,
     q_sheet: str | None = None,
     encoding: str | None = None,
+    **declared: Unpack[Declared],
 ) -> Data:
     """Read a file of responses and its Q-matrix as data that every function of `cdm` takes.
 
@@ -83,6 +87,9 @@ def read(
         The sheets of the responses and of the Q-matrix. They are needed if several sheets of a workbook hold data.
     encoding : str, optional
         The encoding of both text files, such as `cp1252`. By default it is detected. A byte-order mark overrules it.
+    **declared
+        `weight`, `count`, `cluster`, `jackknife`, `replicate_weights`, `fay`, `covariate`, `occasion`, `partial_credit`
+        and `levels`, as for `cdm.fit`, with columns given by name.
 
     Returns
     -------
@@ -114,28 +121,40 @@ def read(
     """
     options = Options(missing, id, ignore, long, sheet, encoding)
     q_table = read_table(Path(q), Hints(sheet=q_sheet, encoding=encoding))
-    matrix, ignored_in_q, numbered = _q_matrix(q_table, {key(name) for name in options.ignore})
-    table = _responses(Path(responses), matrix.items or (), {"group": group}, options, ignored_in_q)
+    matrix, ignored_in_q, numbered = _q_matrix(
+        q_table, {key(name) for name in options.ignore}, declared.get("levels", False)
+    )
+    has_steps = declared.get("partial_credit", False) or matrix.by_step is not None
+    table = _responses(Path(responses), matrix.items or (), options, has_steps, ignored_in_q, group, declared)
     if numbered and table.names and not set(matrix.items or ()) <= set(table.keys):
         matrix = replace(matrix, items=None)
     if table.only_items and not matrix.items:
         raise UserError(f"{matrix.source} has no item names, which a long file needs. Add them as its first column.")
-    return check(table, matrix, reference=reference)
+    return check(table, matrix, reference=reference, fay=declared.get("fay"), partial_credit=has_steps)
 
 
 def read_new(
-    responses: str | PathLike[str], q: np.ndarray, items: Sequence[str], attributes: Sequence[str], **options: Any
+    responses: str | PathLike[str],
+    q: np.ndarray,
+    items: Sequence[str],
+    attributes: Sequence[str],
+    steps: Steps | None = None,
+    **options: Any,
 ) -> Data:
     """Read a file of new persons' responses to the items of a fit. It takes the `Options` that `read` does."""
-    return check_new(_responses(Path(responses), items, {}, Options(**options), ()), q, items, attributes)
+    table = _responses(Path(responses), steps.items if steps else items, Options(**options), bool(steps))
+    return check_new(table, q, items, attributes, steps)
 
 
 def describe(data: Data) -> str:
     """What was read, in a sentence or two."""
-    persons, items = data.responses.shape
-    text = f"{counted(persons, 'person')}, {counted(items, 'item')}, {counted(len(data.attributes), 'attribute')}"
-    blank = int(np.count_nonzero(data.responses == MISSING))
+    scores = data.steps.scores(data.responses) if data.steps else data.responses
+    (persons, items), attributes = scores.shape, data.levels.attributes if data.levels else data.attributes
+    text = f"{counted(persons, 'person')}, {counted(items, 'item')}, {counted(len(attributes), 'attribute')}"
+    blank = int(np.count_nonzero(scores == MISSING))
     text += f"; {blank:,} of {persons * items:,} responses are missing." if blank else "."
+    if data.survey:
+        text += f" The design has {data.survey.describe()}."
     if data.group is not None:
         counts = np.bincount(data.group[data.group != MISSING])
         groups = [f"{name} ({count:,})" for name, count in zip(data.groups, counts, strict=True)]
@@ -157,7 +176,7 @@ def read_table(path: Path, hints: Hints) -> FileTable:
     return replace(table.take(kept), notes=(*table.notes, note), numbers=kept + 1)
 
 
-def _q_matrix(table: FileTable, ignore: set[str]) -> tuple[QMatrix, set[str], bool]:
+def _q_matrix(table: FileTable, ignore: set[str], levels: bool) -> tuple[QMatrix, set[str], bool]:
     """The Q-matrix, the keys in `ignore` that it had, and whether its item names may be mere row numbers."""
     if not all(table.shape) or table.shape[0] > MAX_ITEMS:
         return check_q(table), set(), False
@@ -172,22 +191,26 @@ def _q_matrix(table: FileTable, ignore: set[str]) -> tuple[QMatrix, set[str], bo
         # With a row gone, a column that counted the rows would no longer be known as one.
         ignored = [place for place in range(table.shape[1]) if place not in attributes + descriptions]
         table = replace(table, index=labels, ignored=ignored).take(np.flatnonzero(~np.isin(items, list(ignore))))
-    return check_q(table), ignore.intersection([*table.keys, *items]), numbered
+    return check_q(table, levels=levels), ignore.intersection([*table.keys, *items]), numbered
 
 
 def _responses(
-    path: Path, items: Sequence[str], roles: dict[str, str | None], options: Options, ignored_in_q: Collection[str]
+    path: Path,
+    items: Sequence[str],
+    options: Options,
+    has_steps: bool,
+    ignored_in_q: Collection[str] = (),
+    group: str | None = None,
+    declared: Declared | None = None,
 ) -> FileTable:
-    """A table with a row for each person. `roles` names the columns about persons, other than the id."""
+    """A table with a row for each person. The columns about persons have their roles."""
     by_number = bool(options.long) and all(name.isdecimal() for name in options.long)
     names = () if by_number else {key(name) for name in (*items, *options.long)}.union(*USUAL_NAMES)
     codes = {meaning(code) for code in options.missing}
     table = read_table(path, Hints(names, codes, not by_number, options.sheet, options.encoding))
-    for role, name in roles.items():
-        if name is not None:
-            table = table.with_role(role, name)
+    table = with_roles(table, given_columns(table, group, declared or {}))
     if places := long_columns(table, options.long, options.id):
-        table = widen(table, places, {key(name) for name in options.ignore})
+        table = widen(table, places, {key(name) for name in options.ignore}, has_steps)
     elif options.id is not None:
         table = replace(table, roles={**table.roles, "id": table.find(options.id)})
 

@@ -77,6 +77,15 @@ class FileTable(Table):
     def column_scores(self, place: int, rows: slice = slice(None)) -> np.ndarray:
         return self.values[place].take(rows).each(lambda cell: score(cell, self.missing), np.int8)
 
+    def column_numbers(self, place: int) -> np.ndarray:
+        codes = () if place in self.roles.values() else self.missing  # `with_role` has dealt with those
+
+        def number(cell: Any) -> float:
+            found = meaning(cell)
+            return np.nan if found in BLANK or found in codes else np.inf if isinstance(found, str) else found
+
+        return self.values[place].each(number, float)
+
     def take(self, rows: np.ndarray) -> Self:
         """Those rows alone. Messages still give their places in the file."""
         index = None if self.index is None else self.index[rows]
@@ -86,16 +95,21 @@ class FileTable(Table):
     def with_role(self, role: str, name: Any) -> Self:
         """The table in which that column tells something of each person, such as the group.
 
-        A missing code in it becomes an empty cell, and a value with a label becomes its label.
+        In a group or a covariate, a missing code becomes an empty cell, and a value with a label becomes its label.
+        School 9 and a count of 9 are no missing codes.
         """
         place, columns = self.find(name), list(self.values)
-        old = columns[place]
-        values = ["" if score(cell, self.missing) == MISSING else old.labels.get(cell, cell) for cell in old.values]
+        old, codes = columns[place], self.missing if role == "group" or role.startswith("covariate") else ()
+        labels = old.labels if role == "group" or role.startswith("covariate") else {}
+        values = ["" if score(cell, codes) == MISSING else labels.get(cell, cell) for cell in old.values]
         columns[place] = Column(values, old.codes)
         return replace(self, values=columns, roles={**self.roles, role: place})
 
     def how_to_leave_out(self, name: str) -> str:
         return f"leave it out (--ignore {name})"
+
+    def how_to_declare(self, option: str, column: str = "") -> str:
+        return f"say so (--{option.replace('_', '-')} {column}".strip() + ")"
 
     def how_to_mark_missing(self) -> str:
         return "declare it (--missing CODE)"

@@ -1,18 +1,20 @@
 """`fit`: from a user's data and choices to a fitted model."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from studyrunner.cdm.data import check
 from studyrunner.cdm.estimation.mcmc import Priors, sample
+from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.starts import best_of_starts
 from studyrunner.cdm.fitting.posterior import posterior_fit
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.design import make_design
 from studyrunner.cdm.models.items import ModelChoice, check_models
 from studyrunner.cdm.models.profiles import check_hierarchy
+from studyrunner.cdm.persons import Declared
 from studyrunner.errors import UserError
 
 DRAWS, BURN_IN, CHAINS = 7000, 3000, 4  # the draws are those of Wang, Shu, Shang and Xu (2015)
@@ -35,6 +37,7 @@ def fit(
     priors: Mapping[str, Any] | None = None,
     rng: Any = None,
     progress: Callable[[int, int], object] | None = None,
+    **declared: Unpack[Declared],
 ) -> Fit:
     """Fit a cognitive diagnosis model.
 
@@ -101,8 +104,8 @@ def fit(
         _refuse_options_of("mcmc", {"draws": draws, "burn-in": burn_in, "chains": chains})
     else:
         _refuse_options_of("em", {"starts": starts, "standard errors": standard_errors})
-    data = check(responses, q)
-    hierarchy = check_hierarchy(hierarchy, data.attributes)
+    data = check(responses, q, **declared)
+    hierarchy = check_hierarchy([*(hierarchy or ()), *(data.levels.hierarchy if data.levels else ())], data.attributes)
     design = make_design(
         data.q, check_models(model, data.items), structure=structure, hierarchy=hierarchy, monotone=monotone
     )
@@ -118,7 +121,8 @@ def fit(
             progress=progress,
         )
         return posterior_fit(data, drawn, _seed(rng), has_own_priors=bool(priors))
-    solution, logliks = best_of_starts(design, data.responses, starts, 0 if rng is None else rng)
+    patterns = pack(data.responses, design.classes, weights=data.survey.weight if data.survey else None)
+    solution, logliks = best_of_starts(design, data.responses, starts, 0 if rng is None else rng, patterns=patterns)
     return Fit(data, solution, standard_errors, tuple(logliks), _seed(rng))
 
 
