@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from studyrunner.errors import UserError, at
 from studyrunner.study.definition.code import Files, path_in, split_call
-from studyrunner.study.definition.columns import COMPARISON, canonical, check_name, suggest
+from studyrunner.study.definition.columns import COMPARISON, as_toml, canonical, check_name, suggest
 from studyrunner.study.definition.design import check_design, check_labels, check_placement
 from studyrunner.study.definition.measures import check_measure, own_measures
 from studyrunner.study.definition.schema import (
@@ -85,7 +85,7 @@ def _explain(problem: Any, table: dict[str, Any]) -> str:
         case "too_short":
             return f"{key} is empty. Give it at least one entry."
         case "list_type":
-            return f"{key} must be a list. Put it in square brackets, as in {last} = [{problem['input']!r}]."
+            return f"{key} must be a list. Put it in square brackets, as in {last} = [{as_toml(problem['input'])}]."
         case "model_type" | "dict_type":
             return f"{key} must be a table, not {problem['input']!r}. Write it as a [section], or in braces."
     return f"{key} is {problem['input']!r}, but {problem['msg'].replace('Input', 'it', 1)}."

@@ -96,7 +96,10 @@ def canonical(value: Any) -> str:
 def as_toml(value: Any) -> str:
     """A value as it is written in a study file."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{json.dumps(key)} = {as_toml(item)}" for key, item in value.items()) + " }"
+        keys = (key if key.isascii() and key.isidentifier() else as_toml(key) for key in value)
+        return (
+            "{ " + ", ".join(f"{key} = {as_toml(item)}" for key, item in zip(keys, value.values(), strict=True)) + " }"
+        )
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(as_toml, value))}]"
     return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

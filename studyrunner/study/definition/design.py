@@ -7,20 +7,26 @@ from studyrunner.study.definition.columns import as_toml, canonical, suggest
 from studyrunner.study.definition.schema import Analysis, Definition, Function, Pattern
 from studyrunner.study.definition.where import matches
 
+TOP_KEYS = ("exclude", "same_data")
+
 
 def check_placement(table: dict[str, Any]) -> None:
     """In TOML, a key that is added at the end of a file belongs to the last section."""
     factors = table.get("factors")
-    names = list(factors) if isinstance(factors, dict) else []
+    names = set()
+    for name, levels in factors.items() if isinstance(factors, dict) else ():
+        if name not in TOP_KEYS:
+            first = levels[0] if isinstance(levels, list) and levels else None
+            names |= {name, *(first if isinstance(first, dict) else ())}
     for section in ("settings", "factors", "analyses", "measures", "labels", "summary"):
         entries = table.get(section)
-        for key in ("exclude", "same_data"):
+        for key in TOP_KEYS:
             if not (isinstance(entries, dict) and isinstance(value := entries.get(key), list) and value):
                 continue
             # A setting or a factor may have either name, so it is the content that gives the mistake away.
             named = [name for item in value for name in (item if isinstance(item, dict) else [item])]
             is_shaped = all(isinstance(item, dict if key == "exclude" else str) for item in value)
-            if is_shaped and any(name in names and name != key for name in named):
+            if is_shaped and any(name in names for name in named):
                 raise UserError(f"{key} stands under [{section}]. Move it above the first section.")
 
 
@@ -34,6 +40,8 @@ def check_design(definition: Definition) -> None:
     for name in definition.same_data:
         if name not in (known := [*definition.factors, *definition.columns]):
             raise UserError(f"same_data: the study has no factor {name!r}. {suggest(name, known)}")
+    for name, levels in definition.levels.items():
+        _check_shared(name, levels, definition.same_data_columns)
     for number, pattern in enumerate(definition.exclude, 1):
         with at(f"exclude[{number}]"):
             _check_pattern(definition, pattern)
@@ -80,6 +88,16 @@ def check_labels(definition: Definition) -> None:
             if not any(matches(level, value) for level in levels):
                 texts = (level if isinstance(level, str) else as_toml(level) for level in levels)
                 raise UserError(f"labels: {column} has no level {value!r}. {suggest(value, texts)}")
+
+
+def _check_shared(factor: str, levels: list[dict[str, Any]], shared: list[str]) -> None:
+    """Where `same_data` names only some of a table's keys, the others must not tell all its levels apart."""
+    named, others = [key for key in levels[0] if key in shared], [key for key in levels[0] if key not in shared]
+    if named and others and len({canonical([level[key] for key in others]) for level in levels}) == len(levels) > 1:
+        raise UserError(
+            f"same_data: {named[0]} goes together with {', '.join(others)}, so no two levels would share their data. "
+            f"Name the factor, {factor}."
+        )
 
 
 def _names_a_factor(definition: Definition, where: Any) -> bool:
