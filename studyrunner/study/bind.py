@@ -6,23 +6,26 @@ import inspect
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
 from studyrunner.errors import Tell, UserError, at
-from studyrunner.study.definition.code import imports, root_of, split_call
+from studyrunner.study.definition.code import DATA_SUFFIXES, Files, imports, root_of, split_call
 from studyrunner.study.definition.columns import suggest
 from studyrunner.study.definition.design import check_where_option
 from studyrunner.study.definition.load import Study
 from studyrunner.study.definition.schema import Definition, Function
 from studyrunner.study.provenance.events import listening
 from studyrunner.study.provenance.importer import importing
+from studyrunner.study.provenance.r_code import is_r_call, is_r_file, statements
 from studyrunner.study.provenance.sources import with_files
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.provenance.workspace import prepare
+from studyrunner.study.r.function import RFunction
+from studyrunner.study.r.session import REndedError, RError, current, r_session
 from studyrunner.study.replication.job import Call, Job, versions, writable_defaults
 from studyrunner.study.replication.streams import Keying
 
@@ -32,10 +35,15 @@ POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 @contextmanager
 def imported(study: Study) -> Iterator[Watcher]:
-    """Let this process import the study's modules. Gives the record of what they read."""
+    """Let this process import the study's modules and load its R files. Gives the record of what they read."""
     with tempfile.TemporaryDirectory() as spare:
         watcher = Watcher(study.files, prepare(study.files, study.path.parent, Path(spare)))
-        with importing(study.files, set(), watcher), listening(watcher), redirect_stdout(sys.stderr):
+        with (
+            importing(study.files, set(), watcher),
+            listening(watcher),
+            redirect_stdout(sys.stderr),
+            r_session(watcher, Path(spare)),
+        ):
             yield watcher
 
 
@@ -56,11 +64,14 @@ def bind(study: Study, tell: Tell) -> Job:
             with at(f"analyses.{name}"):
                 analyses[name] = _call(analysis, definition, defaulted)
         _check_used(definition, [generate, *analyses.values()], defaulted, tell)
+        r_versions = current().versions()
         watcher.end_import()
         watcher.account_for_changes(repeat=lambda: None)  # what is left in doubt is for the workers to settle
         seen = watcher.report()
     files = with_files(study.files, seen.digests, study.path.parent)
-    modules = {split_call(call.reference)[0] for call in (generate, *analyses.values())}
+    files = with_files(files, _named_in_r(files, seen.modules), study.path.parent)
+    references = [call.reference for call in (generate, *analyses.values())]
+    modules = {split_call(reference)[0] for reference in references if not is_r_call(reference)}
     modules |= {name for path, source in files.items() if path.endswith(".py") for name in imports(source, path)}
     libraries = {module.split(".")[0] for module in modules} - set(map(root_of, (*files, *seen.modules)))
     return Job(
@@ -71,9 +82,29 @@ def bind(study: Study, tell: Tell) -> Job:
         definition.methods_of,
         files,
         str(study.path.parent),
-        versions([*NUMERICAL_LIBRARIES, *libraries]),
+        versions([*NUMERICAL_LIBRARIES, *libraries]) | r_versions,
         scratch=frozenset(watcher.scratch.entries),
     )
+
+
+def _named_in_r(files: Files, modules: Iterable[str]) -> set[str]:
+    """The R files and data files whose paths the R code writes out, so that a worker has them before it asks."""
+    code = [files[path] for path in modules if is_r_file(path) and path in files]
+    texts = {text for source in code for statement in statements(source) for text in statement.texts}
+    return {text for text in texts if is_r_file(text) or text.endswith((*DATA_SUFFIXES, ".rds", ".rda", ".RData"))}
+
+
+def _r_parameters(function: Function, is_generator: bool, offered: set[str]) -> tuple[list[Any], str]:
+    """An R function's parameters other than the data. It draws from R's own generator, which is set from `rng`."""
+    try:
+        rest = RFunction(function.call).parameters
+    except (RError, REndedError) as error:
+        raise UserError(f"loading {function.call.rpartition(':')[0]} failed in R: {error}. Mend that first.") from None
+    if any(parameter.name == "rng" for parameter in rest):
+        raise UserError(f"{function.call} gets no rng, as R's own generator is seeded for it. Remove that parameter.")
+    if not is_generator and (not rest or rest[0].name in {*offered, "..."}):
+        raise UserError(f"{function.call} must take the data first, as in function(data, ...).")
+    return rest if is_generator else rest[1:], "rng"
 
 
 def _import(call: str) -> Callable[..., Any]:
@@ -113,16 +144,16 @@ def _call(function: Function, definition: Definition, defaulted: set[str]) -> Ca
     options = definition.options_of(function)
     offered = {*definition.columns, *definition.settings, *options}
     is_generator = function is definition.generate
-    rest, rng = _parameters(function, is_generator, offered)
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest)
-    named = {p.name: p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    rest, rng = (_r_parameters if is_r_call(function.call) else _parameters)(function, is_generator, offered)
+    takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in rest)
+    named = {p.name: p for p in rest if p.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)}
     check_where_option(function, definition, is_named="where" in named, takes_any=takes_any)
     for option in options:
         if option not in named and not takes_any:
             cure = "Add it to the function." if option == "methods" or not named else suggest(option, named)
             raise UserError(f"{function.call} has no parameter {option!r}. {cure}")
     for name, parameter in named.items():
-        if name not in offered and parameter.default is parameter.empty:
+        if name not in offered and parameter.default is Parameter.empty:
             raise UserError(
                 f"{function.call} needs {name!r}, which is no factor column, setting or option. "
                 f"Add it to the study file, or rename it. {suggest(name, sorted(offered)) if offered else ''}".strip()
@@ -138,7 +169,7 @@ def _call(function: Function, definition: Definition, defaulted: set[str]) -> Ca
 def _check_used(definition: Definition, calls: list[Call], defaulted: set[str], tell: Tell) -> None:
     """A misspelt setting would leave a parameter at its default, and the results silently wrong."""
     used = {name for call in calls for name in (*call.fixed, *call.factors)}
-    entries = {f"settings.{name}": [name] for name in definition.settings}
+    entries = {f"settings.{name}": [name] for name in definition.settings if name not in definition.original_levels}
     entries |= {f"factors.{name}": list(levels[0]) for name, levels in definition.levels.items()}
     for key, names in entries.items():
         for name in set(names) - used:

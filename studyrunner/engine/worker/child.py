@@ -3,12 +3,10 @@
 It reads a job and then batches from standard input, and answers each on standard output, all pickled.
 """
 
-import ctypes
 import faulthandler
 import mmap
 import os
 import pickle
-import signal
 import sys
 import threading
 import time
@@ -24,18 +22,22 @@ from studyrunner.study.provenance.events import listening, not_listening
 from studyrunner.study.provenance.importer import importing
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.provenance.workspace import prepare
-from studyrunner.study.replication.job import IS_PREPARING, OUT_OF_MEMORY, PREPARATION, Job, versions
+from studyrunner.study.r.session import REndedError, Session, die_with_parent, r_session
+from studyrunner.study.replication.job import IS_PREPARING, OUT_OF_MEMORY, PREPARATION, R_ENDED, Job, versions
 from studyrunner.study.replication.repeat import GuardedReplicator
 
-PR_SET_PDEATHSIG = 1
-# The modules at work during an import, a compilation, or the digest of a file.
-PREPARING = ("importlib._bootstrap", "numba.core.", sources.__name__)
+# The modules and functions at work during an import, a compilation, or the digest of a file.
+PREPARING = (
+    "importlib._bootstrap",
+    "numba.core.",
+    sources.__name__,
+    *(f"{waiting.__module__}.{waiting.__name__}" for waiting in (Session.define, Session._on_prepare)),
+)
 
 
 def die_with(parent: int) -> None:
     if sys.platform == "linux":
-        # The kernel's signal also ends compiled code that never lets another thread run.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         if os.getppid() != parent:
             os._exit(1)
         return
@@ -68,19 +70,21 @@ def count_preparation(marker: MutableSequence[int]) -> None:
     while True:
         before = time.monotonic_ns()
         time.sleep(0.02)
-        modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._current_frames()[main]))
-        marker[IS_PREPARING] = is_preparing = any(str(module).startswith(PREPARING) for module in modules)
+        stack = traceback.walk_stack(sys._current_frames()[main])
+        places = (f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" for frame, _ in stack)
+        marker[IS_PREPARING] = is_preparing = any(place.startswith(PREPARING) for place in places)
         if is_preparing:
             marker[PREPARATION] += time.monotonic_ns() - before
 
 
-def other_versions(job: Job) -> list[str]:
-    own = versions(job.versions)
-    return [
+def other_versions(job: Job, own: dict[str, str], *, of_r: bool) -> str | None:
+    """Why this machine is refused, if its versions of R and its packages, or else of the rest, are not the job's."""
+    differing = [
         f"{name} {own.get(name, '(none)')}, not {wanted}"
         for name, wanted in job.versions.items()
-        if own.get(name) != wanted
+        if (name.split()[0] == "R") == of_r and own.get(name) != wanted
     ]
+    return f"it has {'; '.join(differing)}. Install the coordinator's versions there" if differing else None
 
 
 def serve(folder: Path) -> None:
@@ -95,17 +99,23 @@ def serve(folder: Path) -> None:
         faulthandler.enable(crash, all_threads=False)
         job = pickle.load(requests)
         threading.Thread(target=count_preparation, args=[marker], daemon=True).start()
-        if differing := other_versions(job):
-            return answer(f"it has {'; '.join(differing)}. Install the coordinator's versions there")
+        if refusal := other_versions(job, versions(job.versions), of_r=False):
+            return answer(refusal)
         workspace = prepare(job.files, Path(job.folder), folder / "study", copy=job.needs_copy)
         workspace.enter()
         watcher = Watcher(job.files, workspace, job.scratch)
-        with importing(job.files, job.packages, watcher) as importer, listening(watcher):
+        with (
+            importing(job.files, job.packages, watcher) as importer,
+            listening(watcher),
+            r_session(watcher, folder / "r") as session,
+        ):
             try:
                 replicator = GuardedReplicator(job, importer, marker)
             except Exception as error:
                 cause = "".join(traceback.format_exception_only(error)).strip()
                 return answer(f"it cannot import the study's code: {cause}. Install there what the study needs")
+            if refusal := other_versions(job, session.versions(), of_r=True):
+                return answer(refusal)
             with not_listening():
                 threadpool_limits(1)
             answer(None)
@@ -119,6 +129,10 @@ def serve(folder: Path) -> None:
                     crash.flush()
                 finally:
                     os._exit(OUT_OF_MEMORY)
+            except REndedError as error:
+                crash.write(str(error).encode())
+                crash.flush()
+                os._exit(R_ENDED)
 
 
 if __name__ == "__main__":

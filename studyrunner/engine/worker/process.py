@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from studyrunner.study.provenance.observed import ONE_THREAD
-from studyrunner.study.replication.job import IDLE, MARKER, OUT_OF_MEMORY, Job
+from studyrunner.study.replication.job import IDLE, MARKER, OUT_OF_MEMORY, R_ENDED, Job
 
 MAX_PREPARATION = 600.0  # seconds of importing and compiling that a unit is excused, since an import too can hang
 PREPARATION_LAG = 10.0  # seconds by which that count may lag, while the compiler lets no other thread run
@@ -93,6 +93,8 @@ class _Process:
             self.popen.wait(0 if cancelled.is_set() else 2)
         replication, step, *_ = MARKER.unpack(self.marker)
         crash = self.crash.read().decode(errors="replace")
+        if self.popen.returncode == R_ENDED:
+            return ProcessEnded(replication, step, crash)
         return ProcessEnded(replication, step, _explain(self.popen.returncode), traceback=crash)
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ from studyrunner.study.definition.code import (
     split_call,
     strings,
 )
+from studyrunner.study.provenance import r_code
 
 EVERYTHING = "*"
 SPECIAL = {"": "the top level", EVERYTHING: "something"}
@@ -36,19 +37,38 @@ class Fingerprint(NamedTuple):
 
 def fingerprint(calls: Iterable[str], ran: Iterable[str], modules: Files) -> Fingerprint:
     """The code that the functions of `calls` and the parts that `ran` reach, among the sources of `modules`."""
-    walk = _Walk(modules)
+    walk, in_r = _Walk(modules), []
     for call in calls:
-        walk.follow(".".join(split_call(call)))
+        if r_code.is_r_call(call):
+            path, _, name = call.removeprefix("./").rpartition(":")
+            in_r.append((path, name))
+        else:
+            walk.follow(".".join(split_call(call)))
     names = {text: name for name, text in SPECIAL.items()}
     for name, path in map(split_label, ran):
-        if path in modules:
+        if r_code.is_r_file(path):
+            in_r.append((path, names.get(name, name)))
+        elif path in modules:
             walk.reach(path, "")
             walk.reach(path, names.get(name, name))
     reached = {path for path, _ in walk.seen}
     orders = {label(ORDER, path): order for path in reached if len(order := walk.order(path)) > 1}
-    return Fingerprint(
-        {part: digest("".join(dumps)) for part, dumps in (walk.found | orders).items()}, reached, walk.texts
-    )
+    of_r = _of_r(in_r, modules)
+    parts = {part: digest("".join(dumps)) for part, dumps in (walk.found | orders).items()}
+    return Fingerprint(parts | of_r.parts, reached | of_r.modules, walk.texts | of_r.texts)
+
+
+def _of_r(starts: list[tuple[str, str]], modules: Files) -> Fingerprint:
+    """The R code that these files and names reach. A name is looked for in every file, as `source` joins files."""
+    parts, texts = {}, set[str]()
+    reached = r_code.reached(starts, modules)
+    for path, statements in reached.items():
+        for name in {"", *(statement.name for statement in statements)}:
+            parts[label(name, path)] = digest(ascii([own.tokens for own in statements if own.name == name]))
+        if len(order := [statement.name for statement in statements if not statement.is_function]) > 1:
+            parts[label(ORDER, path)] = digest(ascii(order))
+        texts.update(*(statement.texts for statement in statements))
+    return Fingerprint(parts, set(reached), texts)
 
 
 def digest(content: str | bytes) -> str:

@@ -105,11 +105,13 @@ class Watcher:
             self.read(path, parts)
 
     def passed_to_program(self, paths: list[Path], frame: FrameType) -> None:
+        if (parts := self._readers(frame)) is not None:
+            self.hand_over(paths, parts)
+
+    def hand_over(self, paths: list[Path], parts: list[str]) -> None:
         """Files named to a program or to compiled code. Which of them it writes is known when the step has ended."""
-        if (parts := self._readers(frame)) is None:
-            return
         for path in paths:
-            if os.path.isfile(path) and self._source(path) and not self._is_fresh(signature := _signature(path)):
+            if os.path.isfile(path) and self.source_name(path) and not self._is_fresh(signature := _signature(path)):
                 self.signatures.setdefault(path, signature)
         self.first_program = min(self.first_program, time.time())
         self.handed |= dict.fromkeys(paths, parts)
@@ -129,9 +131,13 @@ class Watcher:
         self.temporary.add(path)
 
     def looked_up(self, variable: str, frame: FrameType) -> None:
-        if frame.f_code.co_filename not in self.code or not isinstance(variable, str) or variable.startswith(PLACEMENT):
+        if frame.f_code.co_filename in self.code and isinstance(variable, str):
+            self.read_variable(variable, self._readers(frame) or [])
+
+    def read_variable(self, variable: str, parts: list[str]) -> None:
+        if variable.startswith(PLACEMENT):
             return
-        name, value, parts = sources.VARIABLE + variable, self.environment.get(variable), self._readers(frame) or []
+        name, value = sources.VARIABLE + variable, self.environment.get(variable)
         if name not in self.seen.digests:
             self.seen.digests[name] = sources.of_variable(name, value)
         if value and self.seen.digests[name].startswith(sources.LOCATION):
@@ -170,7 +176,7 @@ class Watcher:
     def _is_library(self, filename: str) -> bool:
         return os.path.isabs(filename) and not self.is_own(filename)
 
-    def _source(self, path: Path) -> str | None:
+    def source_name(self, path: Path) -> str | None:
         """A file's name, unless it is a library's or the study has made it."""
         places = [path, *path.parents]
         is_other = self.written.isdisjoint(places) and self.temporary.isdisjoint(places)
@@ -181,7 +187,7 @@ class Watcher:
 
     def read(self, path: Path, parts: Sequence[str] = ()) -> None:
         """Take a file for a source, unless the study has made it."""
-        if not (name := self._source(path)):
+        if not (name := self.source_name(path)):
             return
         if path not in self.used:
             signature = _signature(path)
@@ -217,6 +223,12 @@ class Watcher:
         self.pending, self.handed, self.has_unassigned_reads = set(), {}, False
         self.begin_step()
 
+    def note_ran(self, parts: Iterable[str]) -> None:
+        """For parts of the code that have run in this step, and that have no probe to say so."""
+        probes = {hash(part): part for part in parts}
+        self.parts |= probes
+        RAN.update(probes)
+
     def begin_step(self) -> None:
         self.began = time.time()
 
@@ -238,7 +250,7 @@ class Watcher:
         has_spawned = "multiprocessing.spawn" in sys.modules  # such a process imports files, not their copy in memory
         for path, signature in self.signatures.items():
             is_exposed = path in self.used or str(path) not in self.code or has_spawned
-            if is_exposed and _signature(path) != signature and self._source(path):
+            if is_exposed and _signature(path) != signature and self.source_name(path):
                 yield path
 
     def account_for_changes(self, repeat: Callable[[], object]) -> None:

@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 from studyrunner import __version__
 from studyrunner.study.definition.code import Files, split_call
+from studyrunner.study.provenance.r_code import is_r_call
+from studyrunner.study.r.function import RFunction
 from studyrunner.study.replication.streams import Keying
 
 # The marker is memory that a study's process shares with its worker, which reads there which unit hung or crashed. It
@@ -20,7 +22,7 @@ from studyrunner.study.replication.streams import Keying
 MARKER = struct.Struct("5q")
 REPLICATION, STEP, BATCHES, IS_PREPARING, PREPARATION = range(5)
 IDLE, GENERATING = -2, -1  # the steps other than an analysis, which is given by its index
-OUT_OF_MEMORY = 71  # the status with which a process ends after a MemoryError
+OUT_OF_MEMORY, R_ENDED = 71, 72  # the statuses with which a process ends after a MemoryError, and after its R has
 Mode = Literal["once", "twice", "afresh"]  # the last is once, in newly imported modules
 
 
@@ -34,6 +36,8 @@ class Call:
     defaults: dict[str, Any] = field(default_factory=dict)  # of its parameters, where a study file could hold them
 
     def function(self) -> Callable[..., Any]:
+        if is_r_call(self.reference):
+            return RFunction(self.reference)
         module, name = split_call(self.reference)
         return getattr(importlib.import_module(module), name)
 
@@ -64,7 +68,8 @@ class Job:
 
     @property
     def packages(self) -> set[str]:
-        return {split_call(call.reference)[0].split(".")[0] for call in (self.generate, *self.analyses.values())}
+        references = [call.reference for call in (self.generate, *self.analyses.values())]
+        return {split_call(reference)[0].split(".")[0] for reference in references if not is_r_call(reference)}
 
 
 class Piece(NamedTuple):

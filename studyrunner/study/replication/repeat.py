@@ -15,6 +15,7 @@ import numpy as np
 
 from studyrunner.study.definition.columns import OUTCOMES
 from studyrunner.study.provenance.importer import Importer
+from studyrunner.study.r import session
 from studyrunner.study.replication.agreement import differences, repeated
 from studyrunner.study.replication.job import Job, Piece, cut
 from studyrunner.study.replication.packet import Packet, Problem
@@ -72,7 +73,7 @@ class GuardedReplicator:
 
     def _afresh(self, pieces: Sequence[Piece], times: int) -> list[Packet]:
         """The pieces, several times over, in newly imported modules, whose caches are empty."""
-        with self.importer.afresh():
+        with self.importer.afresh(), session.current().afresh():
             try:
                 replicator = Replicator(self.job, self.importer.watcher, self.marker)
             except Exception as error:  # as from code that may run only once in a process

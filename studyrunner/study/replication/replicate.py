@@ -8,7 +8,7 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from collections.abc import Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,6 +17,8 @@ import numpy as np
 
 from studyrunner.study.definition.columns import OutputError
 from studyrunner.study.provenance.watch import Watcher
+from studyrunner.study.r.function import RData, TimedColumns
+from studyrunner.study.r.session import REndedError, RError
 from studyrunner.study.replication.collect import Codes, Results, Targets
 from studyrunner.study.replication.job import (
     BATCHES,
@@ -31,7 +33,7 @@ from studyrunner.study.replication.job import (
 )
 from studyrunner.study.replication.packet import Packet, Problem
 from studyrunner.study.replication.returned import data_and_columns
-from studyrunner.study.replication.streams import Stream
+from studyrunner.study.replication.step import RunAhead, Step
 
 MAX_ROWS = 100_000  # a packet ends with the replication that passes this
 PROGRAMMING_ERRORS = (NameError, AttributeError, TypeError, ImportError, LookupError, FileNotFoundError, OutputError)
@@ -42,45 +44,20 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=lambda: _forked.append(True))
 
 
-class Step:
-    """One of a study's functions, with its stream."""
-
-    def __init__(self, call: Call, seed: int, name: str = "", *, seeds_globals: bool = False) -> None:
-        self.call, self.function, self.stream = call, call.function(), Stream(seed, name)
-        self.seeds_globals = seeds_globals
-
-    def bound(self, condition: dict[str, Any]) -> Callable[..., Any]:
-        """The function in one condition, to be called with the replication's number, and the data if it takes any."""
-        function, stream, rng, key = self.function, self.stream, self.call.rng, self.call.keying.key(condition)
-        arguments = self.call.fixed | {column: condition[column] for column in self.call.factors}
-        mutable = {name: value for name, value in arguments.items() if isinstance(value, list | dict)}
-
-        def call(replication: int, *data: Any) -> Any:
-            if self.seeds_globals:
-                words = stream.at(f"global {key}", replication).integers(2**32, size=4, dtype=np.uint32)
-                np.random.seed(words)
-                random.seed(words.tobytes())
-            if rng:
-                arguments[rng] = stream.at(key, replication)
-            if mutable:  # a function that altered a list would alter the replications after it
-                arguments.update(copy.deepcopy(mutable))
-            return function(*data, **arguments)
-
-        return call
-
-
 class Replicator:
     """Runs a job's functions in this process, which must be able to import them.
 
     It keeps `marker` up to date with the unit under way; see `job.MARKER`.
 
-    A MemoryError is not a unit's failure but is raised, since the memory may be held by what ran before.
+    A MemoryError is not a unit's failure but is raised, since the memory may be held by what ran before. So is
+    the end of R, which counts as the death of this process.
     """
 
     def __init__(self, job: Job, watcher: Watcher, marker: MutableSequence[int]) -> None:
         self.job, self.watcher, self.marker = job, watcher, marker
         self.generate = Step(job.generate, job.seed)
         self.analyses = {name: Step(call, job.seed, name) for name, call in job.analyses.items()}
+        self.ahead = RunAhead()
         watcher.end_import()
 
     def run(self, pieces: Sequence[Piece], seconds: float = math.inf) -> Packet:
@@ -119,7 +96,10 @@ class Replicator:
                 (name, self.analyses[name].bound(condition), batch.results[name], watcher.ran.setdefault(name, set()))
                 for name in names
             ]
+            runs_ahead = self.ahead.begin([self.generate, *map(self.analyses.__getitem__, names)], condition)
             for replication in range(start, stop):
+                if runs_ahead:
+                    self.ahead.prepare(replication, stop)
                 marker[STEP] = GENERATING
                 has_failed = False
                 try:
@@ -143,7 +123,9 @@ class Replicator:
                         own = _own_copy(data)
                         started = clock() - marker[PREPARATION]
                         output = analyse(replication, own)
-                        results.add(output, rows, index, replication, (clock() - marker[PREPARATION] - started) / 1e9)
+                        seconds = (clock() - marker[PREPARATION] - started) / 1e9
+                        seconds = output.seconds if type(output) is TimedColumns else seconds
+                        results.add(output, rows, index, replication, seconds)
                         del own, output  # or their memory would be held while the next copy is made
                         batch.rows += results.units[-1][2]
                     except (Exception, SystemExit) as error:
@@ -161,7 +143,7 @@ class Replicator:
     def _handle_error(self, error: BaseException) -> None:
         if _forked:
             _exit_forked_process(error)
-        if isinstance(error, MemoryError):
+        if isinstance(error, MemoryError | REndedError):
             raise error
         self.watcher.missed(error)
 
@@ -172,7 +154,7 @@ def _own_copy(data: Any) -> Any:
         copies = {id(part): part.copy("K") for part in data if type(part) is np.ndarray and not part.dtype.hasobject}
         if len(copies) == len(data):
             return tuple(copies.values())
-    return copy.deepcopy(data)
+    return data if type(data) is RData else copy.deepcopy(data)
 
 
 def _global_states() -> tuple[Any, ...]:
@@ -219,9 +201,13 @@ def describe_error(error: BaseException, call: Call | None = None) -> tuple[str,
     if call and isinstance(error, OutputError):  # its traceback would show only our checks
         message = f"{call.reference}: {error}"
         text = f"OutputError: {message}\n"
+    elif isinstance(error, RError):
+        message, text = str(error), f"{error.stack}RError: {error}\n"
     else:
         message, text = str(error), _traceback(error)
-    is_programming_error = isinstance(error, PROGRAMMING_ERRORS)
+    is_programming_error = (
+        error.is_programming_error if type(error) is RError else isinstance(error, PROGRAMMING_ERRORS)
+    )
     return type(error).__name__, _storable(message, 1000), _storable(text, 20_000), is_programming_error
 
 

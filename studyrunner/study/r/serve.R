@@ -1,0 +1,328 @@
+# The R end of session.py: Rscript serve.R REQUESTS ANSWERS, where the two arguments are the paths of pipes.
+#
+# A request is a serialized list: the name of a function in `operations`, and its arguments. Each message back is its
+# length and then a serialized list: "done" and a value, "failed" and a description, or an event that Python answers.
+# All this lives outside the global environment, so that a study's own names neither see nor mask it.
+
+local(envir = new.env(parent = baseenv()), {
+  pipes <- commandArgs(trailingOnly = TRUE)
+  requests <- file(pipes[1], "rb", raw = TRUE)
+  answers <- file(pipes[2], "wb", raw = TRUE)
+  process <- Sys.getpid()
+
+  # Neither the meaning of text nor the order of a factor's levels may depend on the worker's locale.
+  for (locale in c("C.UTF-8", "en_US.UTF-8")) {
+    if (!l10n_info()[["UTF-8"]]) suppressWarnings(Sys.setlocale("LC_CTYPE", locale))
+  }
+  Sys.setlocale("LC_COLLATE", "C")
+
+  as_bytes <- function(value) serialize(value, NULL, xdr = FALSE, version = 2)
+
+  send <- function(...) {
+    bytes <- as_bytes(list(...))
+    writeBin(length(bytes), answers)
+    writeBin(bytes, answers)
+    flush(answers)
+  }
+
+  # A process that the study has forked, as by mclapply, shares the pipes and must stay silent.
+  ask <- function(...) {
+    if (Sys.getpid() != process) return(NULL)
+    send(...)
+    unserialize(requests)
+  }
+
+  # What a study reads ---------------------------------------------------------------------------------------------
+
+  # The full path of a file, or NULL for an address or a file of R's own.
+  own_path <- function(path) {
+    if (!is.character(path) || length(path) != 1 || is.na(path) || grepl("^$|^stdin$|^clipboard|://", path)) return(NULL)
+    path <- path.expand(path[[1]])
+    if (!startsWith(path, "/")) path <- file.path(getwd(), path)
+    if (preparing || any(startsWith(path, paste0(c(R.home(), .libPaths(), tempdir()), "/")))) return(NULL)
+    if (grepl("/(DESCRIPTION|Meta/[^/]+[.]rds)$", path)) NULL else path
+  }
+
+  note_opening <- function(description, open) {
+    if (!is.null(path <- own_path(description))) ask("open", path, open)
+  }
+
+  replace <- function(name, home, value) {
+    unlockBinding(name, home)
+    assign(name, value, home)
+    lockBinding(name, home)
+  }
+
+  # Loading a package and compiling fall on whichever unit comes first, so they are timed apart.
+  preparing <- FALSE
+  preparation <- 0
+  now <- function() unclass(Sys.time())
+  timed_apart <- function(original) {
+    force(original)
+    function(...) {
+      if (preparing) return(original(...))
+      started <- now()
+      preparing <<- TRUE
+      ask("prepare")
+      on.exit({
+        preparing <<- FALSE
+        ask("prepared")
+        preparation <<- preparation + now() - started
+      })
+      original(...)
+    }
+  }
+  compiler <- asNamespace("compiler")
+  replace("tryCmpfun", compiler, timed_apart(compiler$tryCmpfun))
+  replace("loadNamespace", baseenv(), timed_apart(loadNamespace))
+
+  # Base R's readers and writers (read.csv, scan, readRDS, load, save, ...) all open a file with one of these.
+  for (name in c("file", "gzfile", "bzfile", "xzfile")) {
+    opener <- get(name, baseenv())
+    body(opener) <- bquote({
+      .(note_opening)(description, open)
+      .(body(opener))
+    })
+    replace(name, baseenv(), opener)
+  }
+
+  # A study's files ------------------------------------------------------------------------------------------------
+
+  # Each file that the study file names has an environment of its own, as a Python module has.
+  modules <- list()
+  functions <- list()
+  hidden <- list()
+
+  # Each top-level name is bound to a promise, which notes when it is used and leaves the value as it is.
+  used <- list()
+  watch <- function(name, module) {
+    force(name)
+    value <- module[[name]]
+    delayedAssign(name, assign.env = module, {
+      used[[length(used) + 1]] <<- list(name, module)
+      value
+    })
+  }
+
+  # The packages that the code names are loaded at once, so that their versions are known before any unit runs.
+  run_code <- function(text, path, module, where) {
+    code <- parse(text = text, srcfile = path, keep.source = FALSE, encoding = "UTF-8")
+    words <- all.names(code)
+    named <- words[which(words %in% c("::", ":::", "library", "require")) + 1]
+    for (package in unique(named)) try(requireNamespace(package, quietly = TRUE), silent = TRUE)
+    value <- withVisible(eval(code, where))
+    before <- used
+    for (name in names(module)) if (!bindingIsLocked(name, module) && !bindingIsActive(name, module)) watch(name, module)
+    used <<- before
+    invisible(value)
+  }
+
+  # The environment of a file. Its parent holds what only the study's own code is to call.
+  new_module <- function(path) {
+    masks <- list(
+      source = function(file, local = FALSE, ..., chdir = FALSE) {
+        where <- if (isTRUE(local)) parent.frame() else if (is.environment(local)) local else module
+        own <- if (!missing(file)) own_path(file)
+        text <- if (!is.null(own)) ask("source", own, path)
+        if (is.null(text)) return(source(file, local = where, ..., chdir = chdir))
+        if (chdir) {
+          before <- setwd(dirname(own))
+          on.exit(setwd(before))
+        }
+        run_code(text, file, module, where)
+      },
+      Sys.getenv = function(x = NULL, ...) {
+        for (name in x) ask("variable", name)
+        Sys.getenv(x, ...)
+      },
+      system = function(command, ...) {
+        ask("program", paste(command, collapse = " "), getwd())
+        system(command, ...)
+      },
+      system2 = function(command, args = character(), ...) {
+        ask("program", paste(c(command, args), collapse = " "), getwd())
+        system2(command, args, ...)
+      },
+      closeAllConnections = function() {
+        for (i in seq_len(sink.number())) sink()
+        for (number in setdiff(getAllConnections(), c(0:2, requests, answers))) close(getConnection(number))
+      }
+    )
+    module <- new.env(parent = list2env(masks, parent = globalenv()))
+    module
+  }
+
+  # Calling a study's functions ------------------------------------------------------------------------------------
+
+  data <- NULL # of the replication under way
+  outputs <- list()
+  seconds <- numeric()
+  done <- 0L # the calls that the request has finished
+  notes <- list() # each is the number of a call, from 0, and then "warning" and its text, or "used" and a name
+
+  note <- function(...) notes[[length(notes) + 1]] <<- list(done, ...)
+
+  note_used <- function(callee) {
+    for (entry in used) {
+      name <- entry[[1]]
+      if (is.null(callee$used[[name]])) {
+        callee$used[[name]] <- TRUE
+        note("used", name)
+      }
+      if (exists(name, entry[[2]], inherits = FALSE)) watch(name, entry[[2]])
+    }
+    used <<- list()
+  }
+
+  # R copies a value when it is altered, but not an environment or a data.table.
+  own_copy <- function(value) {
+    shared <- list()
+    share <- function(x) {
+      if (is.environment(x) && !any(vapply(modules, identical, NA, x))) return(NULL)
+      shared[[length(shared) + 1]] <<- x
+      as.character(length(shared))
+    }
+    unserialize(serialize(value, NULL, xdr = FALSE, refhook = share), function(key) shared[[as.integer(key)]])
+  }
+
+  # A value without the attributes that Python has no use for, which may hold anything.
+  plain <- function(value) {
+    if (is.null(value) || !(is.list(value) || is.atomic(value))) return(value)
+    kept <- attributes(value)[intersect(names(attributes(value)), c("names", "dim", "levels", "class", "row.names"))]
+    if (is.list(value)) value <- lapply(unclass(value), plain)
+    attributes(value) <- kept
+    value
+  }
+
+  results <- function() list(as_bytes(outputs[seq_len(done)]), as_bytes(seconds[seq_len(done)]), notes)
+
+  operations <- list(
+    # Gives the function's number, and for each parameter its name, whether it has a default, and that if constant.
+    define = function(path, text, name) {
+      if (is.null(modules[[path]])) {
+        module <- new_module(path)
+        set.seed(1, "Mersenne-Twister", "Inversion", "Rejection")
+        run_code(text, basename(path), module, module)
+        modules[[path]] <<- module
+      }
+      module <- modules[[path]]
+      found <- get0(name, module, "function", inherits = FALSE)
+      if (is.null(found)) return(list(NULL, as.list(names(Filter(is.function, as.list(module))))))
+      for (entry in used) watch(entry[[1]], entry[[2]])
+      used <<- list()
+      frame <- list2env(structure(list(found), names = name), parent = module)
+      defaults <- as.list(formals(args(found)))
+      callee <- list(name = name, first = names(defaults)[1], frame = frame, used = new.env())
+      functions[[length(functions) + 1]] <<- list2env(callee)
+      list(length(functions), lapply(seq_along(defaults), function(i) {
+        list(names(defaults)[i], !identical(defaults[[i]], quote(expr = )), if (is.atomic(defaults[[i]])) defaults[[i]])
+      }))
+    },
+
+    versions = function() {
+      loaded <- lapply(sort(loadedNamespaces()), utils::packageDescription, fields = c("Package", "Version", "Priority"))
+      added <- Filter(function(package) !identical(package$Priority, "base"), loaded)
+      c(list(list("", as.character(getRversion()))), lapply(added, function(x) list(x$Package, x$Version)))
+    },
+
+    # Each step is a function's number, whether it is the generator, and its arguments. The steps are called in turn,
+    # over and over, once for each seed, but no round begins after `limit` seconds. `given` may hold Python's data.
+    run = function(steps, seeds, limit, given, needs_copy) {
+      outputs <<- vector("list", length(seeds))
+      seconds <<- numeric(length(seeds))
+      if (length(given)) data <<- given[[1]]
+      callees <- lapply(steps, function(step) functions[[step[[1]]]])
+      calls <- .mapply(function(step, callee) {
+        first <- if (!step[[2]]) structure(list(quote(.data)), names = callee$first)
+        as.call(c(as.name(callee$name), first, step[[3]]))
+      }, list(steps, callees), NULL)
+      global <- globalenv()
+      ended <- now()
+      deadline <- ended + limit
+      repeat {
+        for (i in seq_along(steps)) {
+          callee <- current <<- callees[[i]]
+          frame <- callee$frame
+          global$.Random.seed <- c(10403L, 624L, seeds[[done + 1L]]) # R's default kinds, with a whole state
+          if (steps[[i]][[2]]) {
+            output <- eval(calls[[i]], frame)
+            is_pair <- is.list(output) && length(output) == 2 && !is.object(output)
+            data <<- if (is_pair) output[[1]]
+            output <- if (is_pair) output[[2]]
+          } else {
+            frame$.data <- if (needs_copy) own_copy(data) else data
+            started <- now() - preparation
+            output <- eval(calls[[i]], frame)
+            ended <- now()
+            seconds[done + 1L] <<- ended - preparation - started
+            frame$.data <- NULL
+          }
+          if (length(used)) note_used(callee)
+          if (!is.null(output)) outputs[[done + 1L]] <<- if (is.object(output)) plain(output) else output
+          done <<- done + 1L
+        }
+        if (done == length(seeds) || ended > deadline) return(results())
+      }
+    },
+
+    data = function() as_bytes(plain(data)),
+
+    # Between `hide` and `restore` the files are loaded anew, and the global environment starts empty.
+    hide = function() {
+      globals <- as.list(globalenv(), all.names = TRUE)
+      hidden <<- list(modules = modules, functions = functions, globals = globals, earlier = hidden)
+      modules <<- functions <<- list()
+      rm(list = names(globals), envir = globalenv())
+    },
+
+    restore = function() {
+      rm(list = names(globalenv()), envir = globalenv())
+      list2env(hidden$globals, globalenv())
+      modules <<- hidden$modules
+      functions <<- hidden$functions
+      hidden <<- hidden$earlier
+      NULL
+    }
+  )
+
+  # Errors and warnings --------------------------------------------------------------------------------------------
+
+  current <- NULL
+  stack <- list()
+
+  on_warning <- function(condition) {
+    if (getOption("warn") >= 2) return()
+    if (getOption("warn") >= 0 && length(notes) < 10000) note("warning", paste(conditionMessage(condition), collapse = "\n"))
+    tryInvokeRestart("muffleWarning")
+  }
+
+  # The calls from the study's function to the error, without the frames of this file around them.
+  keep_stack <- function(condition) {
+    calls <- sys.calls()
+    is_entry <- vapply(calls, function(call) {
+      identical(call, quote(eval(calls[[i]], frame))) || identical(call, quote(eval(code, where)))
+    }, NA)
+    is_handler <- vapply(calls, function(call) identical(call[[1]], quote(.handleSimpleError)), NA)
+    last <- if (any(is_handler)) max(which(is_handler)) else length(calls)
+    stack <<- calls[!is_entry & cumsum(is_entry) > 0 & seq_along(calls) < last]
+  }
+
+  one_line <- function(call) substr(paste(trimws(deparse(call, 200, nlines = 3)), collapse = " "), 1, 200)
+
+  # The handlers are set once for many requests, since setting them takes longer than a trivial function.
+  repeat tryCatch(
+    withCallingHandlers(warning = on_warning, error = keep_stack, repeat {
+      request <- tryCatch(unserialize(requests), error = function(condition) quit("no"))
+      done <- 0L
+      notes <- stack <- list()
+      current <- NULL
+      send("done", do.call(operations[[request[[1]]]], request[-1]))
+    }),
+    error = function(condition) {
+      if (!is.null(current)) note_used(current)
+      call <- conditionCall(condition)
+      lines <- lapply(unique(c(stack, if (!length(stack) && is.call(call)) call)), one_line)
+      send("failed", paste(conditionMessage(condition), collapse = "\n"), lines, results())
+    }
+  )
+})
