@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,8 @@ from studyrunner.errors import UserError
 from studyrunner.store.connection import lease
 from studyrunner.store.connection.address import Address
 from studyrunner.store.connection.database import connect
+from studyrunner.store.merging import merge as merging
+from studyrunner.store.merging.merge import Merged
 from studyrunner.store.queries.progress import Progress
 from studyrunner.store.queries.reading import StoredStudy, open_study
 from studyrunner.store.request import Request, Shard
@@ -125,9 +127,11 @@ def run(
     replications : int, optional
         The number for each condition, instead of the study file's.
     where : dict, optional
-        Run only the conditions with these values. It maps a factor column to a value, or to a list of values.
+        Run only the conditions with these values. It maps a factor column to a value, or to a list of values. The
+        column's name may end in a comparison, as in ``{"n >=": 50}``.
     target_mcse : float, optional
-        Add replications to each condition until the Monte Carlo errors of its rates are at most this.
+        Add replications to each condition until the Monte Carlo errors of its rates, and of the study's own
+        measures, are at most this.
     max_replications : int, optional
         The most that `target_mcse` may reach in one condition. The default is 10,000.
     shard : str, optional
@@ -252,6 +256,55 @@ def resume(
     on_start(found.definition.name)
     permissions = Permissions(retry_failed, redo, accept_code_change, yes)
     return coordinator.run(found, request, db, spec, permissions, reporter).to_frame()
+
+
+def merge(
+    inputs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    db: Address = None,
+    accept_versions: bool = False,
+    quiet: bool = False,
+) -> list[Merged]:
+    """Join the databases of a study's shards into one, which is then like that of a single run.
+
+    Either all inputs are merged or none is, and they are never changed. A merge can be repeated: it adds only the
+    units that the target lacks, and replaces the failures that have since been retried. Shards that are missing or
+    unfinished do not stop it. They are named, with the commands that compute them.
+
+    Parameters
+    ----------
+    inputs : str, Path or list of those
+        SQLite files, or patterns such as ``"part*.db"``. Every study in them is merged.
+    db : str or Path, optional
+        The target: a SQLite file or a Postgres URL, new or not. The default is $STUDYRUNNER_DB, or else studyrunner.db.
+    accept_versions : bool
+        Merge results that were computed with different versions of Python or of a library.
+    quiet : bool
+        Print no messages.
+
+    Returns
+    -------
+    list of Merged
+        One for each study, with its `name`, the number of units `added`, the number still `lacking`, and the numbers
+        of the shards that are `missing` or `unfinished`.
+
+    Raises
+    ------
+    UserError
+        If the results were made with different seeds, settings, code, files, variables or versions, or if an input is
+        no studyrunner database or is the target.
+
+    Examples
+    --------
+    >>> import tempfile, studyrunner
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     study, part = studyrunner.new(f"{folder}/two_means"), f"{folder}/part1.db"
+    ...     _ = studyrunner.run(study, replications=6, shard="1/3", workers=1, db=part, quiet=True)
+    ...     studyrunner.merge(f"{folder}/part*.db", db=f"{folder}/all.db", quiet=True)
+    [Merged(name='two_means', added=16, lacking=32, missing=[2, 3], unfinished=[])]
+    """
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    return merging.merge(paths, db, accept_versions, Reporter(quiet).tell)
 
 
 def replay(

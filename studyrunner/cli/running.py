@@ -92,7 +92,7 @@ def resume(
 def _compute(function: str, options: dict[str, Any], format: Format) -> None:
     """Call `run` or `resume`, with each of the command's options as the keyword of its name, and print the summary."""
     keywords = {name: value for name, value in options.items() if name != "format"} | {"yes": options["yes"] or _ask}
-    with _resumable(options) as on_start:  # it also covers the slow imports that the first use of a function makes
+    with resumable(options) as on_start:  # it also covers the slow imports that the first use of a function makes
         summary = getattr(studyrunner, function)(**keywords, on_start=on_start)
     show(summary, format)
 
@@ -105,14 +105,19 @@ def _ask(question: str) -> bool:
 
 
 @contextmanager
-def _resumable(options: dict[str, Any]) -> Iterator[Callable[[str], None]]:
-    """Stop promptly on Ctrl-C or SIGTERM, saying how to go on. Gives a function to call with the study's name."""
+def resumable(options: dict[str, Any], carry_on: str | None = None) -> Iterator[Callable[[str], None]]:
+    """Stop promptly on Ctrl-C or SIGTERM, saying how to go on. Gives a function to call with the study's name.
+
+    `carry_on` is the advice for work that `resume` would not finish.
+    """
     names: list[str] = []
     received: list[int] = []
 
     def hint() -> str:
         if not names:
             return "Nothing was started."
+        if carry_on:
+            return f"What was stored is safe. {carry_on}"
         from studyrunner.store.connection.address import display, locate
 
         given = {name: options[name] for name in ("workers", "scheduler", "slurm", "db")}
@@ -146,6 +151,18 @@ def _resumable(options: dict[str, Any]) -> Iterator[Callable[[str], None]]:
             leave()
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@app.command()
+def merge(
+    inputs: Annotated[list[str], typer.Argument(metavar="FILE...", help="The shards' databases, such as part*.db.")],
+    accept_versions: Annotated[
+        bool, typer.Option("--accept-versions", help="Merge results of different versions of Python or a library.")
+    ] = False,
+    db: DbOption = None,
+) -> None:
+    """Join the databases of a study's shards into the one that --db names."""
+    studyrunner.merge(inputs, db=db, accept_versions=accept_versions)
 
 
 @app.command()

@@ -52,6 +52,13 @@ class Shard(NamedTuple):
             )
         return shard
 
+    @classmethod
+    def owner(cls, replication: int, rank: int, replications: int, of: int) -> "Shard":
+        """The shard to which a replication is `dealt`."""
+        left = replications % of
+        dealt_before = rank * left if replication > replications - left else 0
+        return cls((dealt_before + replication - 1) % of + 1, of)
+
     def __str__(self) -> str:
         return f"{self.number}/{self.of}"
 

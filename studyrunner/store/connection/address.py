@@ -18,6 +18,7 @@ LOCAL_FILE_SYSTEMS = (
     *("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay"),
     *("apfs", "hfs", "ufs", "ntfs", "ntfs3", "refs", "exfat", "vfat", "fat32"),
 )
+READER_PATIENCE = 60  # seconds for which a reader of SQLite waits for a commit to end
 POSTGRES_OPTIONS = {"connect_timeout": 10, "keepalives_idle": 30, "client_encoding": "utf8"}
 
 
@@ -82,9 +83,9 @@ def sqlite_engine(path: Path, write: bool) -> Engine:
     def connect() -> sqlite3.Connection:
         # A writer waits briefly and tries again, since Ctrl-C cannot break into SQLite's own wait.
         uri = f"{file_uri(path)}?mode={'rwc' if write else 'rw'}"
-        if not write and not os.access(path.parent, os.W_OK) and _is_closed_wal(path):
+        if not write and not os.access(path.parent, os.W_OK) and is_closed_wal(path):
             uri = f"{file_uri(path)}?immutable=1"  # a reader must otherwise create the log's files beside it
-        connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=0.5 if write else 60)
+        connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=0.5 if write else READER_PATIENCE)
         connection.execute("PRAGMA foreign_keys = ON" if write else "PRAGMA query_only = ON")
         # Python runs its signal handlers only between bytecodes, so a long query must return to some.
         connection.set_progress_handler(lambda: 0, 2_000_000)
@@ -100,7 +101,13 @@ def sqlite_engine(path: Path, write: bool) -> Engine:
     return engine
 
 
-def _is_closed_wal(path: Path) -> bool:
+def with_journals(path: Path) -> list[Path]:
+    """A SQLite file, and the two that may hold part of its content: the write-ahead log and the rollback journal."""
+    return [Path(f"{path}{suffix}") for suffix in ("", "-wal", "-journal")]
+
+
+def is_closed_wal(path: Path) -> bool:
+    """Whether a SQLite file uses a write-ahead log, and has none since nobody has it open."""
     with suppress(OSError), path.open("rb") as file:
         return file.read(19)[18:] == b"\2" and not Path(f"{path}-wal").exists()
     return False

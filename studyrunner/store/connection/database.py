@@ -114,6 +114,10 @@ class Database:
             mode, synchronous = ("WAL", "NORMAL") if is_on_local_disk(self.path) else ("DELETE", "FULL")
             self._set_pragmas(page_size=16384, journal_mode=mode, synchronous=synchronous, cache_size=-8000)
 
+    def drop_journal(self) -> None:
+        """For a temporary SQLite file, which is thrown away after any error, and so need not survive one."""
+        self._set_pragmas(page_size=16384, journal_mode="OFF", synchronous="OFF", cache_size=-256_000)
+
     def upgrade(self) -> None:
         # SQLite alters a table by copying and dropping it, and with foreign keys on, the drop would empty its children.
         self._set_pragmas(foreign_keys="OFF")
@@ -163,16 +167,25 @@ def _missing_permission(error: Exception) -> str | None:
 
 
 @contextmanager
-def connect(address: Address = None, *, write: bool = False, tell: Tell = lambda _: None) -> Iterator[Database]:
-    """Open a database at the newest schema. Only a writer creates one, and a reader sees one unchanging state of it."""
+def connect(
+    address: Address = None, *, write: bool = False, tell: Tell = lambda _: None, standing_for: str | None = None
+) -> Iterator[Database]:
+    """Open a database at the newest schema. Only a writer creates one, and a reader sees one unchanging state of it.
+
+    With `standing_for`, it is a temporary SQLite file that no other process uses, and messages give it that name.
+    """
     url = locate(address)
     if not write and url.get_backend_name() == "sqlite" and not Path(str(url.database)).exists():
         raise NoDatabaseError(url)
     database = Database(url, write, tell)
+    database.name = standing_for or database.name
     try:
         revision = database.read(lambda connection: migrate.revision(connection, database.name))
         if write:
-            database.choose_journal()
+            if standing_for:
+                database.drop_journal()
+            else:
+                database.choose_journal()
             if revision != migrate.revisions()[-1]:
                 database.upgrade()
         elif revision is None:

@@ -82,8 +82,13 @@ def is_held(database: Database, study: str) -> bool:
             WHERE datname = current_database() AND locktype = 'advisory' AND granted
               AND classid = {TABLE_OID} AND objid = {_lock_number(study)}"""
         return bool(database.connection.scalar(text(query)))
+    return is_locked(database.path, study)
+
+
+def is_locked(database: Path, study: str) -> bool:
+    """`is_held` for a SQLite file that is not open."""
     try:
-        lock = sqlite3.connect(f"{file_uri(_lock_file(database.path, study))}?mode=ro", uri=True, timeout=0)
+        lock = sqlite3.connect(f"{file_uri(_lock_file(database, study))}?mode=ro", uri=True, timeout=0)
     except sqlite3.OperationalError:
         return False
     with closing(lock):

@@ -18,8 +18,12 @@ def revisions() -> list[str]:
     return sorted(path.name.split("_")[0] for path in (FOLDER / "versions").glob("[0-9]*.py"))
 
 
+class NotOursError(UserError):
+    """A file or a database that studyrunner has not made."""
+
+
 def not_ours(name: str) -> UserError:
-    return UserError(
+    return NotOursError(
         f"{name} is not a studyrunner database, and was left as it is. Name a new file or an empty database with --db."
     )
 

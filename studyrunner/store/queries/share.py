@@ -18,7 +18,7 @@ def units_left(connection: Connection, study_id: int) -> int:
     request = Request(**json.loads(row.request))
     shard, wanted = Shard.parse(str(request.shard)), request.wanted(definition)
     condition_ids = connection.scalars(schema.shown_rows(schema.conditions, study_id, "id")).all()
-    analysis_ids = dict(connection.execute(schema.shown_rows(schema.analyses, study_id, "name", "id")).all())
+    analysis_ids = schema.ids_by("name", schema.analyses, connection, study_id)
 
     replications = request.replications or definition.replications
     complete = replications - replications % shard.of

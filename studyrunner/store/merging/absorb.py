@@ -1,0 +1,114 @@
+"""Adding one study of one database to another database, within the latter's transaction."""
+
+import json
+import sqlite3
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from studyrunner.errors import UserError
+from studyrunner.store import schema
+from studyrunner.store.connection.database import Database
+from studyrunner.store.merging import ids, recipes, units
+from studyrunner.store.queries.reading import StoredStudy, study_names
+from studyrunner.store.request import Request
+from studyrunner.store.writing import catalogue, provenance
+
+Check = Callable[[recipes.Union, bool], None]  # refuses a union. The flag says that the source is the newer
+
+
+@dataclass(frozen=True)
+class Absorbed:
+    added: int  # units
+    superseded: set[str]  # see `recipes.Union`
+
+
+def last_run(study: StoredStudy) -> tuple[str, Request]:
+    """When the study's latest run began, in this database or in one that it was merged from, and what it asked for."""
+    runs = schema.runs.c
+    query = select(runs.started, runs.request).where(runs.study_id == study.id, runs.state != ids.MERGED)
+    found = [(started, Request(**json.loads(text))) for started, text in study.execute(query.order_by(runs.id.desc()))]
+    return max(found, key=_recency, default=("", study.request))
+
+
+def _recency(run: tuple[str, Request]) -> tuple[str, int]:
+    """Times are in whole seconds. Of two runs in one second, the one that asks for more counts as the later."""
+    return run[0], run[1].replications or 0
+
+
+def absorb(target: Database, renumberer: sqlite3.Connection, source: StoredStudy, check: Check) -> Absorbed:
+    """Add what the target lacks. The database that ran the study last gives it its definition and its request."""
+    connection = target.connection
+    held = StoredStudy(target, source.name) if source.name in study_names(target) else None
+    leads = not held or _recency(last_run(source)) > _recency(last_run(held))
+    newer, older = (held, source) if held and not leads else (source, held)
+    union = recipes.unite(newer, older)
+    check(union, leads)
+
+    study_id = _save_study(connection, newer, held)
+    names = {key.analysis for key in provenance.read(source.database.connection, source.name).cells}
+    if leads:
+        _remove_analyses_without_results(connection, source.name, study_id, union.superseded)
+    names = names | source.analysis_ids.keys() if leads else names - union.superseded
+    try:
+        numbers = ids.carry_over(connection, study_id, source, names, leads)
+    except UserError as error:
+        raise UserError(f"The columns of {source.database.name} do not fit the others'. {error}") from None
+    added = units.copy_units(target, renumberer, numbers)
+    _save_provenance(connection, study_id, union)
+    catalogue.hide_cells(connection, study_id, newer.definition)
+    return Absorbed(added, union.superseded)
+
+
+def _save_study(connection: Connection, newer: StoredStudy, held: StoredStudy | None) -> int:
+    studies = schema.studies
+    row = newer.execute(select(studies).where(studies.c.id == newer.id)).mappings().one()
+    values = {name: value for name, value in row.items() if name not in ("id", "views")}
+    values["request"] = json.dumps(asdict(replace(newer.request, shard=None)))
+    if held:
+        connection.execute(update(studies).where(studies.c.id == held.id).values(values))
+        return held.id
+    return connection.execute(insert(studies).values(views="", **values).returning(studies.c.id)).scalar_one()
+
+
+def _remove_analyses_without_results(connection: Connection, study: str, study_id: int, superseded: set[str]) -> None:
+    """Those that are superseded or have no units. Their methods and columns need not be the newer study's."""
+    cells, analyses = provenance.read(connection, study).cells, schema.analyses.c
+    catalogue.remove_cells(connection, [cell for key, cell in cells.items() if key.analysis in superseded])
+    kept = {key.analysis for key in cells} - superseded
+    connection.execute(delete(schema.analyses).where(analyses.study_id == study_id, analyses.name.not_in(kept)))
+
+
+def _save_provenance(connection: Connection, study_id: int, union: recipes.Union) -> None:
+    """Replace the study's files, recipes and cells. An analysis's current recipe is stored last, as its newest."""
+    conditions = schema.ids_by("key", schema.conditions, connection, study_id)
+    analyses = schema.ids_by("name", schema.analyses, connection, study_id)
+    for table in (schema.cells, schema.recipes):
+        connection.execute(delete(table).where(table.c.analysis_id.in_(analyses.values())))
+    connection.execute(delete(schema.files).where(schema.files.c.study_id == study_id))
+    provenance.add(connection, study_id, provenance.Entries(files=union.files))
+
+    current = {name: json.dumps(asdict(recipe)) for name, recipe in union.current.items()}
+    followed = {
+        key: (
+            key.analysis,
+            current[key.analysis] if own is union.current.get(key.analysis) else json.dumps(asdict(own)),
+        )
+        for key, own in union.recipes.items()
+    }
+    recipe_ids = {}
+    for name, recipe in (*sorted(set(followed.values()) - current.items()), *current.items()):
+        created = insert(schema.recipes).values(analysis_id=analyses[name], recipe=recipe)
+        recipe_ids[name, recipe] = connection.execute(created.returning(schema.recipes.c.id)).scalar_one()
+    cells = [
+        {
+            "condition_id": conditions[key.condition],
+            "analysis_id": analyses[key.analysis],
+            "recipe_id": recipe_ids[followed[key]],
+            "reads": json.dumps(reads),
+        }
+        for key, reads in union.reads.items()
+    ]
+    if cells:
+        connection.execute(insert(schema.cells), cells)
