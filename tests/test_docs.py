@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,8 @@ def blocks(page):
 )
 def test_examples_run(page, tmp_path):
     """Commands run in the page's order, and then its Python as one script."""
+    if "r" in dict(blocks(page)) and not shutil.which(os.environ.get("RSCRIPT", "Rscript")):
+        pytest.skip("needs R")
     folder = tmp_path / "a new földer"
     folder.mkdir()
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
