@@ -17,8 +17,8 @@ from studyrunner.study.definition.columns import suggest
 from studyrunner.study.definition.where import describe
 from studyrunner.study.replication.collect import Codes, Results, Targets
 from studyrunner.study.replication.packet import Packet
-from studyrunner.study.replication.replicate import Step
 from studyrunner.study.replication.returned import data_and_columns
+from studyrunner.study.replication.step import Step
 
 
 def replay(

@@ -140,7 +140,7 @@ def check_columns(definition: Definition, files: Files) -> None:
     if definition.published:
         uses["published.where"] = definition.published.where
     for number, figure in enumerate(definition.figures, 1):
-        for key in ("x", "rows", "columns", "where", "baseline"):
+        for key in ("x", "by", "rows", "columns", "where", "baseline"):
             use = getattr(figure, key)
             uses[f"figures[{number}].{key}"] = [use] if isinstance(use, str) else use or []
     known = [*definition.columns, "method", "target", "is_null"]

@@ -52,6 +52,7 @@ class Figure(Section):
     measure: str
     kind: Literal["line", "nested-loop", "zip", "lollipop", "heat"] = "line"
     x: str | None = None
+    by: list[str] | None = None  # the loops of a nested-loop plot, or the rows of a heat map
     rows: str | None = None
     columns: str | None = None
     methods: list[str] | None = None

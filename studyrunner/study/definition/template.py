@@ -15,7 +15,7 @@ generate = "NAME.py:samples"
 [settings]  # the same in every condition
 sd = 2.0
 
-[factors]  # fully crossed; a level may be a table of values that go together
+[factors]  # crossed; a level may be a table of values that go together
 n = [10, 40]
 effect = [{ size = "none", shift = 0.0 }, { size = "large", shift = 0.8 }]
 
