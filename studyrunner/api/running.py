@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from studyrunner.api.notebook import Study, as_file, interruptible
 from studyrunner.engine import coordinator, finding
 from studyrunner.engine import replay as replaying
 from studyrunner.engine.admission.admit import Permissions
@@ -60,13 +61,13 @@ def new(name: str | Path) -> Path:
     return write_template(name)
 
 
-def register(study: str | os.PathLike[str], *, db: Address = None) -> Progress:
+def register(study: str | os.PathLike[str] | Study, *, db: Address = None) -> Progress:
     """Check a study and store its definition. Its code is imported, but no replication is run.
 
     Parameters
     ----------
-    study : str or Path
-        A study file, or the name of a registered or bundled study.
+    study : str, Path or Study
+        A study file, a `Study`, or the name of a registered or bundled study.
     db : str or Path, optional
         A SQLite file or a Postgres URL. The default is $STUDYRUNNER_DB, or else studyrunner.db.
 
@@ -88,11 +89,12 @@ def register(study: str | os.PathLike[str], *, db: Address = None) -> Progress:
     8000
     """
     reporter = Reporter()
-    return coordinator.register(finding.find(study, db, reporter.tell), db, reporter)
+    return coordinator.register(finding.find(as_file(study, reporter.tell), db, reporter.tell), db, reporter)
 
 
+@interruptible()
 def run(
-    study: str | os.PathLike[str],
+    study: str | os.PathLike[str] | Study,
     *,
     db: Address = None,
     replications: int | None = None,
@@ -120,8 +122,8 @@ def run(
 
     Parameters
     ----------
-    study : str or Path
-        A study file, or the name of a registered or bundled study.
+    study : str, Path or Study
+        A study file, a `Study`, or the name of a registered or bundled study.
     db : str or Path, optional
         A SQLite file or a Postgres URL. The default is $STUDYRUNNER_DB, or else studyrunner.db.
     replications : int, optional
@@ -197,12 +199,13 @@ def run(
     levels = {name: listed(value) for name, value in (where or {}).items()}
     request = Request(count, levels, target_mcse, cap, timeout, None if shard is None else str(Shard.parse(shard)))
     spec, reporter = ClusterSpec(workers, scheduler, slurm, dashboard, dask_logs), Reporter(quiet)
-    found = finding.find(study, db, reporter.tell)
+    found = finding.find(as_file(study, reporter.tell), db, reporter.tell)
     on_start(found.definition.name)
     permissions = Permissions(retry_failed, redo, accept_code_change, yes)
     return coordinator.run(found, request, db, spec, permissions, reporter).to_frame()
 
 
+@interruptible()
 def resume(
     name: str | None = None,
     *,
