@@ -169,7 +169,7 @@ def _call(function: Function, definition: Definition, defaulted: set[str]) -> Ca
 def _check_used(definition: Definition, calls: list[Call], defaulted: set[str], tell: Tell) -> None:
     """A misspelt setting would leave a parameter at its default, and the results silently wrong."""
     used = {name for call in calls for name in (*call.fixed, *call.factors)}
-    entries = {f"settings.{name}": [name] for name in definition.settings if name not in definition.original_levels}
+    entries = {f"settings.{name}": [name] for name in definition.settings if name not in definition.columns}
     entries |= {f"factors.{name}": list(levels[0]) for name, levels in definition.levels.items()}
     for key, names in entries.items():
         for name in set(names) - used:

@@ -77,12 +77,12 @@ def count_preparation(marker: MutableSequence[int]) -> None:
             marker[PREPARATION] += time.monotonic_ns() - before
 
 
-def other_versions(job: Job, own: dict[str, str], *, of_r: bool) -> str | None:
-    """Why this machine is refused, if its versions of R and its packages, or else of the rest, are not the job's."""
+def other_versions(job: Job, names: set[str], own: dict[str, str]) -> str | None:
+    """Why this machine is refused, if its `own` versions of these libraries are not the job's."""
     differing = [
         f"{name} {own.get(name, '(none)')}, not {wanted}"
         for name, wanted in job.versions.items()
-        if (name.split()[0] == "R") == of_r and own.get(name) != wanted
+        if name in names and own.get(name) != wanted
     ]
     return f"it has {'; '.join(differing)}. Install the coordinator's versions there" if differing else None
 
@@ -99,7 +99,8 @@ def serve(folder: Path) -> None:
         faulthandler.enable(crash, all_threads=False)
         job = pickle.load(requests)
         threading.Thread(target=count_preparation, args=[marker], daemon=True).start()
-        if refusal := other_versions(job, versions(job.versions), of_r=False):
+        of_python = {name for name in job.versions if name.split()[0] != "R"}
+        if refusal := other_versions(job, of_python, versions(of_python)):
             return answer(refusal)
         workspace = prepare(job.files, Path(job.folder), folder / "study", copy=job.needs_copy)
         workspace.enter()
@@ -114,7 +115,7 @@ def serve(folder: Path) -> None:
             except Exception as error:
                 cause = "".join(traceback.format_exception_only(error)).strip()
                 return answer(f"it cannot import the study's code: {cause}. Install there what the study needs")
-            if refusal := other_versions(job, session.versions(), of_r=True):
+            if refusal := other_versions(job, job.versions.keys() - of_python, session.versions()):
                 return answer(refusal)
             with not_listening():
                 threadpool_limits(1)

@@ -65,7 +65,8 @@ class RFunction:
         file, _, self.name = reference.rpartition(":")
         self.session = session.current()
         self.file, self.path = file, self.session.watcher.workspace.folder / file
-        self.marked = 0  # the files that are known to serve it
+        self.files, self.files_noted = self.session.files[self.path], 0  # and how many of them the watcher knows of
+        self.used: list[str] = []  # the top-level names that it has used, and that the watcher does not yet know of
         self._load()
 
     def _load(self) -> None:
@@ -80,27 +81,25 @@ class RFunction:
             for name, has_default, default in found
         ]
 
-    def step(self, arguments: dict[str, Any], *, is_generator: bool) -> tuple[int, bool, dict[str, Any]]:
-        """A call, as R takes it. The file is loaded again if R has been started anew."""
+    def number_in_r(self) -> int:
+        """The file is loaded again if R has been started anew."""
         if self.process is not self.session.process:
             self._load()
-        return self.number, is_generator, arguments
+        return self.number
 
     def __call__(self, /, *data: Any, rng: np.random.Generator, **arguments: Any) -> Any:
         given = () if not data or type(data[0]) is RData else data
-        step = self.step(arguments, is_generator=not data)
-        (outcome,) = run([step], [draw_state(rng)], given=given, needs_copy=not given)
+        (outcome,) = run([(self, not data, arguments)], [draw_state(rng)], given=given)
         return self.returned(outcome, is_generator=not data)
 
     def returned(self, outcome: "Outcome", *, is_generator: bool) -> Any:
         """Act as the call did: note what code it used, warn, and then raise or return."""
-        output, files = outcome.output, self.session.files[self.path]
-        if outcome.notes or len(files) > self.marked:
-            self.marked = len(files)
-            used = ["", *(text for kind, text in outcome.notes if kind == "used")]
-            self.session.watcher.note_ran(label(name, file) for name in used for file in files)
-            for text in dict.fromkeys(text for kind, text in outcome.notes if kind == "warning"):
-                warnings.warn(text, RWarning, stacklevel=1)
+        output = outcome.output
+        if self.used or len(self.files) > self.files_noted:
+            self.session.watcher.note_ran(label(name, file) for name in ("", *self.used) for file in self.files)
+            self.used, self.files_noted = [], len(self.files)
+        for text in outcome.warnings:
+            warnings.warn(text, RWarning, stacklevel=1)
         if type(output) is not dict:
             if isinstance(output, Exception):
                 raise output
@@ -123,35 +122,48 @@ class Outcome:
 
     output: Any  # the columns, or an exception
     seconds: float = 0.0
-    notes: Sequence[tuple[str, str]] = ()  # each is "warning" and its text, or "used" and a top-level name
+    warnings: tuple[str, ...] = ()
 
 
 def run(
-    steps: Sequence[Any],
+    steps: Sequence[tuple[RFunction, bool, dict[str, Any]]],
     states: Sequence[np.ndarray],
     *,
-    needs_copy: bool,
     given: tuple[Any, ...] = (),
     limit: float = 0,
     deadline: float | None = None,
 ) -> list[Outcome]:
-    """Have R call the steps in turn, over and over, once for each of the random states.
+    """Have R call the steps in turn, over and over, once for each of the random states. It stops at an error.
 
-    It stops at an error, and begins no round after `limit` seconds. `given` holds the data, unless they are R's own.
+    Parameters
+    ----------
+    steps
+        Each is a function, whether it is the generator, and its arguments.
+    states
+        From `draw_state`.
+    given
+        The data, unless they are those that R has generated last.
+    limit
+        Seconds after which R begins no further round of the steps.
+    deadline
+        Seconds of silence after which R is stopped.
     """
+    calls = tuple((function.number_in_r(), *rest) for function, *rest in steps)
     seeds, failed = integer_vectors(np.array(states).view(np.int32)), []
     try:
-        results = session.current().request("run", tuple(steps), seeds, limit, given, needs_copy, deadline=deadline)
+        results = session.current().request("run", calls, seeds, limit, given, deadline=deadline)
     except RError as error:
         results, failed = error.results, [Outcome(error)]
     outputs, seconds, notes = results
-    seconds = np.atleast_1d(decode(seconds)).tolist()
     try:
-        outcomes = list(map(Outcome, decode(outputs), seconds)) + failed
+        outcomes = list(map(Outcome, decode(outputs), np.atleast_1d(seconds).tolist())) + failed
     except OutputError as error:
-        if len(seconds) > 1 or failed:
+        if len(states) > 1:  # which call is at fault cannot be told
             raise
         outcomes = [Outcome(error)]
     for index, kind, text in notes:
-        outcomes[index].notes = [*outcomes[index].notes, (kind, text)]
+        if kind == "used":
+            steps[index % len(steps)][0].used.append(text)
+        else:
+            outcomes[index].warnings += (text,)
     return outcomes

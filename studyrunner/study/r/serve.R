@@ -34,9 +34,10 @@ local(envir = new.env(parent = baseenv()), {
 
   # What a study reads ---------------------------------------------------------------------------------------------
 
-  # The full path of a file, or NULL for an address or a file of R's own.
+  # The full path of a file, or NULL for an address, or for a file of R's or of a package's.
   own_path <- function(path) {
-    if (!is.character(path) || length(path) != 1 || is.na(path) || grepl("^$|^stdin$|^clipboard|://", path)) return(NULL)
+    if (!is.character(path) || length(path) != 1 || is.na(path)) return(NULL)
+    if (grepl("^(|stdin|clipboard)$|://", path)) return(NULL)
     path <- path.expand(path[[1]])
     if (!startsWith(path, "/")) path <- file.path(getwd(), path)
     if (preparing || any(startsWith(path, paste0(c(R.home(), .libPaths(), tempdir()), "/")))) return(NULL)
@@ -112,7 +113,9 @@ local(envir = new.env(parent = baseenv()), {
     for (package in unique(named)) try(requireNamespace(package, quietly = TRUE), silent = TRUE)
     value <- withVisible(eval(code, where))
     before <- used
-    for (name in names(module)) if (!bindingIsLocked(name, module) && !bindingIsActive(name, module)) watch(name, module)
+    for (name in names(module)) {
+      if (!bindingIsLocked(name, module) && !bindingIsActive(name, module)) watch(name, module)
+    }
     used <<- before
     invisible(value)
   }
@@ -174,15 +177,18 @@ local(envir = new.env(parent = baseenv()), {
     used <<- list()
   }
 
-  # R copies a value when it is altered, but not an environment or a data.table.
+  # R copies a value when it is altered, but not an environment or a data.table. The copy shares only the environments
+  # of the study's files, and pointers into compiled code.
+  shared <- list()
+  share <- function(x) {
+    if (is.environment(x) && !any(vapply(modules, identical, NA, x))) return(NULL)
+    shared[[length(shared) + 1]] <<- x
+    as.character(length(shared))
+  }
+  find_shared <- function(key) shared[[as.integer(key)]]
   own_copy <- function(value) {
-    shared <- list()
-    share <- function(x) {
-      if (is.environment(x) && !any(vapply(modules, identical, NA, x))) return(NULL)
-      shared[[length(shared) + 1]] <<- x
-      as.character(length(shared))
-    }
-    unserialize(serialize(value, NULL, xdr = FALSE, refhook = share), function(key) shared[[as.integer(key)]])
+    shared <<- list()
+    unserialize(serialize(value, NULL, xdr = FALSE, refhook = share), find_shared)
   }
 
   # A value without the attributes that Python has no use for, which may hold anything.
@@ -194,7 +200,7 @@ local(envir = new.env(parent = baseenv()), {
     value
   }
 
-  results <- function() list(as_bytes(outputs[seq_len(done)]), as_bytes(seconds[seq_len(done)]), notes)
+  results <- function() list(as_bytes(outputs[seq_len(done)]), seconds[seq_len(done)], notes)
 
   operations <- list(
     # Gives the function's number, and for each parameter its name, whether it has a default, and that if constant.
@@ -215,19 +221,20 @@ local(envir = new.env(parent = baseenv()), {
       callee <- list(name = name, first = names(defaults)[1], frame = frame, used = new.env())
       functions[[length(functions) + 1]] <<- list2env(callee)
       list(length(functions), lapply(seq_along(defaults), function(i) {
-        list(names(defaults)[i], !identical(defaults[[i]], quote(expr = )), if (is.atomic(defaults[[i]])) defaults[[i]])
+        has_default <- !identical(defaults[[i]], quote(expr = ))
+        list(names(defaults)[i], has_default, if (is.atomic(defaults[[i]])) defaults[[i]])
       }))
     },
 
     versions = function() {
-      loaded <- lapply(sort(loadedNamespaces()), utils::packageDescription, fields = c("Package", "Version", "Priority"))
+      loaded <- lapply(sort(loadedNamespaces()), utils::packageDescription)
       added <- Filter(function(package) !identical(package$Priority, "base"), loaded)
       c(list(list("", as.character(getRversion()))), lapply(added, function(x) list(x$Package, x$Version)))
     },
 
     # Each step is a function's number, whether it is the generator, and its arguments. The steps are called in turn,
     # over and over, once for each seed, but no round begins after `limit` seconds. `given` may hold Python's data.
-    run = function(steps, seeds, limit, given, needs_copy) {
+    run = function(steps, seeds, limit, given) {
       outputs <<- vector("list", length(seeds))
       seconds <<- numeric(length(seeds))
       if (length(given)) data <<- given[[1]]
@@ -250,7 +257,7 @@ local(envir = new.env(parent = baseenv()), {
             data <<- if (is_pair) output[[1]]
             output <- if (is_pair) output[[2]]
           } else {
-            frame$.data <- if (needs_copy) own_copy(data) else data
+            frame$.data <- if (length(given)) data else own_copy(data)
             started <- now() - preparation
             output <- eval(calls[[i]], frame)
             ended <- now()
@@ -287,21 +294,33 @@ local(envir = new.env(parent = baseenv()), {
 
   # Errors and warnings --------------------------------------------------------------------------------------------
 
-  current <- NULL
+  current <- NULL # the function under way
   stack <- list()
+  warned <- NULL # the number of the last call that warned, and its distinct warnings
+
+  text_of <- function(condition) paste(conditionMessage(condition), collapse = "\n")
 
   on_warning <- function(condition) {
     if (getOption("warn") >= 2) return()
-    if (getOption("warn") >= 0 && length(notes) < 10000) note("warning", paste(conditionMessage(condition), collapse = "\n"))
+    text <- text_of(condition)
+    if (is.null(current)) {
+      message("Warning: ", text)
+    } else if (getOption("warn") >= 0) {
+      if (warned$call != done) warned <<- list(call = done, texts = character())
+      if (!text %in% warned$texts && length(warned$texts) < getOption("nwarnings")) {
+        warned$texts <<- c(warned$texts, text)
+        note("warning", text)
+      }
+    }
     tryInvokeRestart("muffleWarning")
   }
+
+  is_eval <- function(call) identical(call, quote(eval(calls[[i]], frame))) || identical(call, quote(eval(code, where)))
 
   # The calls from the study's function to the error, without the frames of this file around them.
   keep_stack <- function(condition) {
     calls <- sys.calls()
-    is_entry <- vapply(calls, function(call) {
-      identical(call, quote(eval(calls[[i]], frame))) || identical(call, quote(eval(code, where)))
-    }, NA)
+    is_entry <- vapply(calls, is_eval, NA)
     is_handler <- vapply(calls, function(call) identical(call[[1]], quote(.handleSimpleError)), NA)
     last <- if (any(is_handler)) max(which(is_handler)) else length(calls)
     stack <<- calls[!is_entry & cumsum(is_entry) > 0 & seq_along(calls) < last]
@@ -316,13 +335,14 @@ local(envir = new.env(parent = baseenv()), {
       done <- 0L
       notes <- stack <- list()
       current <- NULL
+      warned <- list(call = -1L)
       send("done", do.call(operations[[request[[1]]]], request[-1]))
     }),
     error = function(condition) {
       if (!is.null(current)) note_used(current)
       call <- conditionCall(condition)
-      lines <- lapply(unique(c(stack, if (!length(stack) && is.call(call)) call)), one_line)
-      send("failed", paste(conditionMessage(condition), collapse = "\n"), lines, results())
+      lines <- lapply(unique(c(stack, if (is.call(call) && !is_eval(call)) call)), one_line)
+      send("failed", text_of(condition), lines, results())
     }
   )
 })

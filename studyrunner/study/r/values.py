@@ -258,7 +258,7 @@ class _Reader:
         elif kind != STRING:
             missing, values = values == NA_INTEGER, values.astype(bool if kind == LOGICAL else int)
             if missing.any():
-                values = np.where(missing, np.nan if self.as_data else None, values)  # type: ignore[arg-type]
+                values = np.where(missing, np.nan if self.as_data else None, values)
         if "dim" in attributes:
             return np.reshape(values, attributes["dim"], order="F").copy()
         if len(values) == 1 and not is_column:

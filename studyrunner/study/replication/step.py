@@ -88,9 +88,9 @@ class RunAhead:
         replications = range(replication, min(stop, replication + int(AHEAD / pace)))
         keyed = [(step, step.call.keying.key(self.condition)) for step in steps]
         states = [draw_state(step.stream.at(key, number)) for number in replications for step, key in keyed]
-        calls = [step.function.step(step.arguments(self.condition), is_generator=not step.name) for step in steps]
+        calls = [(step.function, not step.name, step.arguments(self.condition)) for step in steps]
         try:
-            outcomes = run(calls, states, needs_copy=len(steps) > 2, limit=AHEAD, deadline=PATIENCE)
+            outcomes = run(calls, states, limit=AHEAD, deadline=PATIENCE)
         except (REndedError, OutputError):
             self.is_allowed = False
             steps[0].function.session.close()
