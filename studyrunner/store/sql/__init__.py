@@ -1,4 +1,4 @@
-"""The SQL of a study's two views and of `summary`, written once for SQLite and Postgres.
+"""The SQL of a study's views and of `summary`, written once for SQLite and Postgres.
 
 A query is a chain of named steps (common table expressions). Whatever chooses rows, or computes on one row, is a
 SQLAlchemy expression. The steps that sum and join are SQL text, since their speed rests on an order of joins that

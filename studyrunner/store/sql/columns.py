@@ -4,7 +4,9 @@ Only checked column names and our own ids are written into SQL. Users' values ar
 """
 
 import json
-from collections.abc import Iterable
+import operator
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +15,8 @@ import sqlalchemy as sa
 from studyrunner.store import schema
 from studyrunner.store.sql.ambiguous_levels import conditions_in_quotes
 from studyrunner.study.definition.columns import STANDARD, Kind, merge_kinds, widest
+from studyrunner.study.definition.measures import OwnMeasure, own_measures
+from studyrunner.study.definition.where import ORDERINGS
 
 SQL_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "real": "DOUBLE PRECISION", "text": "TEXT"}
 
@@ -25,9 +29,21 @@ class Selection:
 
     conditions: list[int] | None = None  # ids
     methods: list[int] | None = None  # ids
-    values: dict[str, list[Any]] = field(default_factory=dict)  # those allowed, of tags, `target` and `is_null`
+    values: dict[str, list[Any]] = field(default_factory=dict)  # those allowed, of any other column of a result
     measures: list[str] | None = None
     replications: tuple[int, int] | None = None  # the first and the last
+    comparisons: list[tuple[str, str, Any]] = field(default_factory=list)  # of such columns, as ("steps", "<", 100)
+
+    @property
+    def tested(self) -> set[str]:
+        """The columns that `values` and `comparisons` name."""
+        return {*self.values, *(name for name, _, _ in self.comparisons)}
+
+    def tests(self, name: str, value: Expression) -> list[Expression]:
+        """What the value of the column of this name must pass."""
+        operators = ORDERINGS | {"!=": operator.ne}
+        found = [operators[sign](value, sa.literal(other)) for own, sign, other in self.comparisons if own == name]
+        return [value.in_(self.values[name]), *found] if name in self.values else found
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,10 @@ class StudyColumns:
     extra: dict[str, tuple[Kind | None, int]]  # the kind, and the slot in `results`
     returned: dict[int, set[str]]  # the columns that each analysis has returned, by its id
     in_quotes: dict[str, list[int]]  # by factor column, the ids of the conditions whose level is shown in quotes
+    ids: dict[str, tuple[int, int]]  # by the name of a method, its id and its analysis's
+    hidden: dict[int, list[int]]  # by an analysis's id, the conditions that have its units but that its `where` omits
+    same_data: list[str]  # the factor columns whose levels share data sets
+    own_measures: dict[str, OwnMeasure]
 
     @classmethod
     def read(cls, connection: sa.Connection, study_id: int) -> "StudyColumns":
@@ -57,6 +77,12 @@ class StudyColumns:
                 if slot is not None:
                     extra[name] = merge_kinds(name, extra.get(name, (None,))[0], kind), slot
         stored = json.loads(study.definition)
+        analyses, cells, hidden = [row.id for row in rows], schema.cells.c, defaultdict(list)
+        methods = sa.select(schema.methods).where(among(schema.methods.c.analysis_id, analyses))
+        ids = {method.name: (method.id, method.analysis_id) for method in connection.execute(methods.order_by("id"))}
+        hidden_cells = sa.select(cells.analysis_id, cells.condition_id).where(cells.is_hidden)
+        for analysis, condition in sorted(connection.execute(hidden_cells.where(among(cells.analysis_id, analyses)))):
+            hidden[analysis].append(condition)
         return cls(
             connection.dialect,
             study_id,
@@ -66,6 +92,10 @@ class StudyColumns:
             extra,
             {row.id: set(json.loads(row.reports)) for row in rows},
             conditions_in_quotes(connection, study_id, stored["table"]),
+            ids,
+            dict(hidden),
+            stored.get("same_data", []),
+            own_measures(stored["table"].get("measures", {}), ids),
         )
 
     @property
@@ -80,10 +110,40 @@ class StudyColumns:
         columns |= dict.fromkeys(STANDARD, "real")
         return columns | {name: kind or "real" for name, (kind, _) in self.extra.items()}
 
+    @property
+    def stored(self) -> dict[str, str]:
+        """The truth and the columns that analyses return, each with its name in the table `results`."""
+        extra = {name: schema.stored_name(name, slot) for name, (_, slot) in self.extra.items()}
+        return {name: name for name in ("truth", *STANDARD)} | extra
+
+    def pools_same_data(self, by: Collection[str]) -> bool:
+        """Whether a summary by these columns pools conditions that share their data sets."""
+        return any(name not in by for name in self.same_data)
+
+    def is_shown(self, table: str) -> str:
+        """SQL that tests whether a row of `results`, `units` or `failures` lies outside the hidden cells."""
+        strata = "SELECT strata.id FROM strata JOIN methods ON methods.id = strata.method_id WHERE methods.analysis_id"
+        tests = []
+        for analysis, conditions in self.hidden.items():
+            of_analysis = (
+                f"stratum_id IN ({strata} = {analysis})" if table == "results" else f"analysis_id = {analysis}"
+            )
+            tests.append(f"NOT (condition_id IN ({commas(*map(str, conditions))}) AND {of_analysis})")
+        return " AND ".join(tests) or "1 = 1"
+
+    def source(self, name: str) -> str:
+        """SQL for a column of `<name>_results`, from a result `r`, its stratum `s` and its condition `c`."""
+        if name == "target" or name in self.extra:
+            return self.shown_value(name, "r")
+        table = "c" if name in self.factors else "s" if name in ("method", "is_null", *self.tags) else "r"
+        return f"{table}.{self.alias(name)}"
+
     def alias(self, column: str) -> str:
         """Inside a query a user's column goes by a name of ours, so that it cannot collide with another there."""
         if column in self.factors:
             return f"factor_{list(self.factors).index(column)}"
+        if column in self.extra:
+            return f"extra_{self.extra[column][1]}"
         return f"tag_{list(self.tags).index(column)}" if column in self.tags else column
 
     def render(self, clause: sa.ClauseElement) -> str:
@@ -116,7 +176,7 @@ class StudyColumns:
             .with_only_columns(strata.id, strata.method_id, methods.name.label("method"), methods.analysis_id)
             .add_columns(*(value.label(self.alias(name)) for name, value in values.items()))
             .where(methods.id == strata.method_id)
-            .where(*(values[name].in_(allowed) for name, allowed in selection.values.items() if name in values))
+            .where(*(test for name, value in values.items() for test in selection.tests(name, value)))
         )
         if selection.conditions and len(selection.conditions) == 1:
             # A tag with a new value in each replication makes as many strata as results.
@@ -125,11 +185,16 @@ class StudyColumns:
         return query
 
     def results(self, selection: Selection) -> sa.Select[Any]:
-        """The stored results of the chosen targets and replications, in any condition and stratum."""
+        """The stored results with the chosen targets, values and replications, in any condition and stratum."""
         results, labels = schema.results.c, schema.labels.c
-        query = sa.select(sa.text("*")).select_from(schema.results)
-        if (targets := selection.values.get("target")) is not None:
-            query = query.where(results.target_id.in_(sa.select(labels.id).where(labels.label.in_(targets))))
+        query = sa.select(sa.text("*")).select_from(schema.results).where(sa.text(self.is_shown("results")))
+        for name, stored in ({"target": "target_id"} | self.stored).items():
+            if name in selection.tested and self.kinds[name] == "text":
+                query = query.where(
+                    results[stored].in_(sa.select(labels.id).where(*selection.tests(name, labels.label)))
+                )
+            elif name in selection.tested:
+                query = query.where(*selection.tests(name, results[stored]))
         return query.where(results.replication.between(*selection.replications)) if selection.replications else query
 
     def shown_value(self, name: str, row: str) -> str:

@@ -28,7 +28,9 @@ from statistics import NormalDist
 from sqlalchemy import Double, and_, case, column, func, literal_column, type_coerce
 
 from studyrunner.store.sql.columns import Expression, StudyColumns
+from studyrunner.store.sql.student import critical_value
 from studyrunner.study.definition.columns import STANDARD
+from studyrunner.study.definition.measures import SECONDS
 
 # A number of 10⁶⁰ or more counts as missing, since the error of `mse` sums fourth powers, which could overflow.
 LARGEST = math.nextafter(1e60, 0)
@@ -69,6 +71,11 @@ def standard_deviation() -> Estimate:
     return s, case((is_simple_sample | (squares <= 0), s / sqrt(2 * (used - 1))), else_=sqrt(V) / (2 * (n - 1) * s))
 
 
+def quantile() -> Estimate:
+    """A quantile is no function of sums, so it has steps of its own, in `quantiles`."""
+    return column("quantile", Double), column("quantile_error", Double)
+
+
 @dataclass(frozen=True, eq=False)
 class Quantity:
     """The number x that a measure takes from a row `r` of `results`.
@@ -82,6 +89,8 @@ class Quantity:
     needs: tuple[str, ...]
     expected: Expression | None = None  # None for everywhere
     is_event: bool = False  # then x is true or false, and is true only where it is usable
+    reads_stratum: bool = False  # it also takes columns from the result's stratum `s`
+    reads_condition: bool = False  # or from its condition `c`
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,12 +103,20 @@ class Measure:
     estimator: Callable[[], Estimate] = average
     strata: Expression | None = None  # a test of the stratum `s`, where the measure is for some targets only
     is_fallback: bool = False  # only for a row of the summary for which the other measure of its name has nothing
+    probability: float | None = None  # of a quantile
+
+
+def seconds(columns: StudyColumns) -> Measure:
+    """The mean time of a unit, for a query whose rows `r` are those of `units`."""
+    time: Expression = literal_column("r.seconds", Double)
+    return Measure(SECONDS, tuple(columns.returned), Quantity(time, time.is_not(None), ()))
 
 
 def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
     """The measures for which some analysis of the study gives the columns.
 
-    With the estimate θ̂ of the truth θ, and z the normal quantile at 1 − α/2:
+    With the estimate θ̂ of the truth θ, and z the quantile at 1 − α/2 of the normal distribution, or of Student's t
+    for a result with a column `df`:
 
     ===================================  =====================================  ==================
     Measure                              x                                      Estimator
@@ -142,6 +159,20 @@ def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
     estimates = Quantity(no_underflow(estimate), ~has_truth & finite(estimate), ("estimate",), ~has_truth)
     statistics = Quantity(no_underflow(statistic), finite(statistic), ("statistic",))
 
+    has_df = columns.kinds.get("df") in ("integer", "real") and "df" in columns.extra
+    wald = giving("estimate", "se", "truth", without=("lower", "upper"))
+    student = tuple(id for id in wald if has_df and "df" in columns.returned[id])
+    student_covered = wald_covered
+    if student:
+        df: Expression = literal_column(f"r.{columns.stored['df']}", Double)
+        t: Expression = literal_column(critical_value(str(df), alpha), Double)
+        has_t = has_se & (func.coalesce(df, 1) >= 1)
+        # Since t > z, most results are settled without t. An infinite df gives z, and so does a missing one.
+        is_within_t = case(
+            (~has_t, None), (is_within_z | df.is_(None), is_within_z), else_=func.abs(error) <= t * scale
+        )
+        student_covered = Quantity(is_within_t, has_t, ("estimate", "se"), has_truth, is_event=True)
+
     testing, estimating = giving("p_value"), giving("estimate", "truth")
     table = [
         Measure("type_i_error", testing, rejected, proportion, is_null),
@@ -155,7 +186,8 @@ def measures(columns: StudyColumns, alpha: float) -> list[Measure]:
         Measure("mse", estimating, squared_errors),
         Measure("rmse", estimating, squared_errors, root_of_average),
         Measure("coverage", giving("lower", "upper", "truth"), covered, proportion),
-        Measure("coverage", giving("estimate", "se", "truth", without=("lower", "upper")), wald_covered, proportion),
+        Measure("coverage", tuple(id for id in wald if id not in student), wald_covered, proportion),
+        Measure("coverage", student, student_covered, proportion),
         Measure("mean_estimate", giving("estimate"), estimates),
         Measure("mean_statistic", giving("statistic", without=("estimate", "p_value")), statistics),
     ]

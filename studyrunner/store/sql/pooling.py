@@ -24,7 +24,7 @@ from itertools import combinations_with_replacement
 from sqlalchemy import CTE
 
 from studyrunner.store.sql.columns import Selection, StudyColumns, commas, step
-from studyrunner.store.sql.sums import SUMS
+from studyrunner.store.sql.sums import SUMS, Sums
 
 # Sums over a group's numbers x.
 TOTAL = "(centre * n + y)"  # Σ x
@@ -40,30 +40,35 @@ WEIGHTS = """
     CASE WHEN of_squares = 1 THEN within + gap * gap - pool_variance ELSE gap END AS weight_n,
     CASE WHEN of_squares = 1 THEN 2 * gap ELSE 1 END AS weight_y,
     of_squares AS weight_q"""
+INFLUENCE_VARIANCE = f"""SUM(CASE WHEN used > 1
+      THEN ({INFLUENCE_SPREAD}) / (used - 1) + {INFLUENCE} * {INFLUENCE} * (tried - used) / tried / used ELSE 0 END)
+    + SUM(CASE WHEN used = 1 THEN {INFLUENCE} * {INFLUENCE} ELSE 0 END) * SUM(used) / NULLIF(SUM(used) - 1, 0)"""
 # The second term of `squares` takes out the rounding error of m.
 POOLED = f"""
     SUM(n) AS n, SUM(used) AS used, SUM(failed) AS failed, count(*) FILTER (WHERE used > 0) AS pooled_conditions,
     SUM({TOTAL}) / NULLIF(SUM(n), 0) AS mean,
     SUM({SQUARES}) - SUM({DEVIATIONS}) * SUM({DEVIATIONS}) / NULLIF(SUM(n), 0) AS squares,
-    SUM(CASE WHEN used > 1
-      THEN ({INFLUENCE_SPREAD}) / (used - 1) + {INFLUENCE} * {INFLUENCE} * (tried - used) / tried / used ELSE 0 END)
-    + SUM(CASE WHEN used = 1 THEN {INFLUENCE} * {INFLUENCE} ELSE 0 END) * SUM(used) / NULLIF(SUM(used) - 1, 0)
-      AS influence_variance"""
+    {INFLUENCE_VARIANCE} AS influence_variance"""
 
 
-def with_counts(group: Sequence[str], selection: Selection, pools_conditions: bool) -> list[CTE]:
+def with_counts(sums: Sums, selection: Selection, pools_conditions: bool) -> list[CTE]:
     """Steps to `counted`: `sums` with the replications that `failed` and were `tried`.
 
     A condition in which all of a method's units failed has no sums. It gets a row for each measure that the method has
     elsewhere, or else one row with the measure `failed`.
     """
     limit = "AND replication BETWEEN {:d} AND {:d}".format(*selection.replications) if selection.replications else ""
+    group = sums.group
 
     def count(table: str) -> str:
+        counts = f"condition_id, analysis_id, count(*) AS units FROM {table}"
+        if sums.shares_data:
+            counts = f"""data_id AS condition_id, analysis_id, count(DISTINCT replication) AS units
+    FROM {table} JOIN chosen_conditions c ON c.id = condition_id"""
         return f"""
   SELECT condition_id, m.id AS method_id, units FROM (
-    SELECT condition_id, analysis_id, count(*) AS units FROM {table}
-    WHERE condition_id IN (SELECT id FROM chosen_conditions) {limit} GROUP BY condition_id, analysis_id
+    SELECT {counts}
+    WHERE condition_id IN (SELECT id FROM chosen_conditions) AND {sums.columns.is_shown(table)} {limit} GROUP BY 1, 2
   ) u JOIN chosen_methods m USING (analysis_id)"""
 
     # Only the weights of pooled conditions depend on how many replications were tried.
@@ -82,13 +87,24 @@ def with_counts(group: Sequence[str], selection: Selection, pools_conditions: bo
     return [failed_units, step("tried_units", count("units")), step("counted", counted)]
 
 
-def pooled(columns: StudyColumns, by: Sequence[str], group: Sequence[str]) -> list[CTE]:
+def level(columns: StudyColumns, name: str) -> str:
+    """SQL for a column that a summary is by, from a group `t`, its condition `c` and a stratum `s` of its `tag_set`."""
+    alias = columns.alias(name)
+    if name in columns.extra:
+        return f"CASE WHEN t.{alias}_given = 1 THEN t.{alias} END"
+    return f"{'c' if name in columns.factors else 't' if name == 'target' else 's'}.{alias}"
+
+
+def pooled(columns: StudyColumns, by: Sequence[str], group: Sequence[str], numbers_pools: bool) -> list[CTE]:
     """Steps from `counted` to `pooled`, with a row for each level of `by`, method and measure.
 
-    Of a measure and its fallback, the one to show has a `preference` of 1.
+    Of a measure and its fallback, the one to show has a `preference` of 1. With `numbers_pools`, each row has a number,
+    its `pool`, and `named` says which groups it pools.
     """
-    tables = ["c" if name in columns.factors else "t" if name in group else "s" for name in by]
-    levels = [f"{table}.{columns.alias(name)}" for table, name in zip(tables, by, strict=True)]
+    levels = [f"{level(columns, name)} AS {columns.alias(name)}" for name in by]
+    if numbers_pools:
+        order = commas(*(level(columns, name) for name in by), "m.name, measure")
+        levels += [f"dense_rank() OVER (ORDER BY {order}) AS pool", *(f"t.{name} AS group_{name}" for name in group)]
     named = f"""
   SELECT {commas(*levels, "m.name AS method, measure, of_squares, is_fallback, failed, tried", *SUMS)}
   FROM counted t JOIN chosen_conditions c ON c.id = t.condition_id JOIN chosen_methods m ON m.id = t.method_id
@@ -96,11 +112,12 @@ def pooled(columns: StudyColumns, by: Sequence[str], group: Sequence[str]) -> li
     row = commas(*map(columns.alias, by), "method", "measure")
     pool = f"OVER (PARTITION BY {row}, is_fallback)"
     preference = f"rank() OVER (PARTITION BY {row} ORDER BY SUM(used + incomplete) = 0, is_fallback) AS preference"
+    sums = commas(POOLED, preference, *["max(pool) AS pool"] * numbers_pools)
     steps = {
         "named": named,
         "with_gap": f"SELECT *, centre - SUM({TOTAL}) {pool} / NULLIF(SUM(n) {pool}, 0) AS gap FROM named",
         "with_variance": f"SELECT *, SUM({SQUARES}) {pool} / NULLIF(SUM(n) {pool}, 0) AS pool_variance FROM with_gap",
         "weighted": f"SELECT *, {WEIGHTS} FROM with_variance",
-        "pooled": f"SELECT {row}, {POOLED}, {preference} FROM weighted GROUP BY {row}, is_fallback",
+        "pooled": f"SELECT {row}, {sums} FROM weighted GROUP BY {row}, is_fallback",
     }
     return [step(name, query) for name, query in steps.items()]

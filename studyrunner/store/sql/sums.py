@@ -1,7 +1,8 @@
 """The first half of a summary's query: from the results to `sums`, which has a row for each measure in each group.
 
-A *group* is a condition and a method, split further by any tags or target that the summary is by. Replication i gives
-it n_i usable numbers x, with the mean x̄_i. Squares of raw numbers would cancel where the spread is small beside the
+A *group* is a condition and a method, split further by any tags, target or extra columns that the summary is by. Pooled
+conditions that share their data sets are one group. Replication i gives a group
+ n_i usable numbers x, with the mean x̄_i. Squares of raw numbers would cancel where the spread is small beside the
 mean, so what is summed are deviations from the group's mean, its `centre`:
 
     y_i = Σ (x − centre),        q_i = Σ (x − x̄_i)² − within · n_i + y_i² / n_i,
@@ -22,7 +23,7 @@ from typing import NamedTuple
 from sqlalchemy import CTE
 
 from studyrunner.store.sql.columns import Expression, Selection, StudyColumns, commas, step
-from studyrunner.store.sql.measures import Measure, standard_deviation
+from studyrunner.store.sql.measures import Measure, Quantity, standard_deviation
 from studyrunner.study.definition.columns import STANDARD
 
 PRODUCTS = ("n", "y", "q", *map("".join, combinations_with_replacement("nyq", 2)))
@@ -48,11 +49,14 @@ def _where(*tests: str) -> str:
 class Sums:
     """Writes the steps, which follow `chosen_conditions`, `chosen_strata` and `chosen_rows`.
 
-    `group` names the columns that make a group.
+    `group` names the columns that make a group. With `shares_data`, its `condition_id` is a condition's `data_id`.
     """
 
-    def __init__(self, columns: StudyColumns, measures: Sequence[Measure], group: Sequence[str]) -> None:
-        self.columns, self.group = columns, group
+    def __init__(
+        self, columns: StudyColumns, measures: Sequence[Measure], group: Sequence[str], shares_data: bool
+    ) -> None:
+        self.columns, self.group, self.shares_data = columns, group, shares_data
+        self.extra = [name for name in columns.extra if columns.alias(name) in group]
         self.quantities = list(dict.fromkeys(measure.quantity for measure in measures))
         self.texts = [(self._sql(q.x), self._sql(q.expected), self._sql(q.usable)) for q in self.quantities]
         of_measure = {measure: self._series(measure) for measure in measures}
@@ -62,7 +66,7 @@ class Sums:
         self.centred = {k for measure, k in self.numbers.items() if not measure.quantity.is_event}
         self.squared = sorted({k for measure, k in self.numbers.items() if measure.estimator is standard_deviation})
         # A group of one target has one number a replication, and so no spread within it.
-        self.spread = [] if "target" in group else self.squared
+        self.spread = [] if "target" in group and not shares_data else self.squared
 
     def _sql(self, expression: Expression | None) -> str:
         return "" if expression is None else f"({self.columns.render(expression)})"
@@ -74,15 +78,28 @@ class Sums:
         x, _, usable = self.texts[number]
         return Series(number, x, usable, " AND ".join(filter(None, strata)))
 
+    def keys(self, row: str) -> dict[str, str]:
+        """SQL for each column of `group`, from a table `row` with a result's columns, and from `s` and `c`.
+
+        None is ever NULL, so that they can be joined on.
+        """
+        found = {"condition_id": "c.data_id" if self.shares_data else f"{row}.condition_id"}
+        found["target"] = self.columns.shown_value("target", row)
+        for name in self.extra:
+            alias, blank = self.columns.alias(name), {"text": "''", "boolean": "FALSE"}.get(self.columns.kinds[name], 0)
+            found[alias] = f"COALESCE({self.columns.shown_value(name, row)}, {blank})"
+            found[f"{alias}_given"] = f"CASE WHEN {row}.{self.columns.stored[name]} IS NULL THEN 0 ELSE 1 END"
+        return {name: found.get(name, f"s.{name}") for name in self.group}
+
     def steps(self, selection: Selection) -> list[CTE]:
-        steps = [*self._columns_given(selection), self._by_stratum(), self._by_replication()]
+        steps = [*self.columns_given(selection), self._by_stratum(), self._by_replication()]
         if self.spread:
             steps += self._with_spread()
         if self.centred:
             steps += self._deviations(steps[-1].name)
         return [*steps, self._by_group(steps[-1].name), self._by_measure()]
 
-    def _columns_given(self, selection: Selection) -> list[CTE]:
+    def columns_given(self, selection: Selection) -> list[CTE]:
         """Which columns each method gives each target: in some first replication, and in any at all.
 
         A database computes a step only when a row asks for it, so `given_ever`, which reads every result, is rarely
@@ -91,13 +108,15 @@ class Sums:
         """
         every = f"conditions WHERE study_id = {self.columns.study_id} AND position IS NOT NULL"
         conditions = "chosen_conditions" if selection.replications else every
-        given = commas(*(f"CASE WHEN r.{name} IS NULL THEN 0 ELSE 1 END AS has_{name}" for name in STANDARD))
+        needs_extra = any(name in self.columns.extra for quantity in self.quantities for name in quantity.needs)
+        names = [self.columns.stored[name] for name in (*STANDARD, *(self.columns.extra if needs_extra else ()))]
+        given = commas(*(f"CASE WHEN r.{name} IS NULL THEN 0 ELSE 1 END AS has_{name}" for name in names))
         # A method has many strata, and a target may have several ids.
-        pooled = commas(*(f"max(has_{name}) OVER (PARTITION BY method_id, label) AS has_{name}" for name in STANDARD))
+        pooled = commas(*(f"max(has_{name}) OVER (PARTITION BY method_id, label) AS has_{name}" for name in names))
         query = f"""
   SELECT stratum_id, target_id, {pooled} FROM (
     SELECT DISTINCT r.stratum_id, r.target_id, {given} FROM results r
-    WHERE r.condition_id IN (SELECT id FROM {conditions}) {{}}
+    WHERE r.condition_id IN (SELECT id FROM {conditions}) AND {self.columns.is_shown("results")} {{}}
   ) r JOIN strata ON strata.id = r.stratum_id JOIN labels ON labels.id = r.target_id"""
         steps = {"given_first": "AND r.replication = 1", "given_ever": ""}
         return [step(name, query.format(test), "MATERIALIZED") for name, test in steps.items()]
@@ -106,16 +125,25 @@ class Sums:
         """A test of whether the result `r` lacks a column only because its method never gives that target one.
 
         A method may give a standard error for a slope and none for a variance, and that is no failure. A target that
-        never has an estimate or a p-value either has failed. None is returned if no analysis could be in this position.
+        never has an estimate or a p-value either has failed; for an extra column, one that never has any other value.
+        None is returned if no analysis could be in this position.
         """
-        others = [name for name in MAIN_RESULTS if name != column]
+        main = MAIN_RESULTS if column in STANDARD else (*STANDARD, *self.columns.extra)
+        others = [name for name in main if name != column]
         if not any(column in found and not found.isdisjoint(others) for found in self.columns.returned.values()):
             return None
-        has_other = " + ".join(f"has_{name}" for name in others)
+        has_other = " + ".join(f"has_{self.columns.stored[name]}" for name in others)
+        column = self.columns.stored[column]
         is_in = "(r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM"
         return f"""CASE WHEN r.{column} IS NOT NULL THEN FALSE
     WHEN {is_in} given_first WHERE has_{column} = 1) THEN FALSE
     WHEN {is_in} given_ever WHERE has_{column} = 0 AND {has_other} > 0) THEN TRUE ELSE FALSE END"""
+
+    def is_excused(self, quantity: Quantity) -> str:
+        """A test of whether the result `r` is unusable for want of a column that is never given. Empty if none is."""
+        if not (never_given := " OR ".join(filter(None, map(self._is_never_given, quantity.needs)))):
+            return ""
+        return f"({never_given}) AND NOT COALESCE({self._sql(quantity.usable)}, FALSE)"
 
     def _by_stratum(self) -> CTE:
         """The one step that reads every chosen result. It groups them in their stored order, so it needs no sort."""
@@ -124,21 +152,28 @@ class Sums:
             counts = _where(usable)
             total = f"count(*){_where(x)}" if quantity.is_event else f"SUM({x}){counts}"
             missing = f"count(*){_where(expected)} - count(*){counts}"
-            if never_given := " OR ".join(filter(None, map(self._is_never_given, quantity.needs))):
-                missing += f" - count(*){_where(expected, f'({never_given})')}"
+            if excused := self.is_excused(quantity):
+                missing += f" - count(*){_where(expected, excused)}"
             columns += [f"count(*){counts} AS n{k}", f"{total} AS y{k}", f"{missing} AS missing{k}"]
             if k in needs_squares:
                 columns.append(f"SUM({x} * {x}){counts} AS raw_squares{k}")
         keys = "r.condition_id, r.replication, r.stratum_id" + (", r.target_id" if "target" in self.group else "")
+        keys = commas(keys, *(f"r.{self.columns.stored[name]}" for name in self.extra))
+        tables, tests = ["chosen_rows r"], ["r.condition_id IN (SELECT id FROM chosen_conditions)"]
+        if any(quantity.reads_condition for quantity in self.quantities):
+            tables.append("chosen_conditions c")
+            tests.append("c.id = r.condition_id")
+        if any(quantity.reads_stratum for quantity in self.quantities):
+            tables.append("chosen_strata s")
+            tests.append("s.id = r.stratum_id")
         query = f"""
   SELECT {commas(keys, *columns)}
-  FROM chosen_rows r WHERE r.condition_id IN (SELECT id FROM chosen_conditions) GROUP BY {keys}"""
+  FROM {" CROSS JOIN ".join(tables)} WHERE {" AND ".join(tests)} GROUP BY {keys}"""
         return step("by_stratum", query)
 
     def _by_replication(self) -> CTE:
         """Adds up each series' strata, which gives n_i and Σ x."""
-        sources = {"condition_id": "b.condition_id", "target": self.columns.shown_value("target", "b")}
-        keys = [f"{sources.get(name, f's.{name}')} AS {name}" for name in self.group] + ["b.replication"]
+        keys = [f"{sql} AS {name}" for name, sql in self.keys("b").items()] + ["b.replication"]
         columns = ["min(s.id) AS first_stratum", "max(s.id) AS last_stratum"] if self.spread else []
         for k, series in enumerate(self.series):
             for term in ("n", "y", "missing", *(["raw_squares"] if k in self.spread else [])):
@@ -147,7 +182,8 @@ class Sums:
         order = [1, len(keys), *range(2, len(keys))]  # by condition and replication first, as the rows come
         query = f"""
   SELECT {commas(*keys, *columns)}
-  FROM by_stratum b CROSS JOIN chosen_strata s WHERE s.id = b.stratum_id GROUP BY {commas(*map(str, order))}"""
+  FROM by_stratum b {"JOIN chosen_conditions c ON c.id = b.condition_id" if self.shares_data else ""}
+  CROSS JOIN chosen_strata s WHERE s.id = b.stratum_id GROUP BY {commas(*map(str, order))}"""
         return step("by_replication", query, "MATERIALIZED" if self.centred else "")
 
     def _with_spread(self) -> list[CTE]:
@@ -163,11 +199,13 @@ class Sums:
             columns.append(f"CASE WHEN {n} > 1 THEN COALESCE(a.spread{k}, {one_pass}) ELSE 0 END AS spread{k}")
         names = [*self.group, "replication"]
         keys = commas(*(f"b.{name}" for name in names))
-        same = " AND ".join(f"{'r' if k in ('condition_id', 'replication') else 's'}.{k} = b.{k}" for k in names)
+        same = " AND ".join(f"{sql} = b.{name}" for name, sql in self.keys("r").items())
+        condition = "c.data_id" if self.shares_data else "c.id"
         read_again = f"""
   SELECT {commas(keys, *second_pass)}
-  FROM by_replication b CROSS JOIN chosen_rows_again r CROSS JOIN chosen_strata s
-  WHERE ({" OR ".join(cancelled)}) AND {same}
+  FROM by_replication b CROSS JOIN chosen_conditions c CROSS JOIN chosen_rows_again r CROSS JOIN chosen_strata s
+  WHERE ({" OR ".join(cancelled)}) AND {condition} = b.condition_id
+    AND r.condition_id = c.id AND r.replication = b.replication AND {same}
     AND r.stratum_id BETWEEN b.first_stratum AND b.last_stratum AND s.id = r.stratum_id GROUP BY {keys}"""
         both = f"SELECT {commas('b.*', *columns)} FROM by_replication b LEFT JOIN read_again a USING ({commas(*names)})"
         return [step("read_again", read_again, "MATERIALIZED"), step("with_spread", both, "NOT MATERIALIZED")]

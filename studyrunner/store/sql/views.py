@@ -1,4 +1,4 @@
-"""Creating and replacing a study's two views. They are plain SQL, so that any client can read them."""
+"""Creating and replacing a study's views. They are plain SQL, so that any client can read them."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from studyrunner.store import schema
 from studyrunner.store.sql import privileges
 from studyrunner.store.sql.columns import Selection, StudyColumns
-from studyrunner.store.sql.statements import results_query, summary_query
+from studyrunner.store.sql.statements import results_query, seconds_query, summary_query
 
 ALPHA = 0.05  # the significance level of the view <name>_summary
 LOCK_NOT_AVAILABLE, DEPENDENT_OBJECTS, INSUFFICIENT_PRIVILEGE = "55P03", "2BP01", "42501"
@@ -30,7 +30,8 @@ def refresh(connection: Connection, study_id: int) -> bool:
     that a user's own view rests on. None of these may stop a run.
     """
     columns, studies = StudyColumns.read(connection, study_id), schema.studies.c
-    statements = results_query(columns), summary_query(columns, list(columns.factors), Selection(), ALPHA)
+    by, whole = list(columns.factors), Selection()
+    statements = results_query(columns), summary_query(columns, by, whole, ALPHA), seconds_query(columns, by, whole)
     queries = dict(zip(_names(columns.name), map(columns.render, statements), strict=True))
     digest = hashlib.sha256("".join(queries.values()).encode()).hexdigest()
     if connection.scalar(select(studies.views).where(studies.id == study_id)) == digest:
@@ -111,4 +112,4 @@ def _succeeds(connection: Connection, work: Callable[[], object], *obstacles: st
 
 
 def _names(study: str) -> list[str]:
-    return ['"' + study.replace('"', '""') + f'_{view}"' for view in ("results", "summary")]
+    return ['"' + study.replace('"', '""') + f'_{view}"' for view in ("results", "summary", "seconds")]

@@ -3,7 +3,7 @@
 import json
 import operator
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from studyrunner.errors import UserError
@@ -12,7 +12,12 @@ from studyrunner.study.definition.columns import canonical, shown, suggest
 # A key is a column, with its value or a list of values of which any will do. A key may also end in an operator, as in
 # {"n >=": 50, "method !=": ["a", "b"]}, and then the comparison must hold for each of its values.
 Where = Mapping[str, Any]
-ORDERINGS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+}
 OPERATOR = re.compile("!=|<=|>=|<|>|=")
 
 
