@@ -3,9 +3,11 @@
 pandas is slow to import, so it is imported only where a data frame is made: `list` and `status` do without it.
 """
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import astuple, fields
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from studyrunner.errors import UserError
@@ -22,6 +24,8 @@ from studyrunner.study.definition.where import Where
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from studyrunner.tables.paper.table import PaperTable
 
 
 def list_studies(*, db: Address = None, as_frame: bool = True) -> "pd.DataFrame | list[Progress]":
@@ -77,8 +81,21 @@ def status(name: str, *, db: Address = None) -> history.Status:
 
 
 def summary(
-    name: str, *, by: By = None, where: Where | None = None, alpha: float = 0.05, pivot: By = None, db: Address = None
-) -> "pd.DataFrame":
+    name: str,
+    *,
+    by: By = None,
+    where: Where | None = None,
+    versus: str | None = None,
+    alpha: float = 0.05,
+    pivot: By = None,
+    digits: int | None = None,
+    caption: str | None = None,
+    note: str | None = None,
+    mcse: bool = True,
+    leading_zero: bool | None = None,
+    output: str | Path | None = None,
+    db: Address = None,
+) -> "pd.DataFrame | PaperTable":
     """Compute a study's performance measures, with their Monte Carlo errors.
 
     Parameters
@@ -86,37 +103,63 @@ def summary(
     name : str
         A registered study.
     by : str or list of str, optional
-        Factor columns, tags, "target" or "is_null". Each of their levels gets rows of its own, and all else is pooled.
-        By default these are the study file's choice, or else every factor column.
+        Factor columns, tags, extra columns, "target" or "is_null". Each of their levels gets rows of its own, and all
+        else is pooled. By default these are the study file's choice, or else every factor column.
     where : dict, optional
-        Keep to the results that have, in each of these columns, this value or one of this list. The columns are those
-        that `by` takes, "method" and "measure".
+        Keep to the results that have, in each of these columns, this value or one of this list. A key may also end in
+        one of !=, <, <=, > and >=, as in {"n >=": 50}. The columns are those that `by` takes, the standard ones such as
+        "se", "method" and "measure". The measure "analysis_seconds", a unit's mean time, is given only if named here.
+    versus : str, optional
+        A method. Each value is then another method's less this one's, on the replications that both have, and the
+        measure `relative_precision` is added.
     alpha : float, default 0.05
         A p-value below this is a rejection, and an interval made from a standard error has the level 1 − alpha.
     pivot : str or list of str, optional
         Give each level of these columns a column of values, as a paper's table does.
+    digits : int, optional
+        The decimals of a table for a paper, 3 by default. This and each of the next five ask for such a table.
+    caption, note : str, optional
+        Its caption, and text that starts the note below it.
+    mcse : bool, default True
+        If false, the note states the largest Monte Carlo error, and the cells have none.
+    leading_zero : bool, optional
+        Whether to write 0.87 or .87. By default only proportions lack the zero.
+    output : str or path, optional
+        A .tex, .docx, .html or .md file to write it to.
     db : str or path, optional
         A SQLite file or a Postgres URL. By default $STUDYRUNNER_DB, or else studyrunner.db.
 
     Returns
     -------
-    pandas.DataFrame
+    pandas.DataFrame or PaperTable
         The `by` columns, `method`, `measure`, `value`, its Monte Carlo standard error `mcse`, and the numbers of
-        replications `n_used` and `n_failed`. With `pivot`, only the values are kept.
+        replications `n_used` and `n_failed`. With `pivot`, only the values are kept. A table for a paper is a
+        `PaperTable`, which a notebook shows.
+
+    Warns
+    -----
+    UserWarning
+        If one of the study's own measures cannot be computed, no measure applies to a method, or there are no rows.
 
     Notes
     -----
     With one condition and one target in each of R replications, the Monte Carlo error is √(p (1 − p) / R) for a rate
     p, s / √R for a mean of numbers with the standard deviation s, and s / √(2 (R − 1)) for s itself [1]_. Otherwise
-    replications are taken as clusters and conditions as strata. docs/sql.md defines every measure.
+    replications are taken as clusters and conditions as strata. docs/sql.md defines the standard measures, and
+    docs/measures.md a study's own measures and paired differences.
 
     References
     ----------
     .. [1] Morris, T. P., White, I. R., and Crowther, M. J. (2019). Using simulation studies to evaluate statistical
        methods. Statistics in Medicine, 38, 2074-2102.
     """
+    from studyrunner.api import paper  # these import pandas
+    from studyrunner.tables.paper.layout import Style
+
     with open_study(name, db) as study:
-        table = summary_table(study, by, where, alpha)
+        table = _with_warnings(summary_table(study, by, where, alpha, versus))
+        if (style := Style(digits, caption, note, mcse, leading_zero)) != Style() or output is not None:
+            return paper.table(study, table.to_frame(), style, pivot=pivot, where=where, alpha=alpha, output=output)
     return _pivoted(table, pivot, ["value"])
 
 
@@ -141,8 +184,14 @@ def compare(
         which is value − published. With `pivot`, the values and the published values are kept.
     """
     with open_study(name, db) as study:
-        table = comparison_table(study, by, where, alpha)
+        table = _with_warnings(comparison_table(study, by, where, alpha))
     return _pivoted(table, pivot, ["value", "published"])
+
+
+def _with_warnings(table: Table) -> Table:
+    for note in table.notes:
+        warnings.warn(note, stacklevel=3)  # the line that called summary or compare
+    return table
 
 
 def _pivoted(table: Table, across: By, values: list[str]) -> "pd.DataFrame":
@@ -159,8 +208,8 @@ def results(name: str, *, where: Where | None = None, db: Address = None) -> "pd
     name : str
         A registered study.
     where : dict, optional
-        Keep to the results that have, in each of these columns, this value or one of this list. The columns may be
-        factor columns, tags, "target", "is_null" and "method".
+        Keep to the results that have, in each of these columns, this value or one of this list. A key may also end in
+        one of !=, <, <=, > and >=, as in {"se >": 10}. Any column will do but "condition_id" and "replication".
     db : str or path, optional
         A SQLite file or a Postgres URL. By default $STUDYRUNNER_DB, or else studyrunner.db.
 

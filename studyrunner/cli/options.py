@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from studyrunner.errors import UserError
+from studyrunner.study.definition.where import OPERATOR
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="A registered study.")]
 DbOption = Annotated[
@@ -13,14 +14,23 @@ DbOption = Annotated[
 ]
 ByOption = Annotated[
     str | None,
-    typer.Option("--by", metavar="COLUMN,COLUMN", help="Factor columns and tags to group by; the others are pooled."),
+    typer.Option(
+        "--by", metavar="COLUMN,COLUMN", help="Factors, tags or extra columns to group by; the rest is pooled."
+    ),
 ]
 WhereOption = Annotated[
     list[str] | None,
-    typer.Option("--where", metavar="COLUMN=VALUE", help="Keep to this value. Repeat it for more columns or values."),
+    typer.Option(
+        "--where",
+        metavar="COLUMN=VALUE",
+        help="Keep to this value; or compare by !=, <, <=, > or >=, in quotes. Repeat it for more columns or values.",
+    ),
 ]
 PivotOption = Annotated[
     str | None, typer.Option(metavar="COLUMN,COLUMN", help="Spread these across the page, as a paper's table does.")
+]
+VersusOption = Annotated[
+    str | None, typer.Option(metavar="METHOD", help="Give paired differences from this method, and relative precision.")
 ]
 AlphaOption = Annotated[float, typer.Option("--alpha", help="A p-value below this is a rejection.")]
 
@@ -32,8 +42,11 @@ def parse_by(text: str | None) -> list[str] | None:
 def parse_where(pairs: list[str] | None, option: str = "--where") -> dict[str, list[str]]:
     where: dict[str, list[str]] = {}
     for pair in pairs or ():
-        column, equals, value = pair.partition("=")
-        if not equals:
-            raise UserError(f"{option} {pair} has no equals sign. Write it as {option} COLUMN=VALUE.")
-        where.setdefault(column.strip(), []).append(value.strip())
+        if not (operator := OPERATOR.search(pair)):
+            raise UserError(
+                f"{option} {pair} has no equals sign. Write it as {option} COLUMN=VALUE, or in quotes, which keep < "
+                f'and > from the shell, as {option} "COLUMN>VALUE".'
+            )
+        key = pair[: operator.start()].strip() + ("" if operator[0] == "=" else operator[0])
+        where.setdefault(key, []).append(pair[operator.end() :].strip())
     return where

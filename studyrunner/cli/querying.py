@@ -12,11 +12,26 @@ from studyrunner.cli.options import (
     DbOption,
     NameArgument,
     PivotOption,
+    VersusOption,
     WhereOption,
     parse_by,
     parse_where,
 )
-from studyrunner.cli.output import SCREENFUL, Format, FormatOption, emit, note, show
+from studyrunner.cli.output import (
+    SCREENFUL,
+    CaptionOption,
+    DigitsOption,
+    Format,
+    FormatOption,
+    LeadingZeroOption,
+    McseOption,
+    NoteOption,
+    TableFileOption,
+    emit,
+    note,
+    show,
+    warnings_as_notes,
+)
 
 app = typer.Typer()
 
@@ -52,6 +67,7 @@ def status(name: NameArgument, db: DbOption = None, format: FormatOption = Forma
         "file": study.file,
         "design": study.design,
         "slice": describe({column: " or ".join(map(str, values)) for column, values in study.request.where.items()}),
+        "shard": study.request.shard,
         "target": study.request.target_mcse and f"a Monte Carlo error of {study.request.target_mcse}",
         "units": f"{study.done:,} of {study.total:,} done, {study.failed:,} failed, {study.warned:,} warned",
     }
@@ -65,15 +81,26 @@ def summary(
     name: NameArgument,
     by: ByOption = None,
     where: WhereOption = None,
+    versus: VersusOption = None,
     alpha: AlphaOption = 0.05,
     pivot: PivotOption = None,
+    digits: DigitsOption = None,
+    caption: CaptionOption = None,
+    table_note: NoteOption = None,
+    mcse: McseOption = True,
+    leading_zero: LeadingZeroOption = None,
+    output: TableFileOption = None,
     db: DbOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Print a study's performance measures, with their Monte Carlo errors."""
     caveats = _caveats(name, pivot, db)
     options = {"by": parse_by(by), "where": parse_where(where), "alpha": alpha, "pivot": parse_by(pivot)}
-    show(studyrunner.summary(name, **options, db=db), format)
+    style = {"digits": digits, "caption": caption, "note": table_note, "mcse": mcse, "leading_zero": leading_zero}
+    with warnings_as_notes(output):
+        table = studyrunner.summary(name, **options, **style, versus=versus, output=output, db=db)
+        if output is None:
+            show(table, format)
     note(*caveats)
 
 
@@ -90,13 +117,16 @@ def compare(
     """Print a study's measures beside its published values."""
     caveats = _caveats(name, pivot, db)
     options = {"by": parse_by(by), "where": parse_where(where), "alpha": alpha, "pivot": parse_by(pivot)}
-    show(studyrunner.compare(name, **options, db=db), format)
+    with warnings_as_notes(None):
+        show(studyrunner.compare(name, **options, db=db), format)
     note(*caveats)
 
 
 def _caveats(name: str, pivot: str | None, db: str | None) -> list[str]:
     """What a table of measures does not show. Ask before reading the table, or a run might finish in between."""
     study, caveats = studyrunner.status(name, db=db), []
+    if shard := study.request.shard:
+        caveats.append(f"This database holds only shard {shard} of {name}. Join the shards with `studyrunner merge`.")
     if study.done < study.total:
         caveats.append(f"This is from {study.done:,} of {study.total:,} units: {name} is {study.state}.")
     if pivot and study.failed:

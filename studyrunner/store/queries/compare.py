@@ -10,7 +10,7 @@ from studyrunner.store.queries.selecting import By, grouping, selection
 from studyrunner.store.queries.summary import summary
 from studyrunner.store.queries.table import Table
 from studyrunner.study.definition.columns import COMPARISON
-from studyrunner.study.definition.where import Where, listed, matches
+from studyrunner.study.definition.where import Where, matches, on_columns, passes, split_key
 
 Levels = dict[str, list[Any]]  # by column
 
@@ -19,7 +19,7 @@ def compare(study: StoredStudy, by: By = None, where: Where | None = None, alpha
     """By default a row for each published value that we have results for. Where `by` pools rows, they are averaged."""
     if not study.definition.published or not study.published:
         raise UserError(f"The study {study.name} has no published values. Add a [published] section to its file.")
-    published_columns = [column for column in study.published[0] if column in study.groups]
+    published_columns = [name for name in study.published[0] if name in study.groups.keys() - study.columns.extra]
     by = published_columns if by is None else grouping(study, by)
     selection(study, where)  # refuses a misspelt column or value
     levels = _allowed_levels(study, published_columns, [study.definition.published.where, where or {}])
@@ -27,7 +27,8 @@ def compare(study: StoredStudy, by: By = None, where: Where | None = None, alpha
     matched = _published_values(study, {name: levels[name] for name in names})
     # Our side is kept to the levels that the table has, so that pooling compares like with like.
     levels |= {name: list(dict.fromkeys(key[name] for key, _ in matched)) for name in names}
-    ours = summary(study, by, levels if all(levels.values()) else {"measure": []}, alpha)
+    on_values = on_columns({**study.definition.published.where, **(where or {})}, study.columns.stored)
+    ours = summary(study, by, levels | on_values if all(levels.values()) else {"measure": []}, alpha)
 
     shared = [name for name in names if name in ours.columns]
     published: dict[tuple[Any, ...], list[float]] = defaultdict(list)
@@ -38,20 +39,19 @@ def compare(study: StoredStudy, by: By = None, where: Where | None = None, alpha
         if values := published.get(tuple(record[name] for name in shared)):
             mean = fmean(values)
             rows.append((*record.values(), mean, None if record["value"] is None else record["value"] - mean))
-    return Table([*ours.columns, *COMPARISON], rows)
+    return Table([*ours.columns, *COMPARISON], rows, ours.notes)
 
 
 def _allowed_levels(study: StoredStudy, columns: list[str], wheres: list[Where]) -> Levels:
     """Our levels that every `where` allows: of these columns, of those that it names, and of method and measure."""
-    named = [name for where in wheres for name in where]
+    named = [name for where in wheres for name, _ in map(split_key, where) if name not in study.columns.stored]
     levels = {name: study.levels(name) for name in (*columns, *named) if name in study.groups}
     levels["method"] = study.definition.methods
     levels["measure"] = list(dict.fromkeys(row["measure"] for row in study.published))
     for where in wheres:
-        for name, asked in where.items():
-            levels[name] = [
-                level for level in levels.get(name, ()) if any(matches(level, value) for value in listed(asked))
-            ]
+        for key, asked in where.items():
+            if (name := split_key(key)[0]) not in study.columns.stored:
+                levels[name] = [level for level in levels.get(name, ()) if passes(level, key, asked)]
     return levels
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
-from sqlalchemy import Executable, select, text
+from sqlalchemy import Executable, literal_column, select, text
 
 from studyrunner.errors import UserError
 from studyrunner.store import schema
@@ -16,8 +16,10 @@ from studyrunner.store.connection.database import Database, connect
 from studyrunner.store.queries.progress import Progress, progress
 from studyrunner.store.request import Request
 from studyrunner.store.sql.ambiguous_levels import with_quotes
-from studyrunner.store.sql.columns import Selection, StudyColumns
-from studyrunner.study.definition.columns import MEASURES, Kind, shown, suggest
+from studyrunner.store.sql.columns import Selection, StudyColumns, among
+from studyrunner.store.sql.own_measures import own_measures
+from studyrunner.study.definition.columns import MEASURES, SHARES, Kind, shown, suggest
+from studyrunner.study.definition.measures import RELATIVE_PRECISION, SECONDS
 from studyrunner.study.definition.schema import Definition
 
 
@@ -66,7 +68,7 @@ class StoredStudy:
 
     @cached_property
     def method_ids(self) -> dict[str, int]:
-        return {row.name: row.id for row in self.execute(self.columns.methods(Selection()))}
+        return {name: id for name, (id, _) in self.columns.ids.items()}
 
     def files(self) -> dict[str, bytes]:
         query = select(schema.files).where(schema.files.c.study_id == self.id).order_by(schema.files.c.path)
@@ -78,16 +80,33 @@ class StoredStudy:
     @cached_property
     def groups(self) -> dict[str, Kind]:
         """The columns that a summary can be by."""
-        return {**self.definition.columns, **self.columns.tags, "target": "text", "is_null": "boolean"}
+        extra = {name: self.result_columns[name] for name in self.columns.extra}
+        return {**self.definition.columns, **self.columns.tags, "target": "text", "is_null": "boolean", **extra}
+
+    @cached_property
+    def measures(self) -> list[str]:
+        """The measures that a summary can have, in order: the standard ones, and then its own or automatic ones."""
+        return [*MEASURES, *(self.definition.measures or (measure.name for measure in own_measures(self.columns)[0]))]
+
+    @cached_property
+    def shares(self) -> list[str]:
+        """The measures that lie between 0 and 1: rates, coverage, means of booleans, and those declared to."""
+        events = [measure.name for measure in own_measures(self.columns)[0] if measure.quantity.is_event]
+        declared = [name for name, own in self.columns.own_measures.items() if own.proportion]
+        return [name for name in self.measures if name in (*SHARES, *events, *declared)]
 
     def levels(self, column: str) -> list[Any]:
-        """The values that a factor column, a tag, `target` or `is_null` has."""
+        """The values that a factor column, a tag, an extra column, `target` or `is_null` has."""
         if column in self.definition.columns:
             return self.as_shown.values_of(column)
         if column == "is_null":
             return [True, False]
         if column == "target":
             query = select(schema.labels.c.label).where(schema.labels.c.study_id == self.id)
+        elif column in self.columns.extra:
+            rows = self.columns.results(Selection()).where(among(schema.results.c.condition_id, self.condition_ids))
+            stored = rows.with_only_columns(schema.results.c[self.columns.stored[column]]).distinct().subquery("r")
+            query = select(literal_column(self.columns.shown_value(column, "r"))).select_from(stored)
         else:
             query = select(self.columns.strata(Selection()).subquery().c[self.columns.alias(column)])
         values = self.execute(query.distinct()).scalars()
@@ -99,7 +118,9 @@ class StoredStudy:
 
         Factors and methods go as the study file lists them; other text as people count, item2 before item10.
         """
-        order: list[Any] = {"method": self.definition.methods, "measure": list(MEASURES)}.get(column, [])
+        order: list[Any] = self.definition.methods if column == "method" else []
+        if column == "measure":
+            order = [*self.measures, RELATIVE_PRECISION, SECONDS]
         if column in self.definition.columns:
             order = self.as_shown.values_of(column)
         places = {value: place for place, value in enumerate(order)}

@@ -11,6 +11,8 @@ class Table(NamedTuple):
 
     columns: list[str]
     rows: list[tuple[Any, ...]]
+    notes: tuple[str, ...] = ()  # of a summary: why a measure or a method has no rows
+    versus: str | None = None  # of a summary: the method from which its values are differences
 
     def records(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
@@ -22,6 +24,7 @@ class Table(NamedTuple):
         frame = pd.DataFrame(self.rows, columns=self.columns)
         if "measure" in self.columns:
             frame.attrs["levels"] = levels = self.columns[: self.columns.index("method")]
+            frame.attrs |= {key: value for key in ("notes", "versus") if (value := getattr(self, key))}
             for name, values in zip(levels, zip(*self.rows, strict=True), strict=False):
                 if set(map(type, values)) == {int, type(None)}:  # a tag, which would turn into floats
                     frame[name] = pd.array(values, dtype="Int64")

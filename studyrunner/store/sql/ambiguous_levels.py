@@ -10,15 +10,20 @@ from studyrunner.study.definition.where import matches
 Factors = dict[str, list[Any]]  # as in a study file: a level is a value, or a table of them
 
 
-def _needing_quotes(factors: Factors) -> dict[str, set[str]]:
-    """By factor column, the levels of text that could be taken for another level. Most studies have none."""
+def _levels(factors: Factors) -> dict[str, list[Any]]:
+    """By factor column."""
     columns: dict[str, list[Any]] = {}
     for name, levels in factors.items():
         for level in levels:
             for column, value in (level if isinstance(level, dict) else {name: level}).items():
                 columns.setdefault(column, []).append(value)
+    return columns
+
+
+def _needing_quotes(factors: Factors) -> dict[str, set[str]]:
+    """By factor column, the levels of text that could be taken for another level. Most studies have none."""
     found = {}
-    for column, values in columns.items():
+    for column, values in _levels(factors).items():
         texts = {value for value in values if isinstance(value, str)}
         others = [value for value in values if not isinstance(value, str)]
         if alike := {text for text in texts if any(matches(other, text) for other in others)}:
@@ -36,7 +41,24 @@ def with_quotes(table: dict[str, Any]) -> dict[str, Any]:
             return {key: part if isinstance(part, dict) else shown(key, part) for key, part in value.items()}
         return f'"{value}"' if isinstance(value, str) and value in ambiguous.get(column, ()) else value
 
-    return table | {"factors": {name: [shown(name, x) for x in levels] for name, levels in table["factors"].items()}}
+    def pattern(given: dict[str, Any]) -> dict[str, Any]:
+        """In `exclude` and an analysis's `where`, a list is of levels unless it is itself one."""
+        return {
+            column: [shown(column, x) for x in value] if is_several(column, value) else shown(column, value)
+            for column, value in given.items()
+        }
+
+    def is_several(column: str, value: Any) -> bool:
+        return isinstance(value, list) and value not in _levels(table["factors"]).get(column, [])
+
+    return table | {
+        "factors": {name: [shown(name, x) for x in levels] for name, levels in table["factors"].items()},
+        "exclude": list(map(pattern, table.get("exclude", []))),
+        "analyses": {
+            name: own | {"where": pattern(own["where"])} if isinstance(own.get("where"), dict) else own
+            for name, own in table["analyses"].items()
+        },
+    }
 
 
 def conditions_in_quotes(connection: Connection, study_id: int, table: dict[str, Any]) -> dict[str, list[int]]:
