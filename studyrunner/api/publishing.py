@@ -25,14 +25,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 STREAMED = (".csv", ".parquet", ".json")  # the formats that can be written a chunk at a time
+MIN_WIDTH, MAX_WIDTH = 2, 40  # inches, of a figure
 ARROW_TYPES = {"boolean": "bool", "integer": "int64", "real": "double", "text": "string"}
 
 
 def report(name: str, output: str | Path, *, by: By = None, alpha: float = 0.05, db: Address = None) -> None:
     """Write a study's report as one HTML file.
 
-    It holds the design, the failures, the figures, each measure with its 95% Monte Carlo interval, any published
-    values, and what is needed to reproduce the study.
+    It holds the design, the failures, the figures, the factors that matter most, each measure with its 95% Monte Carlo
+    interval, any published values, and what is needed to reproduce the study.
 
     Parameters
     ----------
@@ -66,9 +67,11 @@ def plot(
     name: str,
     output: str | Path | None = None,
     *,
+    kind: str | None = None,
     figure: int | None = None,
     measure: str | None = None,
     x: str | None = None,
+    by: By = None,
     rows: str | None = None,
     columns: str | None = None,
     methods: str | Sequence[str] | None = None,
@@ -76,13 +79,14 @@ def plot(
     baseline: Where | None = None,
     title: str | None = None,
     bare: bool = False,
+    width: float | None = None,
     alpha: float = 0.05,
     db: Address = None,
 ) -> "Figure":
-    """Draw a measure against a factor, with a line for each method and 95% Monte Carlo intervals.
+    """Draw a measure of each method, with its Monte Carlo error.
 
-    With neither `measure` nor `x`, it draws the first figure of the study's report. Factors that are neither on the
-    axis nor in panels are pooled, and the caption names them.
+    With no keywords, it draws the first figure of the study's report. Factors that the figure does not show are
+    pooled, and the caption names them.
 
     Parameters
     ----------
@@ -90,12 +94,18 @@ def plot(
         A registered study.
     output : str or Path, optional
         A file to write, which ends in ``.png``, ``.svg`` or ``.pdf``.
+    kind : {"line", "nested-loop", "zip", "lollipop", "heat"}, optional
+        A line for each method against `x`; steps through all the conditions [1]_; the confidence intervals themselves
+        [2]_; a stem for each method; or a shaded table. By default, that of the figure that it starts from.
     figure : int, optional
         The number of the report's figure to start from, counted from 1. The other keywords change it.
     measure : str, optional
-        The measure on the y axis.
+        The measure to draw.
     x : str, optional
-        The factor on the x axis.
+        The factor on the x axis of a line plot or a heat map. In the other kinds it follows those of `by`.
+    by : str or list of str, optional
+        The loops of a nested-loop plot, outermost first, or the rows of a heat map: by default, all the other factors.
+        Also the rows of zip plots, or the groups of lollipops.
     rows, columns : str, optional
         A factor or a tag, each of whose levels gets a row, or a column, of panels.
     methods : str or list of str, optional
@@ -108,6 +118,8 @@ def plot(
         The title.
     bare : bool, default False
         Leave out the title and the caption, as for a journal.
+    width : float, optional
+        In inches. By default 3.4, a journal's column, or 7, its page, if there are panels side by side or many steps.
     alpha : float, default 0.05
         A p-value below this is a rejection.
     db : str or Path, optional
@@ -123,22 +135,41 @@ def plot(
     UserWarning
         If the study is not finished, or the font of a PNG or PDF file lacks some letters.
 
+    References
+    ----------
+    .. [1] Rücker, G., and Schwarzer, G. (2014). Presenting simulation results in a nested loop plot. BMC Medical
+       Research Methodology, 14, 129.
+    .. [2] Morris, T. P., White, I. R., and Crowther, M. J. (2019). Using simulation studies to evaluate statistical
+       methods. Statistics in Medicine, 38, 2074-2102.
+
     Examples
     --------
     >>> figure = studyrunner.plot("demo", measure="coverage", x="n", bare=True)  # doctest: +SKIP
     >>> figure.axes[0].set_xlabel("Persons in each group")  # doctest: +SKIP
     >>> figure.savefig("coverage.pdf")  # doctest: +SKIP
     """
+    if width is not None and not MIN_WIDTH <= width <= MAX_WIDTH:
+        raise UserError(
+            f"width is {width}, but it must be from {MIN_WIDTH} to {MAX_WIDTH} inches. A column has about 3.4."
+        )
     with _publishing(name, db, output, (".png", ".svg", ".pdf")) as study:
         from studyrunner.report import canvas
-        from studyrunner.report.curves import Curves
         from studyrunner.report.figures import choose_figure
         from studyrunner.report.measures import Summaries
+        from studyrunner.report.plots import plot_of
 
         summaries = Summaries(study, alpha)
         changes = {"measure": measure, "x": x, "rows": rows, "columns": columns, "title": title, "baseline": baseline}
-        chosen = choose_figure(summaries, figure, dict(where or {}), methods=column_names(methods), **changes)
-        drawn = Curves.of(summaries, chosen).to_figure(captioned=not bare)
+        chosen = choose_figure(
+            summaries,
+            figure,
+            dict(where or {}),
+            kind=kind,
+            by=column_names(by),
+            methods=column_names(methods),
+            **changes,
+        )
+        drawn = plot_of(summaries, chosen).to_figure(captioned=not bare, width=width)
         if output is not None:
             canvas.save(drawn, Path(output))
         return drawn

@@ -45,9 +45,15 @@ def report(
 def plot(
     name: NameArgument,
     output: Output,
+    kind: Annotated[
+        str | None, option("--kind", metavar="KIND", help="line, nested-loop, zip, lollipop or heat.")
+    ] = None,
     figure: Annotated[int | None, option(metavar="N", min=1, help="Start from this figure of the report.")] = None,
-    measure: Annotated[str | None, option(metavar="NAME", help="The measure on the y axis.")] = None,
+    measure: Annotated[str | None, option(metavar="NAME", help="The measure to draw.")] = None,
     x: Annotated[str | None, option("--x", metavar="COLUMN", help="The factor on the x axis.")] = None,
+    by: Annotated[
+        str | None, option(metavar="COLUMN,COLUMN", help="The loops, rows or groups of the other kinds.")
+    ] = None,
     rows: Annotated[str | None, option(metavar="COLUMN", help="A row of panels for each level.")] = None,
     columns: Annotated[str | None, option(metavar="COLUMN", help="A column of panels for each level.")] = None,
     method: Annotated[list[str] | None, option(metavar="NAME", help="A method to draw. May be repeated.")] = None,
@@ -57,17 +63,21 @@ def plot(
     ] = None,
     title: Annotated[str | None, option(metavar="TEXT", help="The title.")] = None,
     bare: Annotated[bool, option("--bare", help="Leave out the title and the caption, as for a journal.")] = False,
+    width: Annotated[
+        float | None, option(metavar="INCHES", help="The width. A journal's column has about 3.4.")
+    ] = None,
     alpha: AlphaOption = 0.05,
     db: DbOption = None,
 ) -> None:
-    """Draw a measure against a factor, as PNG, SVG or PDF.
+    """Draw a measure of each method, as PNG, SVG or PDF.
 
-    With neither --measure nor --x, it draws the first figure of the report.
+    With no options, it draws the first figure of the report.
     """
     drawn = {"figure": figure, "measure": measure, "x": x, "rows": rows, "columns": columns, "methods": method}
     conditions = {"where": parse_where(where), "baseline": parse_where(baseline, "--baseline")}
+    look = {"title": title, "bare": bare, "width": width}
     with warnings_as_notes(output):
-        studyrunner.plot(name, output, **drawn, **conditions, title=title, bare=bare, alpha=alpha, db=db)
+        studyrunner.plot(name, output, kind=kind, by=parse_by(by), **drawn, **conditions, **look, alpha=alpha, db=db)
 
 
 @app.command()

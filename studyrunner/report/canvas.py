@@ -18,6 +18,8 @@ INK, GREY = "#1b1f24", "#7b838d"
 COLOURS = ("#0072b2", "#d55e00", "#1b1f24", "#009e73", "#b5568c", "#c98a00", "#3f9fd6")  # after Okabe and Ito
 MARKERS = "os^DvPX*<>hp"
 HOLLOW: dict[str, Any] = {"linestyle": "--", "markerfacecolor": "white"}
+NOMINAL: dict[str, Any] = {"color": INK, "linestyle": ":", "linewidth": 0.9, "zorder": 1}  # what a measure should be
+PATTERNS = ("-", (0, (4, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)), (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)))
 PANEL = (3.5, 2.5)  # inches: at a phone's width, its text is the size of the page's small print
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # or $x$ in a name would be typeset
@@ -36,14 +38,15 @@ STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "studyrunner",
 }
+PRINT: dict[Any, Any] = {"font.size": 8, "axes.titlesize": 8, "lines.linewidth": 1.1, "lines.markersize": 4}
 
 
 @contextmanager
-def styled() -> Iterator[None]:
+def styled(*, for_print: bool = False) -> Iterator[None]:
     """Our style on matplotlib's defaults, whatever the user's own settings are."""
     with mpl.rc_context():
         mpl.rcdefaults()
-        mpl.rcParams.update(STYLE)
+        mpl.rcParams.update(STYLE | PRINT if for_print else STYLE)
         yield
 
 
@@ -51,14 +54,18 @@ class Canvas(Figure):
     """A figure that a notebook shows even if pyplot has not been imported."""
 
     def _repr_png_(self) -> bytes:
-        with styled():
-            self.savefig(content := io.BytesIO(), format="png")
+        with styled(for_print=True):
+            self.savefig(content := io.BytesIO(), format="png", dpi=150)
         return content.getvalue()
 
 
 def save(figure: Figure, path: Path) -> None:
     """Write a PNG, SVG or PDF file. Matplotlib's warning for each letter that its font lacks becomes one of ours."""
-    with styled(), warnings.catch_warnings(record=True, action="always") as caught, replacing(path) as draft:
+    with (
+        styled(for_print=True),
+        warnings.catch_warnings(record=True, action="always") as caught,
+        replacing(path) as draft,
+    ):
         figure.savefig(draft, dpi=300)
     if path.suffix.lower() != ".svg" and any("Glyph" in str(warning.message) for warning in caught):
         warnings.warn("The font lacks some letters of these names. Write SVG, which keeps them.", stacklevel=3)
@@ -66,6 +73,14 @@ def save(figure: Figure, path: Path) -> None:
 
 def series(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def patterned(number: int) -> dict[str, Any]:
+    """A series that also has dashes of its own, and every other one a hollow marker, to be followed in a grey print."""
+    return series(number) | {
+        "linestyle": PATTERNS[number % len(PATTERNS)],
+        "fillstyle": "none" if number % 2 else "full",
+    }
 
 
 def image(

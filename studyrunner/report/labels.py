@@ -55,6 +55,11 @@ class Labels:
             return self.measure(value)
         return format_level(value).replace("-", "−") if isinstance(value, int | float) else format_level(value)
 
+    def heading(self, column: str, value: Any) -> str:
+        """A level over a panel or over columns. One that has no label of its own follows its column's."""
+        text = self.level(column, value)
+        return text if column in _COLUMNS or self.given(column, value) else f"{self.column(column)} = {text}"
+
     def conditions(self, values: Mapping[str, Any]) -> str:
         """A `where` in words, such as `n = 10 or 20, rho ≥ 0.5`."""
         parts = []

@@ -1,7 +1,7 @@
 """A stored study's performance measures, and their tables with Monte Carlo intervals."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,13 +26,18 @@ class Summaries:
         return Labels(self.study.definition.labels)
 
     @cached_property
-    def proportions(self) -> set[str]:
+    def shares(self) -> set[str]:
         """The measures that lie between 0 and 1."""
         return set(columns.SHARES)
 
     def records(self, measure: str, by: Sequence[str], chosen: Mapping[str, Any]) -> list[Record]:
+        """The rows of a summary that have a finite value, each with its interval's ends, `lower` and `upper`."""
         found = summary(self.study, by, {**chosen, "measure": measure}, self.alpha).records()
-        return [record for record in found if record["value"] is not None]
+        return [
+            record | dict(zip(("lower", "upper"), interval(record, self.shares), strict=True))
+            for record in found
+            if record["value"] is not None and math.isfinite(record["value"])
+        ]
 
     @cached_property
     def measures(self) -> list[str]:
@@ -42,11 +47,30 @@ class Summaries:
         }
         return [measure for measure in columns.MEASURES if measure in found]
 
-    def levels(self, column: str, found: list[Record]) -> list[Any]:
-        """The levels that these rows have, in the study's order."""
-        present = dict.fromkeys(record[column] for record in found)
-        order = self.study.definition.methods if column == "method" else self.study.levels(column)
-        return [level for level in dict.fromkeys([*order, *present]) if level in present]
+    @cached_property
+    def with_own_intervals(self) -> set[str]:
+        """The methods that return `lower` and `upper`. Any other's intervals come from its standard errors."""
+        study = self.study
+        return {
+            method
+            for analysis, methods in study.definition.methods_of.items()
+            if {"lower", "upper"} <= set(study.columns.returned[study.analysis_ids[analysis]])
+            for method in methods
+        }
+
+    def nominal(self, measure: str, methods: Sequence[str]) -> float | None:
+        """What the measure should be, if that is the same for all these methods."""
+        if measure != "coverage":
+            return {"type_i_error": self.alpha, "bias": 0, "relative_bias": 0}.get(measure)
+        # An analysis's own intervals are taken to be of 95%. Those made from its standard errors follow alpha.
+        levels = {0.95 if method in self.with_own_intervals else 1 - self.alpha for method in methods}
+        return levels.pop() if len(levels) == 1 else None
+
+    def in_order(self, names: Sequence[str], found: list[Record]) -> list[tuple[Any, ...]]:
+        """The combinations of these columns' levels that the rows have, in the study's order."""
+        orders = list(map(self.study.sort_key, names))
+        keys = {tuple(record[name] for name in names) for record in found}
+        return sorted(keys, key=lambda key: [order(level) for order, level in zip(orders, key, strict=True)])
 
     def conditions(self, chosen: Mapping[str, Any]) -> list[Record]:
         definition = self.study.as_shown
@@ -65,12 +89,23 @@ class Summaries:
 
     def pooled(self, by: Sequence[str], chosen: Mapping[str, Any]) -> list[str]:
         """The factor columns that vary within a row of a summary."""
-        definition, conditions = self.study.definition, self.conditions(chosen)
+        conditions = self.conditions(chosen)
+        return [
+            name for name in self.study.definition.columns if _count(conditions, [*by, name]) > _count(conditions, by)
+        ]
 
-        def cells(names: Sequence[str]) -> int:
-            return len({str([condition.get(name) for name in names]) for condition in conditions})
+    def identifying(self, by: Sequence[str], chosen: Mapping[str, Any]) -> list[str]:
+        """Factor columns that, with `by`, tell all conditions apart. None follows from those before it."""
+        conditions, names = self.conditions(chosen), list(by)
+        for name in self.study.definition.columns:
+            if _count(conditions, [*names, name]) > _count(conditions, names):
+                names.append(name)
+        return names[len(by) :]
 
-        return [name for name in definition.columns if cells([*by, name]) > cells(by)]
+
+def _count(conditions: list[Record], names: Sequence[str]) -> int:
+    """How many combinations of these columns' levels there are."""
+    return len({str([condition.get(name) for name in names]) for condition in conditions})
 
 
 def replications(found: list[Record]) -> str:
@@ -79,7 +114,7 @@ def replications(found: list[Record]) -> str:
     return (f"{least:,} to " if least < most else "") + counted(most, "replication")
 
 
-def interval(record: Record) -> tuple[float, float]:
+def interval(record: Record, shares: Collection[str] = columns.SHARES) -> tuple[float, float]:
     """The 95% Monte Carlo interval of a row of a summary. Without an error, it is the value alone.
 
     A rate p has Wilson's interval, which stays within 0 and 1, for the effective sample size p (1 − p) / mcse². Where
@@ -88,7 +123,7 @@ def interval(record: Record) -> tuple[float, float]:
     value, mcse = record["value"], record["mcse"]
     if mcse is None:
         return value, value
-    if record["measure"] not in columns.SHARES:
+    if record["measure"] not in shares or not 0 <= value <= 1:
         return value - Z * mcse, value + Z * mcse
     size = value * (1 - value) / mcse**2 if mcse and 0 < value < 1 else record["n_used"]
     shrinkage = Z**2 / (size + Z**2)
@@ -97,17 +132,23 @@ def interval(record: Record) -> tuple[float, float]:
     return min(max(centre - half_width, 0), value), max(min(centre + half_width, 1), value)
 
 
-def measure_grid(found: list[Record], by: Sequence[str], methods: Sequence[str], labels: Labels) -> Grid:
+def measure_grid(
+    found: list[Record],
+    by: Sequence[str],
+    methods: Sequence[str],
+    labels: Labels,
+    shares: Collection[str] = columns.SHARES,
+) -> Grid:
     """One measure, with a row for each level of `by` and a column for each method."""
     errors = sorted(record["mcse"] for record in found if record["mcse"] and math.isfinite(record["mcse"]))
     decimals = 3
-    if errors and found[0]["measure"] not in columns.SHARES:
+    if errors and found[0]["measure"] not in shares:
         # Two significant digits of the median interval's half-width.
         decimals = min(8, max(0, 1 - math.floor(math.log10(Z * errors[len(errors) // 2]))))
     cells: dict[tuple[Any, ...], dict[str, Estimate]] = {}
     for record in found:
         row = cells.setdefault(tuple(record[name] for name in by), {})
-        row[record["method"]] = _estimate(record, decimals)
+        row[record["method"]] = _estimate(record, decimals, shares)
     rows = [
         [*map(labels.level, by, levels), *(own.get(method, "") for method in methods)] for levels, own in cells.items()
     ]
@@ -120,13 +161,13 @@ def measure_grid(found: list[Record], by: Sequence[str], methods: Sequence[str],
     )
 
 
-def _estimate(record: Record, decimals: int) -> Estimate:
+def _estimate(record: Record, decimals: int, shares: Collection[str]) -> Estimate:
     def text(value: float) -> str:
         return f"{value:z,.{decimals}f}".replace("-", "−")
 
     value, details = record["value"], []
     if value is not None and record["mcse"] is not None:
-        details.append(" to ".join(map(text, interval(record))))
+        details.append(" to ".join(map(text, interval(record, shares))))
     if record["n_failed"]:
         details.append(f"{record['n_failed']:,} failed")
     if record.get("published") is not None:

@@ -69,6 +69,7 @@ class Panels:
     across: int = 3
     legend: Sequence[Image] = ()
     caption: str = ""
+    is_wide: bool = False  # whether an image takes the width of the text
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """From a study's summary to a paper's table: its stub, its headings, and the note that explains it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -38,7 +38,7 @@ class Arrangement:
         if not self.records:
             raise UserError("No stored result gives a measure for this table. Run the study, or change --where.")
         labels = self.summaries.labels
-        rows, columns = self._sorted(self._stub), self._sorted(self.across)
+        rows, columns = (self.summaries.in_order(names, self.records) for names in (self._stub, self.across))
         found = {(_key(record, self._stub), _key(record, self.across)): record for record in self.records}
         cells = [
             [self._cell(found.get((row, column)), name) for column in columns for name in self._quantities]
@@ -80,11 +80,6 @@ class Arrangement:
         names = [name for name in self._keys if name not in self.across and name not in self._only]
         return sorted(names, key=lambda name: name != "measure")
 
-    def _sorted(self, names: list[str]) -> list[Key]:
-        orders: list[Callable[[Any], Any]] = list(map(self.summaries.study.sort_key, names))
-        keys = {_key(record, names) for record in self.records}
-        return sorted(keys, key=lambda key: [order(level) for order, level in zip(orders, key, strict=True)])
-
     def _stub_column(self, name: str, levels: list[Any]) -> tuple[list[str], bool]:
         """Its texts, and whether they are numbers, which then have equally many decimals."""
         labels = self.summaries.labels
@@ -103,7 +98,7 @@ class Arrangement:
             elif name == self.across[-1]:
                 texts += [labels.column(name), labels.level(name, level)]
             else:
-                texts.append(labels.given(name, level) or labels.conditions({name: level}))
+                texts.append(labels.heading(name, level))
         if len(self._quantities) > 1 or not texts:
             texts.append(labels.measure(quantity))
         return texts
@@ -111,7 +106,7 @@ class Arrangement:
     def _has_leading_zero(self, measure: str) -> bool:
         if self.style.leading_zero is not None:
             return self.style.leading_zero
-        return measure not in self.summaries.proportions
+        return measure not in self.summaries.shares
 
     def _cell(self, record: Record | None, quantity: str) -> Cell:
         if record is None:
@@ -125,7 +120,7 @@ class Arrangement:
         measures = {record["measure"] for record in self.records}
         stated = {name: value for name, value in self.where.items() if split_key(name)[0] not in self._keys}
         stated |= {name: value for name, value in self._only.items() if name == "method"}
-        pooled = summaries.pooled(self._keys, self.where)
+        pooled = summaries.identifying(self._keys, self.where)
         pooling = f", pooled over {joined(map(labels.column, pooled))}" if pooled else ""
         failed = max(record["n_failed"] for record in self.records)
         used = [record for record in self.records if record["value"] is not None]

@@ -2,36 +2,40 @@
 
 import json
 from collections.abc import Iterator
+from math import isfinite, nan
 from statistics import fmean
 from typing import Any
 
 from studyrunner.errors import UserError
 from studyrunner.phrases import counted, joined
-from studyrunner.report.curves import Curves
 from studyrunner.report.figures import default_figures
 from studyrunner.report.labels import Labels, format_level
 from studyrunner.report.measures import Record, Summaries, interval, measure_grid, replications
-from studyrunner.report.page import Block, Code, Facts, Findings, Folded, Heading, Notes, Page, grid
+from studyrunner.report.page import Bar, Block, Code, Facts, Findings, Folded, Grid, Heading, Notes, Page, grid
+from studyrunner.report.plots import plot_of
+from studyrunner.report.ranking import Ranking, rank
 from studyrunner.store.queries import history
 from studyrunner.store.queries.compare import compare
 from studyrunner.store.queries.progress import Progress
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.selecting import By, grouping
 from studyrunner.store.queries.summary import summary
-from studyrunner.study.definition.columns import MEASURES
+from studyrunner.study.definition.columns import MEASURES, shown
 from studyrunner.study.definition.schema import Function
 
 MAX_UNFOLDED_ROWS = 24  # a longer table is folded away
 MAX_CAUSES = 50
+MAX_TERMS = 8  # factors and pairs that are ranked for a measure
 MAX_FILE_SIZE = 100_000  # bytes of a study's file that are shown
 
 
 def page(study: StoredStudy, by: By = None, alpha: float = 0.05) -> Page:
     summaries, progress = Summaries(study, alpha), study.progress()
     sections = {
-        "Design": _design(study),
+        "Design": _design(study, summaries.labels),
         "Progress and failures": _progress(study, progress),
         "Figures": list(_figures(summaries)),
+        "What matters most": _rankings(summaries),
         "Results": _results(summaries, grouping(study, by)),
         "Beside the published values": _published(summaries),
         "Reproducing it": _reproduction(study, progress),
@@ -49,21 +53,25 @@ def _verdict(progress: Progress) -> str:
     return f"Finished: {size}. {failed}"
 
 
-def _design(study: StoredStudy) -> list[Block]:
+def _design(study: StoredStudy, labels: Labels) -> list[Block]:
     definition = study.as_shown
     factors, tables = [], []
     for name, levels in definition.levels.items():
         keys = list(levels[0])
         if keys == [name]:
-            factors.append((name, ", ".join(format_level(level[name]) for level in levels)))
+            texts = (_with_label(format_level(level[name]), labels.given(name, level[name])) for level in levels)
+            factors.append((_with_label(name, labels.texts.get(name)), ", ".join(texts)))
         else:
-            factors.append((name, f"{len(levels)} levels of {joined(keys)}"))
+            factors.append((_with_label(name, labels.texts.get(name)), f"{len(levels)} levels of {joined(keys)}"))
             table = {key: [format_level(level[key]) for level in levels] for key in keys}
             tables.append(Folded(f"The levels of {name}", [grid(table)]))
     functions = [("data", _call(definition.generate))]
     for name, analysis in definition.analyses.items():
-        functions.append((name, _call(analysis) + (f", giving {joined(analysis.methods)}" if analysis.methods else "")))
-    blocks: list[Block] = [Heading("Factors, fully crossed"), Findings(factors), *tables] if factors else []
+        methods = [_with_label(method, labels.given("method", method)) for method in definition.methods_of[name]]
+        functions.append((name, _call(analysis) + ("" if methods == [name] else f", giving {joined(methods)}")))
+    left_out = len(definition.crossed) - len(definition.conditions)
+    heading = f"Factors, crossed but for {counted(left_out, 'condition')}" if left_out else "Factors, fully crossed"
+    blocks: list[Block] = [Heading(heading), Findings(factors), *tables] if factors else []
     if definition.settings:
         values = {
             name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)
@@ -71,6 +79,11 @@ def _design(study: StoredStudy) -> list[Block]:
         }
         blocks += [Heading("The same in every condition"), Facts(values)]
     return [*blocks, Heading("Functions"), Findings(functions)]
+
+
+def _with_label(name: str, label: str | None) -> str:
+    """The design keeps the study's own names, which commands take."""
+    return f"{name} ({label})" if label else name
 
 
 def _call(function: Function) -> str:
@@ -103,15 +116,74 @@ def _figures(summaries: Summaries) -> Iterator[Block]:
     for number, figure in enumerate(summaries.study.definition.figures or default_figures(summaries), 1):
         yield Heading(f"Figure {number}. {figure.title}")
         try:
-            yield Curves.of(summaries, figure).for_page()
+            yield plot_of(summaries, figure).for_page()
         except UserError as error:  # the rest of the report is still worth having
             yield f"It cannot be drawn. {error}"
+
+
+def _rankings(summaries: Summaries) -> list[Block]:
+    definition, by = summaries.study.definition, summaries.identifying([], {})
+    found = summary(summaries.study, by, None, summaries.alpha).records()
+    # A factor whose levels are tables is one factor, whose level is that of all its columns together.
+    conditions = {
+        tuple(shown(condition[name], definition.columns[name]) for name in by): condition
+        for condition in summaries.study.as_shown.conditions
+    }
+    blocks: list[Block] = []
+    for measure in summaries.measures:
+        own = [
+            row for row in found if row["measure"] == measure and row["value"] is not None and isfinite(row["value"])
+        ]
+        cells = [conditions[tuple(row[name] for name in by)] for row in own]
+        factors = {
+            name: [str([cell[column] for column in levels[0]]) for cell in cells]
+            for name, levels in definition.levels.items()
+        }
+        errors = [nan if row["mcse"] is None else row["mcse"] for row in own]
+        if ranking := rank([row["value"] for row in own], errors, factors | {"method": [row["method"] for row in own]}):
+            blocks += [Heading(summaries.labels.measure(measure)), *_ranking(ranking, summaries.labels)]
+    lead = (
+        "A measure has one value for each condition and method. Each factor, the method, and each pair is ranked "
+        "by the share of those values' variance that it explains: η², from Type II sums of squares. Where the design "
+        "has gaps, each gets only what no other explains, and the shares need not add up to 100%."
+    )
+    return [lead, *blocks] if blocks else []
+
+
+def _ranking(ranking: Ranking, labels: Labels) -> list[Block]:
+    def named(term: tuple[str, ...]) -> str:
+        return " × ".join(map(labels.column, term))
+
+    shares = [(named(term), share) for term, share in ranking.shares.items()]
+    if len(rest := shares[MAX_TERMS:]) > 1:
+        shares[MAX_TERMS:] = [(f"{len(rest)} others together", sum(share for _, share in rest))]
+    if ranking.remainder > 1e-9:
+        shares.append(("Interactions of three or more" if ranking.has_pairs else "All interactions", ranking.remainder))
+    noise = (
+        f"Monte Carlo noise alone would give about {ranking.noise:.1%} of the variance, and is part of these shares."
+    )
+    if ranking.noise > 0.5:
+        noise = "Monte Carlo noise could give most or all of this variance, so the order says little. Add replications."
+    sentences = [
+        noise if isfinite(ranking.noise) else "There are too few replications to tell how much is Monte Carlo noise.",
+        f"The design cannot separate {joined(map(named, ranking.confounded))} from the rest."
+        if ranking.confounded
+        else "",
+    ]
+    rows: list[list[str | Bar]] = [[name, Bar(share, f"{share:.1%}")] for name, share in shares]
+    return [Grid(["Source", "η²"], rows, [False, False]), " ".join(filter(None, sentences))]
 
 
 def _by_measure(summaries: Summaries, found: list[Record], by: list[str]) -> Iterator[Block]:
     for measure in (*MEASURES, "failed"):
         if own := [record for record in found if record["measure"] == measure]:
-            table = measure_grid(own, by, summaries.levels("method", own), summaries.labels)
+            table = measure_grid(
+                own,
+                by,
+                [method for (method,) in summaries.in_order(["method"], own)],
+                summaries.labels,
+                summaries.shares,
+            )
             blocks: list[Block] = [table, f"A value rests on {replications(own)}."]
             if len(table.rows) > MAX_UNFOLDED_ROWS:
                 yield Folded(f"{summaries.labels.measure(measure)}: {len(table.rows) + table.left_out:,} rows", blocks)
@@ -125,7 +197,10 @@ def _results(summaries: Summaries, by: list[str]) -> list[Block]:
         return []
     pooled = summaries.pooled(by, {})
     lead = f"Under each value is its 95% Monte Carlo interval. A test rejects at p < {summaries.alpha:g}."
-    return [lead + (f" Rows are pooled over {joined(pooled)}." if pooled else ""), *_by_measure(summaries, found, by)]
+    return [
+        lead + (f" Rows are pooled over {joined(map(summaries.labels.column, pooled))}." if pooled else ""),
+        *_by_measure(summaries, found, by),
+    ]
 
 
 def _published(summaries: Summaries) -> list[Block]:
@@ -138,8 +213,13 @@ def _published(summaries: Summaries) -> list[Block]:
         return ["There are no results yet for the conditions that were published."]
     groups: dict[tuple[str, str], list[Record]] = {}
     for record in found:
-        groups.setdefault((summaries.labels.measure(record["measure"]), record["method"]), []).append(record)
-    overview = [(*names, *_agreement(own)) for names, own in sorted(groups.items(), key=lambda pair: pair[0][0])]
+        groups.setdefault(
+            (summaries.labels.measure(record["measure"]), summaries.labels.method(record["method"])), []
+        ).append(record)
+    overview = [
+        (*names, *_agreement(own, summaries.shares))
+        for names, own in sorted(groups.items(), key=lambda pair: pair[0][0])
+    ]
     renamed = [f"{ours} for their {theirs}" for theirs, ours in published.methods.items() if theirs != ours]
     facts = [
         f"Source: {published.source}" if published.source else "",
@@ -153,9 +233,9 @@ def _published(summaries: Summaries) -> list[Block]:
     return [Notes([fact for fact in facts if fact]), agreement, *_by_measure(summaries, found, by)]
 
 
-def _agreement(own: list[Record]) -> tuple[Any, ...]:
+def _agreement(own: list[Record], shares: set[str]) -> tuple[Any, ...]:
     means = (round(fmean(record[name] for record in own), 3) for name in ("value", "published"))
-    inside = sum(low <= record["published"] <= high for record in own for low, high in [interval(record)])
+    inside = sum(low <= record["published"] <= high for record in own for low, high in [interval(record, shares)])
     return len(own), *means, round(fmean(abs(record["difference"]) for record in own), 3), inside
 
 

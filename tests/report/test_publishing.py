@@ -10,9 +10,9 @@ from statsmodels.stats.proportion import proportion_confint
 
 import studyrunner
 from studyrunner.errors import UserError
-from studyrunner.report.curves import Curves
 from studyrunner.report.labels import Labels
 from studyrunner.report.measures import Summaries, interval, measure_grid
+from studyrunner.report.plots import plot_of
 from studyrunner.store.queries.reading import open_study
 from studyrunner.study.definition import schema as definition
 from tests.files.commands import command
@@ -39,22 +39,13 @@ def test_a_table_has_each_kind_of_interval_and_a_row_for_each_of_two_close_level
     assert [row[0] for row in rows] == ["0.1", "0.100000000001"]
 
 
-@pytest.mark.parametrize(("levels", "ticks"), [([1, 2, 4], [1, 2, 4]), ([0.1, 0.10001, 0.25], [0, 1, 2])])
-def test_an_axis_keeps_distances_unless_two_levels_would_coincide(levels, ticks):
-    points = [{"x": x, "method": "a", "measure": "bias", "value": 0.0, "mcse": 0.1} for x in levels]
-    figure = definition.Figure(title="", measure="bias", x="x")
-    Curves(figure, points, [], {"x": levels, "method": ["a"]}, None, "").draw({}, axes := Figure().subplots())
-    assert list(axes.get_xticks()) == ticks
-    assert [label.get_text() for label in axes.get_xticklabels()] == list(map(str, levels))
-
-
 @slow
 def test_a_panel_draws_the_known_power_and_its_baseline_dashed(db):
     with open_study("odd", db) as study:
-        curves = Curves.of(Summaries(study), study.definition.figures[0])
-    assert [fixed["label"] for fixed, _ in curves.panels()] == [HOSTILE[0], "=1+1", "$x$"]
+        curves = plot_of(Summaries(study), study.definition.figures[0])
+    assert [fixed["label"] for fixed in curves.panels()] == [HOSTILE[0], "=1+1", "$x$"]
     curves.draw({"label": "$x$"}, axes := Figure().subplots())
-    lines = [line for line in axes.lines if len(line.get_ydata()) == 3]
+    lines = [line for line in axes.lines if len(line.get_ydata()) == 3 and line.get_linestyle() != "None"]
     assert [line.get_linestyle() for line in lines] == ["--", "-", "--", "-"]
     drawn = np.array([line.get_ydata() for line in lines], dtype=float)
     np.testing.assert_array_equal(drawn, [[0, 0, 0], [0.25, 0.5, 1], [0, 0, np.nan], [0.25, 0.5, np.nan]])
@@ -70,7 +61,7 @@ def test_the_aim_of_coverage_is_the_level_of_the_intervals(tmp_path, ends, aim):
     path = write(tmp_path, code=CODE.replace('"se": se', f'"se": se{ends}'))
     studyrunner.run(path, db=tmp_path / "toy.db", workers=1)
     with open_study("toy", tmp_path / "toy.db") as study:
-        curves = Curves.of(Summaries(study, alpha=0.2), definition.Figure(title="", measure="coverage", x="n"))
+        curves = plot_of(Summaries(study, alpha=0.2), definition.Figure(title="", measure="coverage", x="n"))
     assert curves.nominal == aim
 
 
