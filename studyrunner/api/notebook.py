@@ -75,6 +75,9 @@ class Study:
         self._named: dict[str, Any] = {}  # the functions that were given under their global names
         self.name = checked(self._table(self._note)).name
 
+    def __str__(self) -> str:
+        return self.name
+
     def __repr__(self) -> str:
         return f"<Study {self.name}>"
 
