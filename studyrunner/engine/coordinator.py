@@ -69,7 +69,10 @@ def run(
         stored = _save(database, study, pool.ledger, verdict, request)
         _Run(stored, pool, permissions, reporter).complete(wanted, started)
     with open_study(definition.name, db) as stored:
-        return summary(stored, where=request.where)
+        table = summary(stored, where=request.where)
+    for note in table.notes:
+        reporter.tell(note)
+    return table
 
 
 def _record(database: Database, name: str) -> provenance.Record:

@@ -47,7 +47,7 @@ def absorb(target: Database, renumberer: sqlite3.Connection, source: StoredStudy
     check(union, leads)
 
     study_id = _save_study(connection, newer, held)
-    names = {key.analysis for key in provenance.read(source.database.connection, source.name).cells}
+    names = _analyses_with_units(source.database.connection, source.id)
     if leads:
         _remove_analyses_without_results(connection, source.name, study_id, union.superseded)
     names = names | source.analysis_ids.keys() if leads else names - union.superseded
@@ -72,11 +72,18 @@ def _save_study(connection: Connection, newer: StoredStudy, held: StoredStudy | 
     return connection.execute(insert(studies).values(views="", **values).returning(studies.c.id)).scalar_one()
 
 
+def _analyses_with_units(connection: Connection, study_id: int) -> set[str]:
+    analyses = schema.analyses.c
+    has_cell = select(schema.cells).where(schema.cells.c.analysis_id == analyses.id).exists()
+    return set(connection.scalars(select(analyses.name).where(analyses.study_id == study_id, has_cell)))
+
+
 def _remove_analyses_without_results(connection: Connection, study: str, study_id: int, superseded: set[str]) -> None:
     """Those that are superseded or have no units. Their methods and columns need not be the newer study's."""
-    cells, analyses = provenance.read(connection, study).cells, schema.analyses.c
-    catalogue.remove_cells(connection, [cell for key, cell in cells.items() if key.analysis in superseded])
-    kept = {key.analysis for key in cells} - superseded
+    if superseded:
+        cells = provenance.read(connection, study).cells
+        catalogue.remove_cells(connection, [cell for key, cell in cells.items() if key.analysis in superseded])
+    analyses, kept = schema.analyses.c, _analyses_with_units(connection, study_id) - superseded
     connection.execute(delete(schema.analyses).where(analyses.study_id == study_id, analyses.name.not_in(kept)))
 
 

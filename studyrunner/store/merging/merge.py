@@ -105,11 +105,13 @@ class _Merge:
         """Make the copy's way to each study file, which starts at the input, start at the target."""
         studies = schema.studies.c
         for number, way in source.connection.execute(select(studies.id, studies.relative_path)).all():
-            new = None
-            with suppress(ValueError):  # they are on different drives
-                if way and self.target:
-                    new = Path(os.path.relpath(path.parent / way, self.target.parent)).as_posix()
-            source.connection.execute(update(schema.studies).where(studies.id == number).values(relative_path=new))
+            values: dict[str, str | None] = {"relative_path": None}
+            if way and (file := (path.parent / way).resolve()).is_file():  # the project may have moved since it ran
+                values["path"] = str(file)
+                with suppress(ValueError):  # they are on different drives
+                    if self.target:
+                        values["relative_path"] = Path(os.path.relpath(file, self.target.parent)).as_posix()
+            source.connection.execute(update(schema.studies).where(studies.id == number).values(values))
 
     def _check(self, name: str, source: str, held: str, cure: str, union: recipes.Union, is_newer: bool) -> None:
         if union.differences:

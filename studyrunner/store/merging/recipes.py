@@ -50,6 +50,7 @@ class _Side:
         record = provenance.read(study.database.connection, study.name) if study else provenance.Record()
         self.cells, self.scratch, self.files = record.cells, record.scratch, study.files() if study else {}
         self.newest = _newest(study) if study else {}
+        self.shown = shown_cells(study.definition) if study else set()
         recipes, names = dict(record.recipes), dict[str, str]()
         for model in other.newest.values() if other else ():
             for recipe in recipes.values():
@@ -79,7 +80,7 @@ def unite(newer: StoredStudy, older: StoredStudy | None) -> Union:
     edited = scratch.others(name for name, content in old.files.items() if new.files.get(name, content) != content)
     judge = _Judge(union.files, scratch, opened, edited)
 
-    shown = shown_cells(newer.definition)
+    shown = new.shown
     for name, newest in new.newest.items():
         keys = [key for key in old.cells | new.cells if key.analysis == name]
         theirs, ours = (side.followed_by(key for key in keys if key in shown) for side in (old, new))
@@ -88,8 +89,9 @@ def unite(newer: StoredStudy, older: StoredStudy | None) -> Union:
         if differences and not with_results:  # as in a run, failures do not stand in the way of mending the code
             union.superseded.add(name)
             theirs, differences = [], []
-        # As in a run, hidden results may be of other code, but not of another seed or other settings.
-        differences += [p for past in old.followed_by(with_results) for p in changed_values(past.values, newest.values)]
+        # As in a run, results that become hidden may be of other code, but not of another seed or other settings.
+        for past in old.followed_by(old.shown.intersection(with_results)):
+            differences += changed_values(past.values, newest.values)
         union.differences += differences
         union.other_versions += _other_versions(theirs, ours)
         union.current[name] = judge.joined([*ours, *theirs] or [newest])

@@ -14,6 +14,8 @@ from studyrunner.store.connection import migrate
 from studyrunner.store.connection.address import READER_PATIENCE, file_uri, is_closed_wal, with_journals
 from studyrunner.store.connection.database import Database, connect, sqlite_code
 
+DAMAGED = "{} is damaged, as when a copy is cut short. Copy it again, or delete it and run that shard again."
+
 
 @contextmanager
 def snapshot(path: Path, copy: Path) -> Iterator[Database]:
@@ -21,12 +23,24 @@ def snapshot(path: Path, copy: Path) -> Iterator[Database]:
     try:
         while not (_back_up(path, copy) or _copy_files(path, copy)):
             _remove(copy)
+        _check(path, copy)
         with connect(copy, write=True, standing_for=str(path)) as database:
             yield database
     except migrate.NotOursError:
         raise UserError(f"{path} is not a studyrunner database. Leave it out of the merge.") from None
     finally:
         _remove(copy)
+
+
+def _check(path: Path, copy: Path) -> None:
+    """Damage would otherwise show only while rows are moved, where it could not be told from the target's."""
+    try:
+        with closing(sqlite3.connect(copy)) as connection:
+            is_sound = connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+    except sqlite3.DatabaseError as error:
+        is_sound = sqlite_code(error) != sqlite3.SQLITE_CORRUPT  # any other error comes again, and is then explained
+    if not is_sound:
+        raise UserError(DAMAGED.format(path))
 
 
 def _remove(copy: Path) -> None:
@@ -49,6 +63,8 @@ def _back_up(path: Path, copy: Path) -> bool:
             return False
         if sqlite_code(error) == sqlite3.SQLITE_NOTADB:
             raise migrate.not_ours(str(path)) from None
+        if sqlite_code(error) == sqlite3.SQLITE_CORRUPT:
+            raise UserError(DAMAGED.format(path)) from None
         raise OutageError(f"The database {path} cannot be copied to {copy.parent}: {error}.") from None
     return True
 

@@ -17,17 +17,23 @@ from studyrunner.store.connection.database import Database
 from studyrunner.store.merging.ids import Ids
 
 UNIT = ", ".join(schema.UNIT)
+UNIT_COLUMNS = ", ".join(f"{name} INTEGER" for name in schema.UNIT)  # without a type, SQLite would not use their index
 # CROSS JOIN makes SQLite read the large table once, in its own order.
 RENUMBERED = """
     CROSS JOIN new_conditions c ON c.old = p.condition_id CROSS JOIN new_analyses a ON a.old = p.analysis_id"""
-# A unit that both hold stays as it is, unless it had failed and the source has a success or a later failure.
+# A unit that both hold stays as it is, unless it had failed and the source has a success, or a later failure of another
+# cause.
 IN_BOTH = f"""
     INSERT INTO in_both
-    SELECT p.condition_id, p.analysis_id, p.replication,
-      EXISTS (SELECT 1 FROM main.failures WHERE ({UNIT}) = (c.new, a.new, p.replication)) AND (
-        NOT EXISTS (SELECT 1 FROM part.failures WHERE ({UNIT}) = (p.condition_id, p.analysis_id, p.replication))
-        OR (SELECT started FROM part.runs WHERE id = p.run_id) > (SELECT started FROM main.runs WHERE id = held.run_id)
+    SELECT p.condition_id, p.analysis_id, p.replication, EXISTS (
+      SELECT 1 FROM main.failures f WHERE ({UNIT}) = (c.new, a.new, p.replication) AND NOT EXISTS (
+        SELECT 1 FROM part.failures
+        WHERE ({UNIT}) = (p.condition_id, p.analysis_id, p.replication) AND (
+          (category, cause) = (f.category, f.cause) OR
+          (SELECT started FROM part.runs WHERE id = p.run_id) <= (SELECT started FROM main.runs WHERE id = held.run_id)
+        )
       )
+    )
     FROM part.units p {RENUMBERED} CROSS JOIN main.units held
     ON (held.condition_id, held.analysis_id, held.replication) = (c.new, a.new, p.replication)"""
 IS_NEW = f"NOT EXISTS (SELECT 1 FROM in_both WHERE ({UNIT}) = (p.condition_id, {{}}, p.replication) AND NOT replaces)"
@@ -52,7 +58,7 @@ def copy_units(target: Database, renumberer: sqlite3.Connection, ids: Ids) -> in
     _load_ids(renumberer, ids)
     if not target.path:
         _load_marks(renumberer, target, list(ids.analyses.values()))
-    _create(renumberer, "temp.in_both", f"({UNIT}, replaces, PRIMARY KEY ({UNIT})) WITHOUT ROWID")
+    _create(renumberer, "temp.in_both", f"({UNIT_COLUMNS}, replaces, PRIMARY KEY ({UNIT})) WITHOUT ROWID")
     overlaps = renumberer.execute(IN_BOTH).rowcount > 0
     replaced = renumberer.execute(f"SELECT c.new, a.new, p.replication FROM in_both p {RENUMBERED} WHERE replaces")
     if keys := [dict(zip(schema.UNIT, unit, strict=True)) for unit in replaced]:
@@ -99,22 +105,19 @@ def _load_ids(renumberer: sqlite3.Connection, ids: Ids) -> None:
 
 def _load_marks(renumberer: sqlite3.Connection, target: Database, analyses: list[int]) -> None:
     """Give the temporary database what IN_BOTH reads of a Postgres target."""
-    units, failures, runs = schema.units.c, schema.failures.c, schema.runs.c
-    marks = ", ".join(f"{name} INTEGER" for name in schema.UNIT)
-    tables = {
-        "units": (
-            f"{marks}, run_id",
-            UNIT,
-            select(*units[*schema.UNIT, "run_id"]).where(units.analysis_id.in_(analyses)),
-        ),
-        "failures": (marks, UNIT, select(*failures[schema.UNIT]).where(failures.analysis_id.in_(analyses))),
-        "runs": ("id INTEGER, started", "id", select(runs.id, runs.started)),
-    }
-    for table, (columns, key, query) in tables.items():
-        _create(renumberer, f"main.{table}", f"({columns}, PRIMARY KEY ({key})) WITHOUT ROWID")
-        places = ", ".join("?" * len(query.selected_columns))
+    for table, key, others in (
+        (schema.units, schema.UNIT, ["run_id"]),
+        (schema.failures, schema.UNIT, ["category", "cause"]),
+        (schema.runs, ("id",), ["started"]),
+    ):
+        columns = [*(f"{name} INTEGER" for name in key), *others]
+        _create(renumberer, f"main.{table.name}", f"({', '.join(columns)}, PRIMARY KEY ({', '.join(key)}))")
+        query = select(*table.c[*key, *others])
+        rows = target.stream(query.where(table.c.analysis_id.in_(analyses)) if "analysis_id" in key else query)
         renumberer.execute("BEGIN")
-        renumberer.executemany(f"INSERT INTO main.{table} VALUES ({places})", map(tuple, target.stream(query)))
+        renumberer.executemany(
+            f"INSERT INTO main.{table.name} VALUES ({', '.join('?' * len(columns))})", map(tuple, rows)
+        )
         renumberer.execute("COMMIT")
 
 
