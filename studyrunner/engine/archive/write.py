@@ -1,5 +1,7 @@
 """Writing a study's archive, from what its database holds."""
 
+import csv
+import io
 import json
 import shlex
 import tempfile
@@ -17,7 +19,6 @@ from studyrunner.phrases import joined
 from studyrunner.store.connection.address import Address
 from studyrunner.store.merging.extract import extract
 from studyrunner.store.queries.reading import StoredStudy, open_study
-from studyrunner.store.queries.table import Table
 from studyrunner.study.definition.code import Files
 from studyrunner.study.definition.where import describe
 from studyrunner.study.provenance.r_code import is_r_file
@@ -78,8 +79,10 @@ def _study_files(stored: StoredStudy, study_file: str) -> Files:
     files = stored.files() | {study_file: stored.source.encode()}
     published = stored.definition.published
     if published and stored.published and container.is_safe_name(path := published.file.removeprefix("./")):
-        columns = list(stored.published[0])
-        files.setdefault(path, as_csv(Table(columns, [tuple(map(row.get, columns)) for row in stored.published])))
+        writer = csv.DictWriter(text := io.StringIO(), list(stored.published[0]))
+        writer.writeheader()
+        writer.writerows(stored.published)
+        files.setdefault(path, text.getvalue().encode())
     if odd := [path for path in files if not container.is_safe_name(path)]:
         raise UserError(f"{odd[0]!r} cannot be a file's name on every system. Rename it, and run the study again.")
     return files
