@@ -7,6 +7,8 @@ __version__ = "0.4.0"
 # The functions of `api` load on first use, so that a program imports only what it calls.
 _FUNCTIONS = {
     "api.running": ["new", "register", "run", "resume", "replay", "merge", "delete"],
+    "api.archiving": ["archive", "verify"],
+    "api.planning": ["plan"],
     "api.notebook": ["Study"],
     "api.reading": ["list_studies", "status", "summary", "compare", "results", "sql", "failures"],
     "api.publishing": ["report", "plot", "export"],

@@ -52,7 +52,7 @@ def files(tmp_path_factory):
     ("words", "first", "later"),
     [
         ("fit --estimator mcmc --draws 100 --burn-in 50", "masters from non-masters", "R-hat"),
-        ("fit --model gdina", "masters from non-masters", "Success for each pattern"),
+        ("fit --model gdina", "masters from non-masters", "Success in each latent group"),
         ("itemfit --resamples 300", HOSTILE[0], "The clearest gap is among"),
         ("dif --group group", HOSTILE[1], "succeed in the group <b>$x$"),
         ("dif --group group --method mh", HOSTILE[1], "On the ETS scale"),
