@@ -37,12 +37,12 @@ POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 def imported(study: Study) -> Iterator[Watcher]:
     """Let this process import the study's modules and load its R files. Gives the record of what they read."""
     with tempfile.TemporaryDirectory() as spare:
-        watcher = Watcher(study.files, prepare(study.files, study.path.parent, Path(spare)))
+        watcher = Watcher(study.files, prepare(study.files, study.path.parent, Path(spare, "study")))
         with (
             importing(study.files, set(), watcher),
             listening(watcher),
             redirect_stdout(sys.stderr),
-            r_session(watcher, Path(spare)),
+            r_session(watcher, Path(spare, "r")),
         ):
             yield watcher
 

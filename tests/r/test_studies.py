@@ -17,6 +17,7 @@ from studyrunner.study.bind import bind
 from studyrunner.study.definition.load import load
 from studyrunner.study.r.session import rscript
 from studyrunner.study.replication.job import Piece
+from studyrunner.study.replication.streams import Stream, condition_key
 from tests.runner.support import edit, everything, rows, run
 
 pytestmark = pytest.mark.usefixtures("r")
@@ -107,6 +108,32 @@ def test_a_result_is_the_same_alone_and_among_many_with_its_warnings_and_failure
     assert [row["estimate"] for row in first] == [row["estimate"] for row in second]
     assert len({row["noise"] for row in first + second}) == len(found)
     assert abs(np.mean([row["estimate"] for row in first]) - 0.525) < 0.08  # four standard errors
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "if (u < 0.5) NA else TRUE",
+        "if (u < 0.5) NA_integer_ else 2L",
+        "if (u < 0.5) 'a'",
+        "factor(u < 0.5)",
+        "c(a = u)",
+    ],
+)
+def test_a_column_is_the_same_alone_and_among_many_whatever_its_type(value):
+    write(f'list(target = "t", extra = {value})')
+    together, *alone = compute(piece(1, 61), *(piece(k, k + 1) for k in range(1, 61)))
+    assert len(together.rows()) == 60
+    assert repr(together.rows()) == repr({unit: row for packet in alone for unit, row in packet.rows().items()})
+
+
+def test_the_random_state_of_r_is_made_of_the_first_words_of_the_stream():
+    """This is part of the stored format."""
+    write('list(target = "t", state = toString(.Random.seed[-1]), kind = toString(RNGkind()))')
+    ((_, row),) = compute(piece(3, 4))[0].records()
+    words = Stream(5, "only").at(condition_key({"n": 1}), 3).bit_generator.random_raw(3).tolist()
+    assert row["state"] == ", ".join(str(half // 2) for word in words for half in divmod(word, 2**32)[::-1])
+    assert row["kind"] == "L'Ecuyer-CMRG, Inversion, Rejection"
 
 
 def test_a_function_gets_what_it_names_and_python_gets_the_data_of_r():

@@ -14,14 +14,31 @@ from studyrunner.study.definition.columns import OutputError, suggest
 from studyrunner.study.provenance.fingerprint import label
 from studyrunner.study.r import session
 from studyrunner.study.r.session import RError, RWarning
-from studyrunner.study.r.values import decode, integer_vectors
+from studyrunner.study.r.values import Encoded, decode, integer_vectors
 
-STATE_WORDS = 624  # of 32 bits, in R's default generator, the Mersenne Twister
+LECUYER = 10407  # begins R's .Random.seed: L'Ecuyer-CMRG, with inversion for normals and rejection for `sample`
 
 
 def draw_state(rng: np.random.Generator) -> np.ndarray:
-    """A whole state for R's generator. `set.seed` has 2³² states, of which a million units would share some."""
-    return rng.bit_generator.random_raw(STATE_WORDS // 2)
+    """The bits of a whole state for R's generator. `set.seed` has 2³² states, so a million units would share some."""
+    return rng.bit_generator.random_raw(3)
+
+
+def _random_seeds(states: Sequence[np.ndarray]) -> Encoded:
+    """Each state as R's `.Random.seed`. Its six words have 31 bits, which keeps them below the generator's moduli."""
+    words = np.array(states, "<u8").view("<u4") >> 1
+    return integer_vectors(np.insert(words, 0, LECUYER, axis=1))
+
+
+def _outputs(by_step: tuple[Any, ...]) -> list[Any]:
+    """Each call's output, in the order of the calls. Those of a step may have come as one table; see `serve.R`."""
+    outputs: list[Any] = [None] * sum(count for count, _ in by_step)
+    for index, (_, own) in enumerate(by_step):
+        if type(own) is dict:
+            columns = (column.tolist() if type(column) is np.ndarray else column for column in own.values())
+            own = [dict(zip(own, row, strict=True)) for row in zip(*columns, strict=True)]
+        outputs[index :: len(by_step)] = own
+    return outputs
 
 
 class RParameter(NamedTuple):
@@ -149,14 +166,14 @@ def run(
         Seconds of silence after which R is stopped.
     """
     calls = tuple((function.number_in_r(), *rest) for function, *rest in steps)
-    seeds, failed = integer_vectors(np.array(states).view(np.int32)), []
+    seeds, failed = _random_seeds(states), []
     try:
         results = session.current().request("run", calls, seeds, limit, given, deadline=deadline)
     except RError as error:
         results, failed = error.results, [Outcome(error)]
     outputs, seconds, notes = results
     try:
-        outcomes = list(map(Outcome, decode(outputs), np.atleast_1d(seconds).tolist())) + failed
+        outcomes = list(map(Outcome, _outputs(decode(outputs)), np.atleast_1d(seconds).tolist())) + failed
     except OutputError as error:
         if len(states) > 1:  # which call is at fault cannot be told
             raise

@@ -57,7 +57,7 @@ local(envir = new.env(parent = baseenv()), {
   # Loading a package and compiling fall on whichever unit comes first, so they are timed apart.
   preparing <- FALSE
   preparation <- 0
-  now <- function() unclass(Sys.time())
+  now <- function() .Internal(Sys.time()) # without the class, which takes longer to set than the clock to read
   timed_apart <- function(original) {
     force(original)
     function(...) {
@@ -158,6 +158,7 @@ local(envir = new.env(parent = baseenv()), {
   # Calling a study's functions ------------------------------------------------------------------------------------
 
   data <- NULL # of the replication under way
+  step_count <- 0L
   outputs <- list()
   seconds <- numeric()
   done <- 0L # the calls that the request has finished
@@ -200,7 +201,30 @@ local(envir = new.env(parent = baseenv()), {
     value
   }
 
-  results <- function() list(as_bytes(outputs[seq_len(done)]), seconds[seq_len(done)], notes)
+  # Many lists of single values, alike in their names and types, as one list of vectors, which Python reads at once.
+  # Any other lists are left as they are.
+  as_table <- function(rows) {
+    if (length(rows) < 2 || !all(vapply(rows, is.list, NA))) return(rows)
+    if (length(unique(lapply(rows, attributes))) > 1) return(rows)
+    names <- names(rows[[1]])
+    if (!length(names) || anyNA(names) || !all(nzchar(names)) || anyDuplicated(names)) return(rows)
+    cells <- matrix(unlist(rows, recursive = FALSE, use.names = FALSE), length(names))
+    columns <- lapply(seq_along(names), function(i) unlist(cells[i, ], use.names = FALSE))
+    is_same <- function(i) {
+      is.atomic(columns[[i]]) && !is.object(columns[[i]]) && identical(as.list(columns[[i]]), cells[i, ])
+    }
+    if (all(vapply(seq_along(names), is_same, NA))) structure(columns, names = names) else rows
+  }
+
+  # For each step its number of calls and their outputs; each call's seconds; and the notes.
+  results <- function() {
+    calls <- seq_len(done)
+    by_step <- lapply(seq_len(step_count), function(step) {
+      own <- outputs[calls[(calls - step) %% step_count == 0]]
+      list(length(own), as_table(own))
+    })
+    list(as_bytes(by_step), seconds[calls], notes)
+  }
 
   operations <- list(
     # Gives the function's number, and for each parameter its name, whether it has a default, and that if constant.
@@ -235,6 +259,7 @@ local(envir = new.env(parent = baseenv()), {
     # Each step is a function's number, whether it is the generator, and its arguments. The steps are called in turn,
     # over and over, once for each seed, but no round begins after `limit` seconds. `given` may hold Python's data.
     run = function(steps, seeds, limit, given) {
+      step_count <<- length(steps)
       outputs <<- vector("list", length(seeds))
       seconds <<- numeric(length(seeds))
       if (length(given)) data <<- given[[1]]
@@ -250,7 +275,7 @@ local(envir = new.env(parent = baseenv()), {
         for (i in seq_along(steps)) {
           callee <- current <<- callees[[i]]
           frame <- callee$frame
-          global$.Random.seed <- c(10403L, 624L, seeds[[done + 1L]]) # R's default kinds, with a whole state
+          global$.Random.seed <- seeds[[done + 1L]]
           if (steps[[i]][[2]]) {
             output <- eval(calls[[i]], frame)
             is_pair <- is.list(output) && length(output) == 2 && !is.object(output)

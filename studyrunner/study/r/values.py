@@ -35,7 +35,7 @@ def encode(value: Any) -> bytes:
 
 
 def integer_vectors(rows: np.ndarray) -> Encoded:
-    """A list with a vector for each row of a (vectors, length) array of int32."""
+    """A list with a vector for each row of a (vectors, length) array of whole numbers."""
     items = np.empty((len(rows), 2 + rows.shape[1]), np.int32)
     items[:, :2], items[:, 2:] = (INTEGER, rows.shape[1]), rows
     return Encoded(TWO_WORDS.pack(LIST, len(rows)) + items.tobytes())
