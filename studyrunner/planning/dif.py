@@ -189,7 +189,7 @@ class DifQuestion:
         names = [self.pilot.items[row] for row in self.settings["dif_rows"]]
         if not self.settings["together"]:
             return "one item, on average over which item it is"
-        return names[0] if len(names) == 1 else f"one of {joined(names)}, when all of them have it"
+        return names[0] if len(names) == 1 else f"{joined(names)}, on average over these items"
 
     def _groups(self) -> str:
         gap, size = self.settings["gap"], self.settings["size"]
