@@ -182,6 +182,7 @@ def export(
     table: str | None = None,
     by: By = None,
     where: Where | None = None,
+    versus: str | None = None,
     pivot: By = None,
     digits: int | None = None,
     caption: str | None = None,
@@ -208,6 +209,8 @@ def export(
         The factor columns and tags that a summary is grouped by. The others are pooled.
     where : dict, optional
         The rows to keep: for a column, a value, or a list of values of which any will do.
+    versus : str, optional
+        A method, from which a summary gives paired differences.
     pivot : str or list of str, optional
         Columns of a summary to spread across the page. Each value has its Monte Carlo error beside it, or, for
         ``table="compare"``, the published value.
@@ -232,12 +235,18 @@ def export(
     """
     path, style = Path(output), Style(digits, caption, note, mcse, leading_zero)
     is_for_paper = style != Style() or path.suffix.lower() not in TABLE_SUFFIXES
-    needs_summary = is_for_paper or by is not None or pivot is not None or path.suffix.lower() not in STREAMED
+    needs_summary = (
+        is_for_paper or any(option is not None for option in (by, versus, pivot)) or path.suffix.lower() not in STREAMED
+    )
     table = table or ("summary" if needs_summary else "results")
     if table not in ("results", "summary", "compare"):
         raise UserError(f"There is no table {table!r}. Choose results, summary or compare.")
     if table == "results" and needs_summary:
         raise UserError(f"Results are written as they are, to {' or '.join(STREAMED)}. Choose --table summary.")
+    if table == "compare" and versus is not None:
+        raise UserError(
+            "Published values are set beside a method's own. Leave out --versus, or choose --table summary."
+        )
     with _publishing(name, db, path, SUFFIXES) as study:
         if table == "results":
             write_table(path, _result_chunks(study, where, progress))
@@ -245,8 +254,9 @@ def export(
         from studyrunner.api.reading import compare, summary
         from studyrunner.tables.pivot import pivot as widen
 
-        compute, beside = (compare, "published") if table == "compare" else (summary, "mcse")
-        found = compute(name, by=by, where=where, alpha=alpha, db=db)
+        chosen: dict[str, Any] = {"by": by, "where": where, "alpha": alpha, "db": db}
+        found = compare(name, **chosen) if table == "compare" else summary(name, versus=versus, **chosen)
+        beside = "published" if table == "compare" else "mcse"
         if is_for_paper:
             paper.table(study, found, style, pivot=pivot, where=where, alpha=alpha, output=path)
         else:

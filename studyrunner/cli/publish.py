@@ -13,6 +13,7 @@ from studyrunner.cli.options import (
     DbOption,
     NameArgument,
     PivotOption,
+    VersusOption,
     WhereOption,
     parse_by,
     parse_where,
@@ -89,6 +90,7 @@ def export(
     ] = None,
     by: ByOption = None,
     where: WhereOption = None,
+    versus: VersusOption = None,
     pivot: PivotOption = None,
     digits: DigitsOption = None,
     caption: CaptionOption = None,
@@ -106,4 +108,6 @@ def export(
     with warnings_as_notes(output), progress("Conditions written") as advance:
         chosen = {"by": parse_by(by), "where": parse_where(where), "pivot": parse_by(pivot)}
         style = {"digits": digits, "caption": caption, "note": note, "mcse": mcse, "leading_zero": leading_zero}
-        studyrunner.export(name, output, table=table, **chosen, **style, alpha=alpha, db=db, progress=advance)
+        studyrunner.export(
+            name, output, table=table, versus=versus, **chosen, **style, alpha=alpha, db=db, progress=advance
+        )

@@ -32,7 +32,7 @@ class Labels:
     texts: Mapping[str, str] = field(default_factory=dict)
 
     def measure(self, name: str) -> str:
-        return self.texts.get(name, _MEASURES.get(name, name.replace("_", " ").capitalize()))
+        return self.texts.get(name, _MEASURES.get(name, name[:1].upper() + name[1:].replace("_", " ")))
 
     def column(self, name: str) -> str:
         return self.texts.get(name, _COLUMNS.get(name, name))

@@ -28,7 +28,7 @@ class Summaries:
     @cached_property
     def shares(self) -> set[str]:
         """The measures that lie between 0 and 1."""
-        return set(columns.SHARES)
+        return set(self.study.shares)
 
     def records(self, measure: str, by: Sequence[str], chosen: Mapping[str, Any]) -> list[Record]:
         """The rows of a summary that have a finite value, each with its interval's ends, `lower` and `upper`."""
@@ -45,7 +45,7 @@ class Summaries:
         found = {
             record["measure"] for record in summary(self.study, [], None, self.alpha).records() if record["n_used"]
         }
-        return [measure for measure in columns.MEASURES if measure in found]
+        return [measure for measure in self.study.measures if measure in found]
 
     @cached_property
     def with_own_intervals(self) -> set[str]:

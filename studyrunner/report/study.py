@@ -20,8 +20,8 @@ from studyrunner.store.queries.progress import Progress
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.selecting import By, grouping
 from studyrunner.store.queries.summary import summary
-from studyrunner.study.definition.columns import MEASURES, shown
-from studyrunner.study.definition.schema import Function
+from studyrunner.study.definition.columns import shown
+from studyrunner.study.definition.schema import Definition, Function
 
 MAX_UNFOLDED_ROWS = 24  # a longer table is folded away
 MAX_CAUSES = 50
@@ -65,18 +65,17 @@ def _design(study: StoredStudy, labels: Labels) -> list[Block]:
             factors.append((_with_label(name, labels.texts.get(name)), f"{len(levels)} levels of {joined(keys)}"))
             table = {key: [format_level(level[key]) for level in levels] for key in keys}
             tables.append(Folded(f"The levels of {name}", [grid(table)]))
-    functions = [("data", _call(definition.generate))]
+    functions = [("data", _call(definition, definition.generate))]
     for name, analysis in definition.analyses.items():
         methods = [_with_label(method, labels.given("method", method)) for method in definition.methods_of[name]]
-        functions.append((name, _call(analysis) + ("" if methods == [name] else f", giving {joined(methods)}")))
+        functions.append(
+            (name, _call(definition, analysis) + ("" if methods == [name] else f", giving {joined(methods)}"))
+        )
     left_out = len(definition.crossed) - len(definition.conditions)
     heading = f"Factors, crossed but for {counted(left_out, 'condition')}" if left_out else "Factors, fully crossed"
     blocks: list[Block] = [Heading(heading), Findings(factors), *tables] if factors else []
-    if definition.settings:
-        values = {
-            name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)
-            for name, v in definition.settings.items()
-        }
+    if settings := {name: value for name, value in definition.settings.items() if name not in definition.columns}:
+        values = {name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for name, v in settings.items()}
         blocks += [Heading("The same in every condition"), Facts(values)]
     return [*blocks, Heading("Functions"), Findings(functions)]
 
@@ -86,8 +85,11 @@ def _with_label(name: str, label: str | None) -> str:
     return f"{name} ({label})" if label else name
 
 
-def _call(function: Function) -> str:
-    return function.call + (f" with {Labels().conditions(function.model_extra)}" if function.model_extra else "")
+def _call(definition: Definition, function: Function) -> str:
+    options = definition.options_of(function).items()
+    given = ", ".join(f"{name} = {format_level(value)}" for name, value in options if name != "methods")
+    conditions = Labels().conditions(definition.where_of(function))
+    return function.call + (given and f" with {given}") + (conditions and f", only where {conditions}")
 
 
 def _progress(study: StoredStudy, progress: Progress) -> list[Block]:
@@ -175,7 +177,7 @@ def _ranking(ranking: Ranking, labels: Labels) -> list[Block]:
 
 
 def _by_measure(summaries: Summaries, found: list[Record], by: list[str]) -> Iterator[Block]:
-    for measure in (*MEASURES, "failed"):
+    for measure in (*summaries.study.measures, "failed"):
         if own := [record for record in found if record["measure"] == measure]:
             table = measure_grid(
                 own,
@@ -192,13 +194,15 @@ def _by_measure(summaries: Summaries, found: list[Record], by: list[str]) -> Ite
 
 
 def _results(summaries: Summaries, by: list[str]) -> list[Block]:
-    found = summary(summaries.study, by, None, summaries.alpha).records()
+    table = summary(summaries.study, by, None, summaries.alpha)
+    found, notes = table.records(), [Notes(table.notes)] if table.notes else []
     if not found:
-        return []
+        return [*notes]
     pooled = summaries.pooled(by, {})
     lead = f"Under each value is its 95% Monte Carlo interval. A test rejects at p < {summaries.alpha:g}."
     return [
         lead + (f" Rows are pooled over {joined(map(summaries.labels.column, pooled))}." if pooled else ""),
+        *notes,
         *_by_measure(summaries, found, by),
     ]
 

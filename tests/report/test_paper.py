@@ -156,6 +156,7 @@ def test_a_format_for_programs_gets_rounded_numbers_and_exact_levels(known, tmp_
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:The summary is empty")
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -96,7 +96,7 @@ def test_a_heat_map_leaves_an_excluded_condition_empty(known):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_fits_a_column_and_keeps_hostile_labels_as_text(known, tmp_path, kind):
     options = ["--kind", kind, "--x", "n", "--rows", "kind", "--width", 3.4, "--db", known]
-    assert "collapsed" not in command("plot", "known", "-o", tmp_path / "f.svg", *options).stderr  # Matplotlib's word
+    assert command("plot", "known", "-o", tmp_path / "f.svg", *options).stderr.startswith("Wrote")  # with no warning
     root = ElementTree.parse(tmp_path / "f.svg").getroot()
     assert root.get("width") == "244.8pt"
     text = " ".join(" ".join(root.itertext()).split())
@@ -105,6 +105,7 @@ def test_every_kind_fits_a_column_and_keeps_hostile_labels_as_text(known, tmp_pa
 
 
 @slow
+@pytest.mark.filterwarnings("error:Tight layout")
 def test_a_study_file_declares_each_kind_for_its_report(tmp_path):
     figures = "".join(
         f'[[figures]]\ntitle = "A {kind}"\nkind = "{kind}"\nmeasure = "coverage"\nx = "n"\n' for kind in KINDS

@@ -67,6 +67,7 @@ def test_values_that_do_not_vary_have_no_ranking():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_the_report_ranks_by_labels_as_statsmodels_does(known, tmp_path):
     studyrunner.report("known", tmp_path / "r.html", db=known)
     section = (tmp_path / "r.html").read_text(encoding="utf-8").split("<h2>What matters most")[1].split("<h2>")[0]

@@ -1,5 +1,7 @@
 """The kinds of figure of a study. Each is a `Plot`, which draws one panel; `panels` lays the panels out."""
 
+from collections.abc import Callable
+
 from studyrunner.report.measures import Summaries
 from studyrunner.report.plots.heat import Heat
 from studyrunner.report.plots.line import Lines
@@ -9,7 +11,7 @@ from studyrunner.report.plots.panels import Plot
 from studyrunner.report.plots.zip import Zip
 from studyrunner.study.definition.schema import Figure
 
-KINDS: dict[str, type[Plot]] = {
+KINDS: dict[str, Callable[[Summaries, Figure], Plot]] = {
     "line": Lines,
     "nested-loop": NestedLoop,
     "zip": Zip,

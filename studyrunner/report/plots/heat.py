@@ -10,7 +10,16 @@ from matplotlib.colors import Normalize
 from studyrunner.errors import UserError
 from studyrunner.report import canvas
 from studyrunner.report.measures import Record, Summaries
-from studyrunner.report.plots.panels import LETTERS_PER_INCH, Levels, Plot, given, label_levels, other_factors, wrapped
+from studyrunner.report.plots.panels import (
+    LETTERS_PER_INCH,
+    NARROW_NAME,
+    Levels,
+    Plot,
+    given,
+    label_levels,
+    other_factors,
+    wrapped,
+)
 from studyrunner.study.definition.schema import Figure
 from studyrunner.tables.paper.layout import EMPTY, number
 
@@ -35,7 +44,8 @@ class Heat(Plot):
                 f"That makes {len(self.points):,} cells in {len(self.rows):,} rows, and the limits are "
                 f"{MAX_CELLS:,} and {MAX_ROWS}. Name fewer factors with --by, or choose --kind nested-loop."
             )
-        self.is_wide = len(self.columns) > 3 or len(self.y) > 2
+        self.names = [canvas.clipped(", ".join(map(self.labels.level, self.y, row)), 45) for row in self.rows]
+        self.is_wide = len(self.columns) > 3 or max(map(len, self.names)) > NARROW_NAME
         depths = [depth for depth in map(self._depth, self.points) if math.isfinite(depth)]
         self.scale = Normalize(min(depths, default=0) if self.nominal is None else 0, max(depths, default=1))
         self.decimals = _decimals(self.points)
@@ -60,14 +70,13 @@ class Heat(Plot):
         points = [[own.get(row + column) for column in self.columns] for row in self.rows]
         depths = np.array([[self._depth(point) if point else np.nan for point in row] for row in points])
         axes.pcolormesh(depths, cmap=SHADES, norm=self.scale, edgecolors="white", linewidth=0.5)
-        names = [", ".join(map(self.labels.level, self.y, row)) for row in self.rows]
-        axes.set_yticks(np.arange(len(names)) + 0.5, [canvas.clipped(name, 45) for name in names])
+        axes.set_yticks(np.arange(len(self.rows)) + 0.5, self.names)
         # The rows' names and the scale take their room from the panels.
-        inches = self.panel_width - (min(45, max(map(len, names))) / LETTERS_PER_INCH + 0.3) / len(self.across)
+        inches = self.panel_width - (max(map(len, self.names)) / LETTERS_PER_INCH + 0.3) / len(self.across)
         inches = max(inches, 0.5)
         size = float(np.clip(72 * inches / len(self.columns) / (0.62 * (self.decimals + 3)), 4.5, 7))
         for (row, column), depth in np.ndenumerate(depths):
-            colour = "white" if self.scale(depth) > 0.62 else canvas.INK
+            colour = "white" if self.scale(depth) > 0.58 else canvas.INK
             text = self._text(points[row][column])
             axes.text(
                 column + 0.5,
@@ -84,7 +93,7 @@ class Heat(Plot):
         label_levels(axes, [place + 0.5 for place in range(len(levels))], levels, inches)
         axes.set_xlabel(wrapped(self.labels.column(self.x), inches))
         axes.set_ylabel(wrapped(", ".join(map(self.labels.column, self.y)), self.panel_height(inches)))
-        axes.set_ylim(len(names), 0)
+        axes.set_ylim(len(self.rows), 0)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
 

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from studyrunner.errors import UserError
 from studyrunner.report import canvas
 from studyrunner.report.measures import Summaries
-from studyrunner.report.plots.panels import Levels, Plot, given, wrapped
+from studyrunner.report.plots.panels import NARROW_NAME, Levels, Plot, given, wrapped
 from studyrunner.study.definition.schema import Figure
 
 MAX_LINES = 120
@@ -27,6 +27,11 @@ class Lollipop(Plot):
                 f"That makes {len(self.lines):,} lines in a panel, and the limit is {MAX_LINES}. "
                 "Keep fewer with --where, or choose --kind nested-loop."
             )
+        names = (
+            self.labels.method(method) if method else ", ".join(self.titles(group)) for group, method in self.lines
+        )
+        self.names = [canvas.clipped(name, 45) for name in names]
+        self.is_wide = max(map(len, self.names)) > NARROW_NAME
         self.origin = self.nominal or 0
 
     def explanation(self) -> list[str]:
@@ -44,14 +49,11 @@ class Lollipop(Plot):
                 for end, bracket in (("lower", "("), ("upper", ")")) if point["mcse"] is not None else ():
                     axes.text(point[end], place, bracket, ha="center", va="center_baseline", clip_on=True)
         axes.axvline(self.origin, **canvas.NOMINAL)
-        names = [
-            self.labels.method(method) if method else ", ".join(self.titles(group)) for group, method in self.lines
-        ]
-        axes.set_yticks(range(len(names)), [canvas.clipped(name, 45) for name in names])
+        axes.set_yticks(range(len(self.lines)), self.names)
         for label, (_, method) in zip(axes.get_yticklabels(), self.lines, strict=True):
             label.set_fontweight("normal" if method else "bold")
         axes.set_xlim(self.limits([*self.points, {"lower": self.origin, "upper": self.origin}]))
-        axes.set(ylim=(len(names) - 0.3, -0.7), xlabel=wrapped(self.measure_label, self.panel_width))
+        axes.set(ylim=(len(self.lines) - 0.3, -0.7), xlabel=wrapped(self.measure_label, self.panel_width))
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         axes.locator_params("x", nbins=4, steps=[1, 2, 5, 10])

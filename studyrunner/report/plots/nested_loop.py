@@ -66,7 +66,8 @@ class NestedLoop(Plot):
                 axes.stairs(upper, edges, baseline=lower, fill=True, color=style["color"], alpha=0.1, linewidth=0)
             axes.stairs(values, edges, baseline=None, color=style["color"], linestyle=style["linestyle"], linewidth=1)
             marked = slice(number * every // len(self.methods), None, every)
-            axes.plot(at[marked], values[marked], **style | {"linestyle": "none", "markersize": 3.5})
+            style.update(linestyle="none", markersize=3.5)
+            axes.plot(at[marked], values[marked], **style)
         if self.nominal is not None:
             axes.axhline(self.nominal, **canvas.NOMINAL)
         low, high = self.limits(self.points)

@@ -20,6 +20,7 @@ from studyrunner.study.definition.schema import Figure
 MAX_PANELS = 48
 COLUMN_WIDTH, PAGE_WIDTH = 3.4, 7.0  # inches: one column of a journal, and both
 LEAST_PANEL_WIDTH = 1.1  # inches; where panels would be narrower, the figure is wider than a page
+NARROW_NAME = 26  # letters; a longer name beside a panel leaves it no room in a column
 LETTERS_PER_INCH = 15  # of the figures' 8-point type
 
 Levels = dict[str, Any]  # a level of each of some columns

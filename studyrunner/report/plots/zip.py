@@ -81,7 +81,8 @@ class Zip(Plot):
                 own[end].clip(self.truth - self.reach, self.truth + self.reach) for end in ("lower", "upper")
             )
             thickness = np.clip(72 * self.panel_height(self.panel_width) / count, 0.4, 2)  # points
-            axes.hlines(100 * shares, lower, upper, np.where(own["covers"], COVERING, MISSING), linewidth=thickness)
+            colours = [COVERING if covers else MISSING for covers in own["covers"]]
+            axes.hlines(100 * shares, lower, upper, colours, linewidth=thickness)
         for point in self.lookup(fixed, []).values():
             for end in ("lower", "upper"):
                 axes.axhline(100 * point[end], color=canvas.INK, linestyle="--", linewidth=0.6)
