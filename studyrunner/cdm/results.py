@@ -14,9 +14,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ALPHA = 0.05  # the level of every flag, after Holm's adjustment
-SHOWN_ROWS, SHOWN_COLUMNS = 10, 8  # of a result that is printed
+SHOWN_ROWS, SHOWN_COLUMNS = 16, 8  # of a result that is printed
 NOTEBOOK_ROWS = 60
-_STYLE: dict[str, Any] = {"index": False, "na_rep": "", "float_format": "{:.4g}".format}
+_STYLE: dict[str, Any] = {
+    "index": False,
+    "na_rep": "",
+    "float_format": lambda x: f"{x:.4g}" if abs(x) < 100 else f"{x:.2f}",
+}
 Columns = dict[str, Any]  # a table, as equally long sequences by name
 
 
@@ -76,7 +80,9 @@ class Result(ABC):
         return frame(self.columns())
 
     def __repr__(self) -> str:
-        table = self.to_frame().iloc[:, :SHOWN_COLUMNS].to_string(max_rows=SHOWN_ROWS, **_STYLE)
+        table = (
+            self.to_frame().dropna(axis=1, how="all").iloc[:, :SHOWN_COLUMNS].to_string(max_rows=SHOWN_ROWS, **_STYLE)
+        )
         notes = f", and .notes has {counted(len(self.notes), 'note')}" if self.notes else ""
         return f"{self.headline}\n{table}\n.to_frame() gives the whole table{notes}."
 

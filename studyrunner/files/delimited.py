@@ -46,9 +46,9 @@ def read(path: Path, hints: Hints) -> FileTable:
             raise UserError(f"{path}, {line(int(swallows.argmax()))}: {OPEN_QUOTE}")
     table = find_table(columns, str(path), line, hints)
     if hints.encoding or encoding.startswith("utf"):
-        return table
+        return replace(table, may_be_garbled=bool(hints.encoding))
     note = f"{path} was read as {encoding}. If its names look wrong, give --encoding, or save it as UTF-8."
-    return replace(table, notes=(*table.notes, note), guessed_encoding=True)
+    return replace(table, notes=(*table.notes, note), may_be_garbled=True)
 
 
 def _first_lines(text: str) -> list[str]:

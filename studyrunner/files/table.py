@@ -69,7 +69,7 @@ class FileTable(Table):
 
     values: list[Column]
     missing: Codes = ()
-    guessed_encoding: bool = False
+    may_be_garbled: bool = False  # its encoding was guessed, or named for both files at once
 
     def column(self, place: int, rows: slice = slice(None)) -> np.ndarray:
         return self.values[place].take(rows).each(label)
@@ -106,4 +106,5 @@ class FileTable(Table):
         cure = super().how_to_find_items(none_found=none_found)
         if none_found and not self.only_items:
             cure = "Give each item the same name on both sides. For a file with a row for each answer, use --long."
-        return cure + (" If the names look garbled, give --encoding." if self.guessed_encoding else "")
+        garbled = " If the names look garbled, give --encoding, which holds for both files, or save both as UTF-8."
+        return cure + (garbled if self.may_be_garbled else "")

@@ -18,6 +18,7 @@ from studyrunner.cdm.models.items import MODELS
 from studyrunner.cdm.models.latent_trait import HigherOrder
 from studyrunner.cdm.models.structure import Structure
 from studyrunner.cdm.models.structures import STRUCTURES
+from studyrunner.errors import UserError
 from tests.cdm import twins
 from tests.cdm.twins import fitted_table, simulated
 
@@ -130,3 +131,53 @@ def test_whole_weights_equal_repeated_rows():
     repeated = estimate(design, responses.repeat(weights, axis=0))
     assert weighted.loglik == pytest.approx(repeated.loglik, abs=1e-3)
     np.testing.assert_allclose(weighted.probabilities, repeated.probabilities, atol=1e-3)
+
+
+def test_a_term_that_earlier_ones_span_is_dropped(monkeypatch):
+    model = ItemModel(terms=lambda own: {"one": 1 + 0 * sum(own.values()), **own, "sum": sum(own.values())}, link=LOGIT)
+    monkeypatch.setitem(MODELS, "redundant", model)
+    own, llm = (cdm.fit(*simulated(6)[:2], model=name, starts=1) for name in ("redundant", "llm"))
+    pd.testing.assert_frame_equal(own.coefficients, llm.coefficients)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("two", ItemModel(rule=lambda mastered, required: mastered >= 2)),
+        ("anyone", ItemModel(rule=lambda mastered, required: mastered >= 0)),
+        ("share", ItemModel(rule=lambda mastered, required: mastered / required)),
+        ("listed", ItemModel(terms=lambda own: list(own.values()))),
+        ("short", ItemModel(terms=lambda own: {"x": np.ones(1)})),
+    ],
+)
+def test_a_faulty_item_model_is_refused_by_name(monkeypatch, name, model):
+    monkeypatch.setitem(MODELS, name, model)
+    responses, q, *_ = simulated(7, 100)
+    for call in (lambda: cdm.fit(responses, q, model=name), lambda: cdm.success_table(q, 0.2, 0.2, model=name)):
+        with pytest.raises(UserError, match=f"of {name} must"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"probabilities": lambda self, own: 2 * LogLinear.probabilities(self, own)}, "summing to 1"),
+        ({"scores": lambda self, own: self.features()}, "derivatives of the log"),
+        ({"features": lambda self: np.eye(8)[None]}, "more parameters than"),
+    ],
+)
+def test_a_faulty_structure_is_refused(monkeypatch, change, message):
+    monkeypatch.setitem(STRUCTURES, "faulty", type("Faulty", (LogLinear,), change))
+    with pytest.raises(UserError, match=message):
+        cdm.fit(*simulated(8, 100)[:2], structure="faulty")
+
+
+def test_results_print_briefly_and_as_escaped_tables():
+    responses, q, *_ = simulated(9, 400)
+    fit = cdm.fit(pd.DataFrame(responses).add_prefix("<b>"), q, structure="independent")
+    assert repr(fit).startswith("Fit(dina + independent, 400 persons")
+    results = [fit, fit.scores, cdm.dif(fit.data, group=np.arange(400) % 2), cdm.model_fit(fit), cdm.qcheck(fit)]
+    for result in [*results, cdm.item_fit(fit, resamples=20, rng=1)]:
+        assert len(repr(result)) < 3000
+        assert "<table" in result._repr_html_()
+        assert "<b>" not in result._repr_html_()

@@ -117,6 +117,9 @@ def run_em(
     The first `plain_iterations` are not accelerated, so that a rough start leads to the maximum that EM would reach.
     EM has converged when three iterations in a row neither gain nor promise as much as the `tolerance`.
     A structure written in Python runs this same function uncompiled, with its `own_step` in the place of `em_step`.
+
+    Each `trial` lies a step `length` along the L-BFGS `direction` from the `best` point, and the gain `promised` is the
+    gradient times that direction. `history` has `stored` differences. An empty `inverse_hessian` stands for none.
     """
     (_, classes, items), expected = model.latent_group.shape, empty_expectations(model)
     work = workspace(len(patterns.parent), len(patterns.weight), items, classes)
@@ -136,7 +139,8 @@ def run_em(
         if reached >= loglik - 1e-13 * abs(loglik) or length == 0:  # the trial is accepted
             curvature = store_difference(best, trial, history, stored) if iterations > 1 else 0.0
             is_flat = iterations > plain_iterations and curvature < 0.1 * promised * length  # as beside a saddle
-            best, trial, stored, length = trial, best, stored + (curvature > 0), 2 * length if is_flat else 1.0
+            best, trial, stored = trial, best, stored + (curvature > 0)
+            length = 2 * length if is_flat else 1.0
             is_slow = reached - loglik > SLOW_PROGRESS * earlier_gain and promised > FAR_FROM_THE_END * tolerance
             loglik, last_gain, earlier_gain = reached, reached - loglik, last_gain
             if may_use_hessian and is_slow and iterations >= hessian_due:
@@ -168,7 +172,10 @@ def backtrack(length: float, slope: float, loglik: float, reached: float) -> flo
 
 @inner
 def move(best: np.ndarray, direction: np.ndarray, length: float, trial: np.ndarray) -> None:
-    """Put the `trial` along the direction, and in its spare row a point along the EM step, which is always feasible."""
+    """Put the `trial` along the direction.
+
+    Until it is evaluated, its row `EM_STEP` holds the point along the EM step, which always meets the constraints.
+    """
     for k in range(len(direction)):
         trial[EM_STEP, k] = best[PARAMETERS, k] + min(length, 1.0) * best[EM_STEP, k]
         trial[PARAMETERS, k] = best[PARAMETERS, k] + length * direction[k]

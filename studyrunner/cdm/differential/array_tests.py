@@ -52,7 +52,7 @@ def _checked(table: Any, name: str, items: int) -> Outcome:
         if column.shape != (items,) and (column.ndim or key == "p_value"):
             raise UserError(f"{fault} has the shape {column.shape}. Give a value for each of the {items} items.")
         is_numeric = all(isinstance(value, Real) for value in column.flat)
-        if not is_numeric and key in ("statistic", "df", "p_value"):
+        if (not is_numeric or np.asarray(values).dtype == bool) and key in ("statistic", "df", "p_value"):
             raise UserError(f"{fault} must hold numbers. Give NaN for an item that cannot be tested.")
         columns[str(key)] = np.full(items, column, float if is_numeric else object)
     if ((columns["p_value"] < 0) | (columns["p_value"] > 1)).any():

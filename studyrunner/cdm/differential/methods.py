@@ -43,10 +43,11 @@ def check_methods(choice: Any) -> dict[str, Method]:
     choice = [choice] if isinstance(choice, str) or not isinstance(choice, Iterable) else choice
     methods: dict[str, Method] = {}
     for key, given in choice.items() if isinstance(choice, Mapping) else (("", given) for given in choice):
-        method = given if callable(given) else METHODS.get(str(given).lower())
+        known = str(given) if str(given) in METHODS else str(given).lower()
+        method = given if callable(given) else METHODS.get(known)
         if method is None:
             raise UserError(f"There is no DIF method {given!r}. Choose from {', '.join(METHODS)}.")
-        name = str(key) or (getattr(given, "__name__", "") if callable(given) else str(given).lower())
+        name = str(key) or (getattr(given, "__name__", "") if callable(given) else known)
         if not name or METHODS.get(name, method) is not method or methods.setdefault(name, method) is not method:
             raise UserError(f'The DIF method {name or given} needs a name of its own: pass methods={{"name": ...}}.')
     if not methods:

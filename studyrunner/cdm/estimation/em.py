@@ -24,18 +24,21 @@ NEGLIGIBLE = 1e-12  # a probability of a class or a profile
 MANY_CLASSES = 200  # from eight attributes on, most classes are empty at the maximum
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Solution:
     """A model's parameters, with the likelihood and the expected counts that they give."""
 
     design: Design
-    responses: np.ndarray  # (persons, items), in runs by group
+    responses: np.ndarray  # (persons, items), sorted by group
     patterns: Patterns
     parameters: np.ndarray
     loglik: float
     iterations: int
     converged: bool
     expected: Expectations
+
+    def __repr__(self) -> str:
+        return f"Solution(loglik={self.loglik:.3f}, iterations={self.iterations}, converged={self.converged})"
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -79,7 +82,7 @@ class Solution:
         return found
 
     def posterior_tiles(self, group: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of a group's patterns, each with its posteriors (patterns, classes), in bounded memory."""
+        """The posteriors (patterns, classes) of a group's patterns, a slice at a time, so that memory is bounded."""
         return posterior_tiles(self.patterns, self.success[group], self.prior[group], group)
 
 
@@ -120,15 +123,16 @@ def _run_em_with_structure(
     own = slice(design.n_item_parameters, None)
 
     def step(work: Workspace, expected: Expectations, point: np.ndarray) -> tuple[float, float]:
+        """As `em_step`. The rows of a `point` are the parameters, the gradient and the EM step."""
         parameters = point[PARAMETERS, own]
-        prior = np.atleast_2d(structure.probabilities(parameters)) + SMALLEST_ROOT**2
+        prior = np.atleast_2d(structure.probabilities(parameters)) + SMALLEST_ROOT**2  # no class is impossible
         expected.prior[:] = design.class_totals(prior)
         loglik, _ = em_step_from_python(patterns, design.arrays, work, expected, point)
         if np.isfinite(loglik):  # otherwise the step was too long, and is shortened
             persons = prior * (expected.persons / expected.prior)[:, design.class_of]
             point[GRADIENT, own] = persons.ravel() @ structure.scores(parameters).reshape(persons.size, -1)
             point[EM_STEP, own] = structure.m_step(parameters, persons) - parameters
-        return np.float64(loglik), 0.0
+        return np.float64(loglik), 0.0  # only free classes have a KKT violation
 
     with np.errstate(all="ignore"):
         return run_em.py_func(patterns, design.arrays, start, *limits, step)

@@ -43,7 +43,7 @@ def fit(
     responses : array or data frame, (persons, items)
         0, 1 or missing.
     q : array or data frame, (items, attributes)
-        The Q-matrix. Data from `read` hold their own.
+        The Q-matrix. Data from `studyrunner.files.read.read` hold their own.
     model : str, list or mapping
         `dina`, `dino`, `gdina`, `lcdm`, `acdm`, `llm` or `rrum`; or each item's, in order or by name. The spelling of
         papers, such as G-DINA, is taken too.

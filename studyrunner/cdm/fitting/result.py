@@ -52,7 +52,7 @@ class Fit:
     def __repr__(self) -> str:
         persons, items = self.data.responses.shape
         return (
-            f"Fit({self.model}, {persons} persons, {items} items, loglik={self.loglik:.3f}, converged={self.converged})"
+            f"Fit({self.label}, {persons} persons, {items} items, loglik={self.loglik:.3f}, converged={self.converged})"
         )
 
     def _repr_html_(self) -> str:
@@ -67,6 +67,13 @@ class Fit:
         """The items' model, or `mixed`."""
         names = set(self.design.models)
         return names.pop() if len(names) == 1 else "mixed"
+
+    @property
+    def label(self) -> str:
+        """Such as `gdina + monotone + higher_order`."""
+        design = self.design
+        extras = {"monotone": design.monotone, "hierarchy": design.hierarchy, design.structure: design.prior_model}
+        return " + ".join([self.model, *(name for name, present in extras.items() if present)])
 
     @property
     def loglik(self) -> float:

@@ -88,24 +88,17 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
         if fit is full:
             pass
         elif not nested(fit.design, full.design):
-            notes.append(f"{label(fit)} is no special case of {label(full)}: judge it by AIC or BIC.")
+            notes.append(f"{fit.label} is no special case of {full.label}: judge it by AIC or BIC.")
         elif not nested(full.design, fit.design):
             gain, df = _gain(fit.solution, full.design), full.n_parameters - fit.n_parameters
             statistic = 2 * max(full.loglik - fit.loglik, gain, 0)
             p_value = _bootstrap(fit.solution, full.design, gain, resamples, rng, progress) if resamples else np.nan
             test = [statistic, df, p_value, float(chi_square_p(np.array(statistic), df))]
         else:
-            notes.append(f"With this Q-matrix, {label(fit)} and {label(full)} are the same model.")
-        rows.append((label(fit), fit.loglik, fit.n_parameters, fit.aic, fit.bic, *test))
+            notes.append(f"With this Q-matrix, {fit.label} and {full.label} are the same model.")
+        rows.append((fit.label, fit.loglik, fit.n_parameters, fit.aic, fit.bic, *test))
     names = "model", "loglik", "n_parameters", "aic", "bic", "statistic", "df", "p_value", "p_chi_square"
     return Comparison(dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)), tuple(notes))
-
-
-def label(fit: Fit) -> str:
-    """Such as `gdina + monotone + higher_order`."""
-    design = fit.design
-    extras = {"monotone": design.monotone, "hierarchy": design.hierarchy, design.structure: design.structure != "free"}
-    return " + ".join([fit.model, *(name for name, present in extras.items() if present)])
 
 
 def nested(small: Design, large: Design) -> bool:

@@ -18,15 +18,17 @@ from studyrunner.errors import UserError
 
 MAX_TABLE = 2**24  # items × profiles: a table of success probabilities then takes 128 MiB
 
-Forms = Sequence[tuple[ItemResponseFunction, np.ndarray]]  # each distinct function, with the numbers of its copies
+# Items with the same model and as many attributes are of one kind. Each kind stands with the places of its items.
+Kinds = Sequence[tuple[ItemResponseFunction, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Design:
     """Everything about a model but the values of its parameters.
 
-    Profiles that no item tells apart are one *class*. Each item has one response function, and then one more for each
-    further group of persons that does not share it. Latent groups and parameters are numbered through all of these.
+    Profiles that no item tells apart are one *class*. Each item has one response function, and one more for each
+    further group of persons that does not share it. The vector of success probabilities holds the latent groups of each
+    function in turn, and the vector of parameters holds their parameters likewise.
     """
 
     q: np.ndarray  # (items, attributes), or (groups, items, attributes)
@@ -34,9 +36,9 @@ class Design:
     hierarchy: Hierarchy
     monotone: bool
     profiles: np.ndarray  # (profiles, attributes): those that can occur
-    prior_model: Structure | None  # None under the free structure
-    forms: Forms
-    function_of: np.ndarray  # (groups, items): the number of each item's response function
+    prior_model: Structure | None  # the structure of that name; None under the free one
+    kinds: Kinds
+    function_of: np.ndarray  # (groups, items): each item's place in `item_functions`
     arrays: ModelArrays
 
     @property
@@ -72,9 +74,9 @@ class Design:
 
     @cached_property
     def item_functions(self) -> list[ItemResponseFunction]:
-        """By number: the first are those of the items in the first group."""
-        numbered = {number: function for function, numbers in self.forms for number in numbers.tolist()}
-        return [numbered[number] for number in range(len(numbered))]
+        """Each item's, in the first group of persons; and then those that further groups have for themselves."""
+        placed = {place: function for function, places in self.kinds for place in places.tolist()}
+        return [placed[place] for place in range(len(placed))]
 
     @property
     def models(self) -> list[str]:
@@ -83,26 +85,27 @@ class Design:
     @property
     def has_only_rules(self) -> bool:
         """Whether every item has a condensation rule, as DINA and DINO items do."""
-        return all(MODELS[function.model].rule for function, _ in self.forms)
+        return all(MODELS[function.model].rule for function, _ in self.kinds)
 
     @cached_property
     def has_free_probabilities(self) -> bool:
         """Whether each item parameter is the success probability of one latent group, as in DINA and G-DINA."""
-        return all(function.link == FREE for function, _ in self.forms)
+        return all(function.link == FREE for function, _ in self.kinds)
 
     @cached_property
     def item_blocks(self) -> list[tuple[ItemResponseFunction, np.ndarray, np.ndarray]]:
-        """Items of the same form, so that NumPy can take them at once.
+        """The items of each kind, so that NumPy can take them at once.
 
-        Each block is the form, its latent groups (items, latent groups) and its parameters (items, parameters).
+        A block is their response function, with the places of their latent groups and parameters
+        in a row for each item.
         """
         return [
             (
                 function,
-                _runs(self.arrays.latent_group_offsets[numbers], len(function.mastered)),
-                _runs(self.arrays.parameter_offsets[numbers], len(function.start)),
+                _runs(self.arrays.latent_group_offsets[places], len(function.mastered)),
+                _runs(self.arrays.parameter_offsets[places], len(function.start)),
             )
-            for function, numbers in self.forms
+            for function, places in self.kinds
         ]
 
     @property
@@ -166,7 +169,7 @@ class Design:
 
     @cached_property
     def start(self) -> np.ndarray:
-        """(parameters,): the response functions' own starts, and if they are free, equally likely profiles."""
+        """(parameters,): the response functions' own starts, and the roots of equal free profile probabilities."""
         items = np.empty(self.n_item_parameters)
         for function, _, parameters in self.item_blocks:
             items[parameters] = function.start
@@ -208,54 +211,57 @@ def make_design(
         rows = np.vstack([rows, *each[1:, own]])
         names = [*names, *[names[item] for item in own] * (groups - 1)]
 
-    forms, by_profile = _forms(rows, names, profiles, monotone, bool(hierarchy))
-    as_bytes = by_profile.view(f"V{by_profile.strides[0]}").ravel()  # equal rows are one class
+    kinds, by_profile = _kinds(rows, names, profiles, monotone, bool(hierarchy))
+    as_bytes = by_profile.view(f"V{by_profile.strides[0]}").ravel()  # each row as one value, for `unique`
     _, firsts, class_of = np.unique(as_bytes, return_index=True, return_inverse=True)
-    arrays = _as_arrays(forms, by_profile[firsts], function_of, prior_model, class_of)
-    return Design(q, structure, hierarchy, monotone, profiles, prior_model, forms, function_of, arrays)
+    arrays = _as_arrays(kinds, by_profile[firsts], function_of, prior_model, class_of)
+    return Design(q, structure, hierarchy, monotone, profiles, prior_model, kinds, function_of, arrays)
 
 
-def _forms(
+def _kinds(
     q: np.ndarray, names: Sequence[str], profiles: np.ndarray, monotone: bool, has_hierarchy: bool
-) -> tuple[Forms, np.ndarray]:
+) -> tuple[Kinds, np.ndarray]:
     """The distinct response functions, and each profile's latent group among an item's own: (profiles, items)."""
     reduced = reduced_numbers(q, profiles)
     alike = defaultdict(list)
     for item, (name, size) in enumerate(zip(names, q.sum(axis=1).tolist(), strict=True)):
         possible = tuple(np.unique(reduced[:, item]).tolist()) if has_hierarchy and not MODELS[name].rule else None
         alike[name, size, monotone, possible].append(item)
-    forms = [(item_response_function(*form), np.array(items)) for form, items in alike.items()]
+    kinds = [(item_response_function(*kind), np.array(items)) for kind, items in alike.items()]
+    # With the kinds' tables end to end, one look-up takes every reduced profile to its latent group.
     offsets, first = np.empty(len(q), np.int32), 0
-    for function, items in forms:
+    for function, items in kinds:
         offsets[items], first = first, first + len(function.latent_group)
-    return forms, np.concatenate([function.latent_group for function, _ in forms]).astype(np.uint16)[reduced + offsets]
+    return kinds, np.concatenate([function.latent_group for function, _ in kinds]).astype(np.uint16)[reduced + offsets]
 
 
 def _as_arrays(
-    item_forms: Forms,
+    item_kinds: Kinds,
     by_class: np.ndarray,
     function_of: np.ndarray,
     prior_model: Structure | None,
     class_of: np.ndarray,
 ) -> ModelArrays:
     """`by_class` is (classes, item functions): each class's latent group among the function's own."""
-    forms: list[tuple[ResponseFunction, np.ndarray]] = list(item_forms)
+    kinds: list[tuple[ResponseFunction, np.ndarray]] = list(item_kinds)
     count, weights = by_class.shape[1], np.empty(0)
     if isinstance(prior_model, LatentTrait):
-        forms.append((prior_model.function, count + np.arange(prior_model.profiles.shape[1])))
+        kinds.append((prior_model.function, count + np.arange(prior_model.profiles.shape[1])))
         count, weights = count + prior_model.profiles.shape[1], prior_model.weights
+    # The running totals of the functions' latent groups, parameters and constraints say where each function begins.
     link, sizes = np.empty(count, dtype=np.intp), np.zeros((count + 1, 3), dtype=np.intp)
-    for function, numbers in forms:
-        link[numbers], sizes[numbers + 1] = function.link, (*function.design_matrix.shape, len(function.floor))
+    for function, places in kinds:
+        link[places], sizes[places + 1] = function.link, (*function.design_matrix.shape, len(function.floor))
     groups_at, parameters_at, constraints_at = sizes.cumsum(axis=0).T.copy()
 
-    linked = [(function, numbers) for function, numbers in forms if function.link != FREE]
+    # A free function needs no design matrix or constraints. The others' are stacked, and padded to the widest.
+    linked = [(function, places) for function, places in kinds if function.link != FREE]
     widest = max((len(function.start) for function, _ in linked), default=0)
     matrix, constraints = np.zeros((groups_at[-1], widest)), np.zeros((constraints_at[-1], widest))
     floor = np.zeros(constraints_at[-1])
-    for function, numbers in linked:
-        rows, width = _runs(constraints_at[numbers], len(function.floor)), len(function.start)
-        matrix[_runs(groups_at[numbers], len(function.design_matrix)), :width] = function.design_matrix
+    for function, places in linked:
+        rows, width = _runs(constraints_at[places], len(function.floor)), len(function.start)
+        matrix[_runs(groups_at[places], len(function.design_matrix)), :width] = function.design_matrix
         constraints[rows, :width], floor[rows] = function.constraints, function.floor
     latent_group = (by_class + groups_at[: by_class.shape[1]].astype(np.uint32))[:, function_of].transpose(1, 0, 2)
     offsets, prior = (groups_at, parameters_at, constraints_at), (prior_model is None, weights, class_of)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studyrunner.cdm.models.arrays import IDENTITY
+from studyrunner.cdm.models.arrays import IDENTITY, LOG, LOGIT
 
 Terms = Mapping[str, np.ndarray]  # columns by name, with a row for each reduced profile
 
@@ -22,11 +22,13 @@ class ItemModel:
     Attributes
     ----------
     rule : callable, optional
-        A condensation rule, which makes two latent groups with a guess and a slip. From arrays of the number of the
-        item's attributes that are mastered and of the number that it has, it says who is expected to succeed.
+        A condensation rule, which makes two latent groups with a guess and a slip. It gets two integer arrays of one
+        shape, the number of the item's attributes that are mastered and the number that it has, and returns booleans
+        that say who is expected to succeed.
     terms : callable, optional
         From the item's attributes, as columns of 0 and 1 by name, it gives the terms of the linear predictor, as
-        columns by name. An intercept is added. An item with no fewer terms than latent groups is saturated.
+        columns by name. An intercept is added. As in a regression, a term that earlier ones already span is dropped.
+        An item whose terms can give any probabilities is saturated, and reports G-DINA's coefficients.
     link : int
         The scale of the linear predictor and of the coefficients: `IDENTITY`, `LOGIT` or `LOG`.
     most_attributes : int
@@ -37,6 +39,10 @@ class ItemModel:
     terms: Callable[[Terms], Terms] | None = None
     link: int = IDENTITY
     most_attributes: int = 8
+
+    def __post_init__(self) -> None:
+        if (self.rule and self.terms) or self.link not in (IDENTITY, LOGIT, LOG):
+            raise ValueError("An item model takes a rule or terms, not both, and the link IDENTITY, LOGIT or LOG.")
 
     @property
     def is_saturated(self) -> bool:

@@ -1,6 +1,6 @@
 """The table of item models, and the response function that a model gives an item."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import compress
@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from studyrunner.cdm.models.arrays import FREE, IDENTITY, LOG, LOGIT
-from studyrunner.cdm.models.item_model import ItemModel, main_effects
+from studyrunner.cdm.models.item_model import ItemModel, Terms, main_effects
 from studyrunner.cdm.models.profiles import bits
 from studyrunner.cdm.models.response_functions import ResponseFunction, apply_link, linear_constraints
 from studyrunner.errors import UserError
@@ -28,7 +28,7 @@ ModelChoice = str | Sequence[str] | Mapping[str, str]
 
 def model_name(name: object) -> str:
     """A model's key in `MODELS`, also from the spelling of papers, such as G-DINA and A-CDM."""
-    if name in MODELS:
+    if isinstance(name, str) and name in MODELS:
         return str(name)
     if (key := str(name).lower().replace("-", "")) not in MODELS:
         raise UserError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
@@ -37,7 +37,8 @@ def model_name(name: object) -> str:
 
 def model_names(model: str | Sequence[str], items: int) -> list[str]:
     """Each item's key in `MODELS`, from one name for all or a name for each."""
-    names = [model_name(model)] * items if isinstance(model, str) else list(map(model_name, model))
+    is_one = isinstance(model, str) or not isinstance(model, Iterable)
+    names = [model_name(model)] * items if is_one else list(map(model_name, model))
     if len(names) != items:
         raise UserError(f"There are {items} items but {len(names)} models. Give one model, or one for each item.")
     return names
@@ -58,6 +59,7 @@ class ItemResponseFunction(ResponseFunction):
     size: int  # K*, the attributes that the item asks for
     latent_group: np.ndarray  # (2 ** size,): that of each reduced profile that can occur, by the profile's number
     mastered: np.ndarray  # (latent groups, size): each one's reduced profile; under a rule, none and all
+    terms: list[int]  # the places of those of the model's terms that are in the design matrix
 
     @property
     def is_saturated(self) -> bool:
@@ -78,7 +80,8 @@ class ItemResponseFunction(ResponseFunction):
         """Such as `intercept`, `A1`, `A2` and `A1:A2`, from the names of the item's own attributes."""
         terms, joint = MODELS[self.model].terms, "|" if self.model == "dino" else ":"
         if terms and not self.is_saturated:
-            return ["intercept", *terms(dict(zip(attributes, self.mastered.T, strict=True)))]
+            names = list(terms(dict(zip(attributes, self.mastered.T, strict=True))))
+            return ["intercept", *(names[place] for place in self.terms)]
         return [joint.join(compress(attributes, row)) or "intercept" for row in self.mastered[self._effects].tolist()]
 
     @cached_property
@@ -102,20 +105,38 @@ def item_response_function(
             "Use dina or dino for that item."
         )
     if model.rule:
-        mastered, latent_group = bits(every[[0, -1]], size), model.rule(np.bitwise_count(every), np.array(size))
+        mastered, latent_group = bits(every[[0, -1]], size), model.rule(np.bitwise_count(every), np.full(2**size, size))
+        if np.asarray(latent_group).dtype != bool or latent_group[0] or not latent_group[-1]:
+            raise UserError(f"The rule of {name} must give False with none of {size} attributes, and True with all.")
     else:
         kept = every if possible is None else np.array(possible)
         mastered, latent_group = bits(kept, size), np.searchsorted(kept, every)
     link, design_matrix = IDENTITY if monotone else FREE, np.eye(len(mastered))
-    terms = model.terms({str(k): column for k, column in enumerate(mastered.T)}) if model.terms else None
-    if terms is not None and 1 + len(terms) < len(mastered):
-        link, design_matrix = model.link, np.column_stack([np.ones(len(mastered)), *terms.values()])
+    terms: list[int] = []
+    if model.terms:
+        matrix, terms = _independent_terms(
+            name, model.terms({str(k): own for k, own in enumerate(mastered.T)}), len(mastered)
+        )
+        if matrix.shape[1] < len(mastered):
+            link, design_matrix = model.link, matrix
     constraints, floor = linear_constraints(link, design_matrix, _includes(mastered) if monotone else None)
     low, high = apply_link(link, np.array([0.2, 0.8]))
     start = np.linalg.pinv(design_matrix) @ (low + (high - low) * mastered.mean(axis=1))
     return ItemResponseFunction(
-        link, design_matrix, constraints, floor, start, name, size, latent_group.astype(np.uint32), mastered
+        link, design_matrix, constraints, floor, start, name, size, latent_group.astype(np.uint32), mastered, terms
     )
+
+
+def _independent_terms(name: str, terms: Terms, rows: int) -> tuple[np.ndarray, list[int]]:
+    """The design matrix of the intercept and of each term that adds to its rank, and those terms' places."""
+    if not isinstance(terms, Mapping) or any(np.shape(column) != (rows,) for column in terms.values()):
+        raise UserError(f"The terms of {name} must be a dict of columns, each as long as an attribute's column.")
+    matrix = np.ones((rows, 1))
+    kept: list[int] = []
+    for place, column in enumerate(terms.values()):
+        if np.linalg.matrix_rank(wider := np.column_stack([matrix, column])) > matrix.shape[1]:
+            matrix, kept = wider, [*kept, place]
+    return matrix, kept
 
 
 def _includes(profiles: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from studyrunner.errors import UserError
+
 
 @dataclass(frozen=True)
 class Structure(ABC):
@@ -40,9 +42,25 @@ class Structure(ABC):
         """
         scores = self.scores(parameters).reshape(persons.size, -1)
         weights = (persons.sum(axis=1, keepdims=True) * self.probabilities(parameters)).ravel()
-        information = scores.T * weights @ scores + 1e-4 * np.eye(len(parameters))  # the ridge holds the uninformed
+        ridge = 1e-4 * np.eye(len(parameters))  # so that a parameter on which no person bears stays where it is
+        information = scores.T * weights @ scores + ridge
         return parameters + np.linalg.solve(information, persons.ravel() @ scores)
 
     def attribute_columns(self, parameters: np.ndarray) -> dict[str, np.ndarray]:
         """Any columns (attributes,) that the structure adds to a fit's table of attributes."""
         return {}
+
+    def check(self) -> None:
+        """Refuse a structure whose parts do not agree. It is tried away from its start, where symmetry hides faults."""
+        name, start, rng = type(self).__name__, self.start(), np.random.default_rng(0)
+        parameters, direction = start + rng.normal(0, 0.1, len(start)), rng.normal(0, 1e-6, len(start))
+        prior, scores = self.probabilities(parameters), self.scores(parameters)
+        if prior.shape[-1:] != (len(self.profiles),) or (prior < 0).any() or not np.allclose(prior.sum(axis=-1), 1):
+            raise UserError(
+                f"{name}.probabilities must give one for each of {len(self.profiles)} profiles, summing to 1."
+            )
+        change = np.log(self.probabilities(parameters + direction) / self.probabilities(parameters - direction)) / 2
+        if scores.shape != (*prior.shape, len(start)) or not np.allclose(scores @ direction, change, 1e-4, 1e-10):
+            raise UserError(f"{name}.scores must be (profiles, parameters), the derivatives of the log probabilities.")
+        if np.linalg.matrix_rank(scores.reshape(prior.size, -1), 1e-8) < len(start):
+            raise UserError(f"{name} has more parameters than its probabilities identify. Fix the spare ones at 0.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from studyrunner.cdm.models.latent_trait import HigherOrder, Independent
+from studyrunner.cdm.models.latent_trait import HigherOrder, Independent, LatentTrait
 from studyrunner.cdm.models.profiles import Hierarchy
 from studyrunner.cdm.models.structure import Structure
 from studyrunner.errors import UserError
@@ -24,4 +24,7 @@ def make_structure(name: str, profiles: np.ndarray, hierarchy: Hierarchy, groups
         raise UserError(f"A hierarchy cannot go with the structure {name!r}. Leave one of them out.")
     if groups > 1 and not kind.takes_groups:
         raise UserError(f"A fit to several groups cannot take the structure {name!r}. Use the free structure.")
-    return kind(profiles, groups)
+    structure = kind(profiles, groups)
+    if not isinstance(structure, LatentTrait):  # the tests check those, whose parameters have bounds
+        structure.check()
+    return structure

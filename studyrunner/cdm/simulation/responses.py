@@ -112,7 +112,9 @@ def _success(
     for name in dict.fromkeys(names.tolist()):
         rule, link, items = MODELS[name].rule, MODELS[name].link, names == name
         if rule:
-            succeeds = rule(np.bitwise_count(reduced[items]), sizes[items, None])
+            for size in set(sizes[items].tolist()):
+                item_response_function(name, size)  # which checks the rule
+            succeeds = rule(*np.broadcast_arrays(np.bitwise_count(reduced[items]), sizes[items, None]))
             table[items] = np.where(succeeds, high[items, None], low[items, None])
             continue
         rng = np.random.default_rng(rng)
