@@ -57,7 +57,7 @@ def verify(path, **options):
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    """Of the toy study, with a data file and published values, merged from two shards. Its folder and its database are gone."""
+    """Of the toy study, with data and published values, merged from two shards. Its folder and database are gone."""
     folder, path = tmp_path_factory.mktemp("author"), tmp_path_factory.mktemp("sent") / "toy paper.zip"
     with chdir(folder):
         definition = f'{support.DEFINITION}[published]\nfile = "theirs.csv"\n'
