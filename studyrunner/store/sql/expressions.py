@@ -161,7 +161,7 @@ class Compiler:
         x = argument.sql
         sql, *undefined = {
             "abs": [f"abs({x})"],
-            "floor": [f"floor({x})"],
+            "floor": [f"(- ceil(- {x}))"],  # on SQLite, SQLAlchemy replaces floor with Python's, which fails on NULL
             "sqrt": [f"sqrt({x})", f"{x} < 0"],
             "log": [f"ln({x})", f"{x} <= 0"],
             "exp": [f"CASE WHEN {x} < -{LARGEST_EXPONENT} THEN 0 ELSE exp({x}) END", f"{x} > {LARGEST_EXPONENT}"],

@@ -12,15 +12,25 @@ from studyrunner.store.sql.measures import Measure, Quantity, average, proportio
 from studyrunner.study.definition.columns import STANDARD, suggest
 from studyrunner.study.definition.measures import OwnMeasure
 
+# Text is looked up by a subquery. A summary writes each of a measure's up to 10 times, SQLite copies that step up to
+# 48 times, and it allows 65,535 references to a table.
+MAX_LOOKUPS = 120
+MAX_LENGTH = 20_000  # characters of one measure's SQL, which min, max and exp multiply where they are nested
+
 
 def own_measures(columns: StudyColumns) -> tuple[list[Measure], dict[str, str]]:
     """The measures that can be computed from the study's columns; and by name, why each other one cannot."""
     if not columns.own_measures:
         return list(_automatic_means(columns)), {}
-    found, problems = [], {}
+    found, problems, lookups = [], {}, 0
     for name, own in columns.own_measures.items():
         try:
-            found.append(_measure(columns, name, own, _analyses(columns, own)))
+            measure = _measure(columns, name, own, _analyses(columns, own))
+            sql = str(measure.quantity.usable)  # which holds both the expression and the filter
+            if len(sql) > MAX_LENGTH or lookups + sql.count("(SELECT ") > MAX_LOOKUPS:
+                raise UserError("it would make the summary's SQL too long. Compute a part of it in the analysis")
+            found.append(measure)
+            lookups += sql.count("(SELECT ")
         except UserError as error:
             problems[name] = f"The measure {name} cannot be computed: {str(error).removesuffix('.')}."
     return found, problems
