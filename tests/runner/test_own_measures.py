@@ -191,3 +191,10 @@ def test_conditions_that_share_data_are_pooled_with_the_replication_as_the_clust
     for by in (["count", "n"], ["target"], ["wrong"]):
         check_summary(studyrunner.summary("toy", by=by, db=db), results, by, ["count", "n"])
     check_versus(studyrunner.summary("toy", by="n", versus="first", db=db), results, ["n"], ["count", "n"])
+
+    failures = failed_units(db).merge(results[["condition_id", *FACTORS]].drop_duplicates())
+    lacking = pd.concat([results[results.correct.isna()], failures]).drop_duplicates(
+        ["method", "count", "n", "replication"]
+    )
+    pooled = studyrunner.summary("toy", by=[], where={"measure": "accuracy"}, db=db)
+    assert pooled.n_failed.tolist() == lacking.groupby("method").size().tolist()

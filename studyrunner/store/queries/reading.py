@@ -27,7 +27,7 @@ from studyrunner.study.definition.schema import Definition
 def open_study(name: str, db: Address = None) -> Iterator["StoredStudy"]:
     """A study in a database, as it is at this moment: a run that goes on meanwhile does not change it."""
     with connect(db) as database:
-        yield StoredStudy(database, name)
+        yield StoredStudy(database, str(name))
 
 
 def study_names(database: Database) -> list[str]:

@@ -92,7 +92,13 @@ class Sums:
         return {name: found.get(name, f"s.{name}") for name in self.group}
 
     def steps(self, selection: Selection) -> list[CTE]:
-        steps = [*self.columns_given(selection), self._by_stratum(), self._by_replication()]
+        steps = [*self.columns_given(selection), self._by_stratum()]
+        if self.shares_data:
+            failed = f"""
+  SELECT data_id, analysis_id, replication FROM failures JOIN chosen_conditions c ON c.id = condition_id
+  WHERE {self.columns.is_shown("failures")}"""
+            steps.append(step("failed_data_sets", failed, "MATERIALIZED"))
+        steps.append(self._by_replication())
         if self.spread:
             steps += self._with_spread()
         if self.centred:
@@ -177,7 +183,12 @@ class Sums:
         columns = ["min(s.id) AS first_stratum", "max(s.id) AS last_stratum"] if self.spread else []
         for k, series in enumerate(self.series):
             for term in ("n", "y", "missing", *(["raw_squares"] if k in self.spread else [])):
-                total = f"SUM({term}{series.quantity}){_where(series.in_strata)}"
+                number = f"{term}{series.quantity}"
+                if term == "missing" and self.shares_data:
+                    # `pooling` counts a data set that has failed in some condition, so it must not count here too.
+                    has_failed = "(c.data_id, s.analysis_id, b.replication) IN (SELECT * FROM failed_data_sets)"
+                    number = f"CASE WHEN {number} = 0 THEN 0 WHEN {has_failed} THEN 0 ELSE {number} END"
+                total = f"SUM({number}){_where(series.in_strata)}"
                 columns.append(f"CAST({total} AS DOUBLE PRECISION) AS {term}{k}")
         order = [1, len(keys), *range(2, len(keys))]  # by condition and replication first, as the rows come
         query = f"""
