@@ -171,7 +171,7 @@ def test_the_deepest_expressions_that_are_allowed_can_be_summarised(db):
         for statistic in ("sd", "median"):
             measures[f"{statistic}{k}"] = f"{statistic} = {quoted(text)}, where = {quoted(text)}"
     measures["long"] = f"mean = '{' + '.join(['whole'] * 60)}'"
-    too_long = {"nested": "mean = \"min(1, min(1, min(1, min(1, min(1, word == label == word == word)))))\""}
+    too_long = {"nested": 'mean = "min(1, min(1, min(1, min(1, min(1, word == label == word == word)))))"'}
     found = studyrunner.run(write_awkward(measures | too_long), db=db, workers=1, replications=1)
     assert found.measure.tolist() == list(measures)
     assert found.attrs["notes"][0].startswith("The measure nested cannot be computed: it would make")
@@ -277,6 +277,17 @@ def test_commands_take_comparisons():
     ]:
         with pytest.raises(UserError, match=message):
             studyrunner.summary("toy", where=where)
+
+
+def test_compare_takes_own_measures_and_comparisons():
+    Path("paper.csv").write_text("n,method,measure,value\n1,only,middle,0.5\n2,only,middle,1\n", encoding="utf-8")
+    extra = '[measures]\nmiddle = { median = "x" }\n[published]\nfile = "paper.csv"'
+    write_simple(".", 'return {"target": "t", "x": n * u}', extra=extra)
+    run()
+    found = studyrunner.compare("toy", where={"n >": 1, "x <": 1.5})
+    assert found.difference.tolist() == pytest.approx(
+        [studyrunner.results("toy").query("n == 2 & x < 1.5").x.median() - 1]
+    )
 
 
 def test_the_target_error_is_reached_for_own_measures_that_do_not_opt_out():

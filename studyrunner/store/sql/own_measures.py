@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sqlalchemy import literal_column
 
 from studyrunner.errors import UserError
-from studyrunner.store.sql.columns import StudyColumns
+from studyrunner.store.sql.columns import Expression, StudyColumns
 from studyrunner.store.sql.expressions import Compiler, rounded
 from studyrunner.store.sql.measures import Measure, Quantity, average, proportion, quantile, standard_deviation
 from studyrunner.study.definition.columns import STANDARD, suggest
@@ -47,7 +47,7 @@ def _automatic_means(columns: StudyColumns) -> Iterator[Measure]:
 def _analyses(columns: StudyColumns, own: OwnMeasure) -> tuple[int, ...]:
     """The ids of the analyses that a measure is for. They give all the columns that it names."""
     returned = [name for name in columns.stored if any(name in found for found in columns.returned.values())]
-    known = [*returned, *columns.factors, *columns.tags, "target", "is_null", "method"]
+    known = [*returned, *(name for name in columns.kinds if name not in columns.stored)]
     for name in own.columns:
         if name not in known:
             raise UserError(f"no result has the column {name!r}. {suggest(name, known)}")
@@ -80,5 +80,5 @@ def _measure(columns: StudyColumns, name: str, own: OwnMeasure, analyses: tuple[
     )
     estimators = {"mean": proportion if is_event else average, "sd": standard_deviation, "quantile": quantile}
     methods = [str(id) for method, (id, _) in columns.ids.items() if method in (own.methods or ())]
-    strata = literal_column(f"s.method_id IN ({', '.join(methods)})") if methods else None
+    strata: Expression | None = literal_column(f"s.method_id IN ({', '.join(methods)})") if methods else None
     return Measure(name, analyses, quantity, estimators[own.statistic], strata, probability=own.probability)
