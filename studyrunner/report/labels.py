@@ -32,7 +32,7 @@ class Labels:
     texts: Mapping[str, str] = field(default_factory=dict)
 
     def measure(self, name: str) -> str:
-        return self.texts.get(name, _MEASURES.get(name, name.replace("_", " ").capitalize()))
+        return self.texts.get(name, _MEASURES.get(name, name[:1].upper() + name[1:].replace("_", " ")))
 
     def column(self, name: str) -> str:
         return self.texts.get(name, _COLUMNS.get(name, name))
@@ -54,6 +54,11 @@ class Labels:
         if column == "measure":
             return self.measure(value)
         return format_level(value).replace("-", "−") if isinstance(value, int | float) else format_level(value)
+
+    def heading(self, column: str, value: Any) -> str:
+        """A level over a panel or over columns. One that has no label of its own follows its column's."""
+        text = self.level(column, value)
+        return text if column in _COLUMNS or self.given(column, value) else f"{self.column(column)} = {text}"
 
     def conditions(self, values: Mapping[str, Any]) -> str:
         """A `where` in words, such as `n = 10 or 20, rho ≥ 0.5`."""
