@@ -42,6 +42,27 @@ class Survey:
             for zone in range(self.n_replicates):
                 yield np.where(self.zone == zone, 2.0 * self.half, 1.0) * self.weight
 
+    def covariance(self, influence: np.ndarray) -> np.ndarray:
+        """(k, k): the design's covariance of Σᵢ wᵢ uᵢ, from each person's unweighted `influence` u (persons, k).
+
+        With replicates it is theirs. Otherwise it is the sandwich C / (C − 1) Σ_c (t_c − t̄)(t_c − t̄)', where t_c is the
+        weighted total of cluster c, and each person is a cluster if there are none.
+        """
+        if self.n_replicates:
+            changes = np.array([(weights - self.weight) @ influence for weights in self.replicate_weights()])
+            return self.variance_factor * changes.T @ changes
+        totals = influence * self.weight[:, None]
+        if self.cluster is not None:
+            order = np.argsort(self.cluster, kind="stable")
+            totals = np.add.reduceat(totals[order], np.unique(self.cluster[order], return_index=True)[1])
+        totals -= totals.mean(axis=0)
+        return len(totals) / (len(totals) - 1) * totals.T @ totals
+
+    @property
+    def df(self) -> int:
+        """The design's degrees of freedom, for Student's t: the replicates, or else the clusters less one."""
+        return self.n_replicates or (len(self.weight) if self.cluster is None else len(np.unique(self.cluster))) - 1
+
     def take(self, rows: np.ndarray) -> "Survey":
         """The same design for some of its persons, or for them in another order."""
         arrays = {name: getattr(self, name) for name in ("weight", "cluster", "zone", "half", "replicates")}
