@@ -2,16 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from studyrunner.cdm.data import Data, check
 from studyrunner.cdm.differential.findings.result import Dif
-from studyrunner.cdm.differential.methods import DEFAULT, METHODS, MethodChoice, check_methods, run_methods
+from studyrunner.cdm.differential.methods import (
+    DEFAULT,
+    METHODS,
+    MethodChoice,
+    check_methods,
+    refuse_unsuited,
+    run_methods,
+)
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.models.items import ModelChoice, check_models
 from studyrunner.cdm.models.profiles import check_hierarchy
+from studyrunner.cdm.persons import Declared
 from studyrunner.errors import UserError
 from studyrunner.phrases import listed
 
@@ -30,6 +38,7 @@ def dif(
     hierarchy: Iterable[Sequence[str | int]] | None = None,
     anchors: Iterable[str | int] | None = None,
     rng: Any = None,
+    **declared: Unpack[Declared],
 ) -> Dif:
     """Test every item for differential item functioning (DIF) between two or more groups.
 
@@ -115,14 +124,18 @@ def dif(
     >>> table.query("item == 'item1' and flagged").method.tolist()
     ['mh', 't_test']
     """
-    data = check(responses, q, group, reference=reference)
+    data = check(responses, q, group, reference=reference, **declared)
     if data.group is None:
         raise UserError("DIF compares groups. Pass group: a value for each person, or the name of a column.")
+    if data.occasion is not None or data.covariates:
+        raise UserError("DIF takes no occasions or covariates. Leave them out, and test one occasion's rows at a time.")
     if len(data.groups) > MAX_GROUPS:
         raise UserError(f"There are {len(data.groups):,} groups, and the limit is {MAX_GROUPS}. Merge some of them.")
     models, prerequisites = check_models(model, data.items), check_hierarchy(hierarchy, data.attributes)
     sample = Sample(data, models, prerequisites, _check_anchors(anchors, data), 0 if rng is None else rng)
-    outcomes = run_methods(sample, check_methods(DEFAULT if methods is None else methods))
+    chosen = check_methods(DEFAULT if methods is None else methods)
+    refuse_unsuited(chosen, data)
+    outcomes = run_methods(sample, chosen)
     columns = {name: outcome.columns(sample.tested) for name, outcome in outcomes.items()}
     items, notes = tuple(compress(data.items, sample.tested)), [*data.notes, *sample.notes]
     if sample.anchors is not None:

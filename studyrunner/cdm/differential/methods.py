@@ -9,6 +9,7 @@ from functools import cache
 from inspect import signature
 from typing import Any
 
+from studyrunner.cdm.data import Data
 from studyrunner.cdm.differential.array_tests import run_on_arrays
 from studyrunner.cdm.differential.matched import logistic, mantel_haenszel, profile, sibtest
 from studyrunner.cdm.differential.matched.purification import matched, on_score
@@ -17,6 +18,7 @@ from studyrunner.cdm.differential.outcome import Outcome
 from studyrunner.cdm.differential.propensity.method import propensity_test
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.errors import UserError
+from studyrunner.phrases import listed
 
 Method = Callable[..., Any]
 MethodChoice = str | Method | Iterable[str | Method] | Mapping[str, str | Method]
@@ -53,6 +55,17 @@ def check_methods(choice: Any) -> dict[str, Method]:
     if not methods:
         raise UserError(f"No DIF method was named. Choose from {', '.join(METHODS)}.")
     return methods
+
+
+def refuse_unsuited(methods: Mapping[str, Method], data: Data) -> None:
+    """Refuse the methods whose p-values would be wrong for these data."""
+    for declared, what, cure in (
+        (data.survey, "a survey design", "Leave the design out only if the persons are a simple random sample."),
+        (data.steps, "partial credit", "Score each item as right or wrong."),
+        (data.levels, "attributes with levels", "Give each level a column of the Q-matrix, and a hierarchy."),
+    ):
+        if declared:
+            raise UserError(f"The DIF method {listed(methods)} does not allow for {what}. {cure}")
 
 
 def run_methods(sample: Sample, methods: Mapping[str, Method]) -> dict[str, Outcome]:
