@@ -110,6 +110,9 @@ def classify(
     """
     method, rule, distance = _choice("method", method), _choice("rule", rule), _choice("distance", distance)
     data = check(responses, q)
+    if data.steps or data.levels or data.survey:
+        what = "partial credit" if data.steps else "attributes with levels" if data.levels else "a survey design"
+        raise UserError(f"NPC and GNPC are not defined for {what}. Use cdm.fit, and then cdm.score.")
     if data.ids is not None:  # `check` may have left out persons with no answers, whose rows must stay
         data = check_new(responses, data.q, data.items, data.attributes)
     x, (items, attributes) = data.responses, data.q.shape

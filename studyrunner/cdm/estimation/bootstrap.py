@@ -1,4 +1,4 @@
-"""The parametric bootstrap: data sets drawn again from a fitted model, with the same cells missing."""
+"""The parametric bootstrap: data sets drawn again from a fitted model, with each person given the same items."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from studyrunner.cdm._kernels.draws import draw_answers, draw_classes, padded_by
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.posteriors import workspace_at
+from studyrunner.cdm.frames import MISSING
 from studyrunner.cdm.parallel import Progress, cores, run_jobs
 from studyrunner.errors import UserError
 
@@ -32,21 +33,49 @@ def resample(
 ) -> None:
     """Call `analyse` with each resample's number and responses, which are overwritten afterwards.
 
-    Classes are drawn from the population, or from each person's `posterior`. A resample's seeds depend only on its
-    number, so threads can take them in any order.
+    Classes are drawn from the population of each person's group, or from the person's `posterior`. With partial credit
+    every step of an item that the person was given is drawn, and those after the first failure are then missing.
+    Persons are drawn independently, and their weights play no part.
+
+    A resample's seeds depend only on its number, so threads can take them in any order.
     """
-    success, prior = solution.success[0], solution.prior[0]
-    evidence = solution.responses if posterior else np.full((len(solution.responses), 1), -1, dtype=np.int8)
-    persons, table = pack(evidence, len(prior), merge=False), padded_by_class(success)
+    given, later, patterns = solution.responses.copy(), later_steps(solution.responses), solution.patterns
+    for step in later:
+        given[:, step] = given[:, step - 1]
+    evidence = solution.responses if posterior else np.full((len(given), 1), MISSING, dtype=np.int8)
+    bounds = np.append(patterns.person, len(given))[patterns.bounds].tolist()
+    groups = [
+        (slice(first, last), pack(evidence[first:last], len(prior), merge=False), success, prior)
+        for first, last, success, prior in zip(bounds[:-1], bounds[1:], solution.success, solution.prior, strict=True)
+        if first < last
+    ]
+    tables = [padded_by_class(success) for _, _, success, _ in groups]
     key, numbers = int(rng.integers(2**63)), itertools.count()
 
     def run() -> Iterator[int]:
-        work, responses = workspace_at(persons, success, prior), solution.responses.copy()
-        classes = np.empty(len(responses), dtype=np.intp)
+        works = [workspace_at(*group[1:]) for group in groups]
+        responses, classes = given.copy(), np.empty(len(given), dtype=np.intp)
         while (number := next(numbers)) < resamples:
-            draw_classes(splitmix(key, 2 * number), persons, work, classes)
-            draw_answers(splitmix(key, 2 * number + 1), table, classes, responses)
+            for place, ((rows, persons, _, _), work, table) in enumerate(zip(groups, works, tables, strict=True)):
+                counter = 2 * (place * MAX_RESAMPLES + number)
+                draw_classes(splitmix(key, counter), persons, work, classes[rows])
+                draw_answers(splitmix(key, counter + 1), table, classes[rows], responses[rows])
+            for step in later:
+                responses[responses[:, step - 1] != 1, step] = MISSING
             analyse(number, responses)
+            responses[:, later] = given[:, later]
             yield 1
 
     run_jobs([run() for _ in range(min(workers or cores(), resamples))], resamples, workers, progress)
+
+
+def later_steps(responses: np.ndarray) -> np.ndarray:
+    """The columns that were answered by exactly those who passed the column before, which someone failed.
+
+    That is what makes a column a later step of an item with partial credit. It holds for any subset of the persons and
+    under any model, so a solution needs no record of its steps.
+    """
+    if responses.min() > MISSING:
+        return np.empty(0, dtype=np.intp)
+    before, after = responses[:, :-1], responses[:, 1:]
+    return 1 + np.flatnonzero(((before == 1) == (after != MISSING)).all(axis=0) & (before == 0).any(axis=0))

@@ -10,6 +10,7 @@ from studyrunner.cdm.estimation.draws import Draws
 from studyrunner.cdm.models.arrays import SMALLEST_ROOT
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.identifiability import obstacles
+from studyrunner.cdm.scales import Levels, Steps
 from studyrunner.phrases import counted, listed
 
 LEAST_PROBABILITY = SMALLEST_ROOT**2  # of a class, so that every person has a likelihood
@@ -28,6 +29,8 @@ class Calibration:
     profile_probabilities: np.ndarray  # (profiles,)
     sample: tuple[int, int] | None = None  # the persons who were fitted, and the parameters estimated from them
     draws: Draws | None = None
+    steps: Steps | None = None  # as in `Data`: `items` are then the steps
+    levels: Levels | None = None  # and `attributes` the binary ones that stand for the levels
 
     def __repr__(self) -> str:
         return f"Calibration({counted(len(self.items), 'item')}, {counted(len(self.attributes), 'attribute')})"

@@ -10,6 +10,7 @@ from studyrunner.cdm.estimation.bootstrap import check_resamples, resample
 from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.starts import refit_as
 from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.modelfit.scope import require_one_population, require_simple_sample
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.models.structure import Structure
@@ -79,6 +80,9 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
         raise UserError("A comparison takes two or more fits by EM.")
     if not all(np.array_equal(fit.data.responses, fits[0].data.responses) for fit in fits):
         raise UserError("Likelihoods can be compared only on the same responses. Fit each model to the same data.")
+    for fit in fits:
+        require_one_population(fit, "A comparison of models")
+        require_simple_sample(fit, "The likelihood-ratio test", "Judge each model by its own fit.")
     check_resamples(resamples, least=0)
     full = max(fits, key=lambda fit: (fit.n_parameters, not fit.design.monotone))
     rng = np.random.default_rng(rng)

@@ -6,7 +6,9 @@ import numpy as np
 
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.modelfit.m2 import m2_test
+from studyrunner.cdm.modelfit.scope import require_one_population, require_simple_sample
 from studyrunner.cdm.results import Columns, Result, chi_square_p
+from studyrunner.errors import UserError
 
 # Who answered a margin's items. With fewer, its rate is far from normal; with a higher bound, more pairs are lost.
 LEAST_PERSONS = 20
@@ -87,6 +89,10 @@ def model_fit(fit: Fit) -> ModelFit:
     >>> result.rmsea2 < 0.03 and result.srmsr < 0.05
     True
     """
+    require_one_population(fit, "M2")
+    require_simple_sample(fit, "M2", "Test the items one by one.")
+    if fit.data.steps:
+        raise UserError("M2 is not available with partial credit. Test the items one by one.")
     responses, (persons, items) = fit.data.responses, fit.data.responses.shape
     # For each pair of items: the persons who answered both, who got both right, and who got the first of them right.
     both, right, first_right = np.zeros((3, items, items))

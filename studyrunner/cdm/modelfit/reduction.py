@@ -14,6 +14,7 @@ from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.information import covariance, invert
 from studyrunner.cdm.estimation.starts import best_of_starts, refit_as
 from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.modelfit.scope import require_one_population, require_simple_sample
 from studyrunner.cdm.models.design import make_design
 from studyrunner.cdm.models.items import MODELS, item_response_function, model_name
 from studyrunner.cdm.models.profiles import numbers
@@ -96,6 +97,8 @@ def reduce_items(
     models = [model_name(name) for name in ([models] if isinstance(models, str) else models)] or reduced
     if not set(models) <= set(reduced):
         raise UserError(f"The reduced models are {', '.join(reduced)}. Choose from those.")
+    require_one_population(fit, "The Wald test of reduced models")
+    require_simple_sample(fit, "The Wald test of reduced models", "Fit the reduced model, and test its items' fit.")
     check_resamples(resamples, least=0)
     design, data, rng = fit.design, fit.data, np.random.default_rng(rng)
     if design.monotone or set(design.models) & set(reduced):
