@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.bootstrap import check_resamples
 from studyrunner.cdm.estimation.mcmc import Priors, sample
 from studyrunner.cdm.estimation.posteriors import answers_by_class
@@ -123,6 +124,7 @@ def item_fit(
     if not isinstance(fit, Fit):
         raise UserError("Item fit takes the result of `cdm.fit`.")
     chosen, items = _choose(methods, purify, power), len(fit.data.items)
+    _refuse_what_is_not_allowed_for(fit.data, chosen)
     resamples = max(1000, RESAMPLES_AN_ITEM * items) if resamples is None else resamples
     check_resamples(resamples)
     if not abs(power) <= 10:  # far beyond, the power of a ratio of probabilities overflows
@@ -202,6 +204,19 @@ def _choose(methods: Any, purify: bool, power: float) -> Methods:
     if not purify and chosen.keys() <= built_in.keys():
         raise UserError("`purify` is for statistics of your own. For Q1 without purification, ask for em_stone_q1.")
     return chosen
+
+
+def _refuse_what_is_not_allowed_for(data: Data, chosen: Methods) -> None:
+    for name, (family, _) in chosen.items():
+        if data.survey:
+            raise UserError(
+                f"The item-fit method {name} cannot allow for {data.survey.describe()}. To test the items as if the "
+                "sample were a simple random one, leave the design out."
+            )
+        if data.steps and family.startswith("ppmc"):
+            raise UserError(f"The item-fit method {name} cannot allow for partial credit. Use {PURIFIED}, the default.")
+        if data.levels and family == PURIFIED:
+            raise UserError(f"The item-fit method {name} cannot allow for attributes with levels. Use em_stone_q1.")
 
 
 def _chi_square_tests(fit: Fit, statistics: Mapping[str, Statistic], notes: list[str]) -> dict[str, Columns]:

@@ -114,6 +114,14 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     if not 0 < cutoff <= 1:
         raise UserError("The cutoff for PVAF must be above 0 and at most 1.")
     data, (items, attributes) = fit.data, fit.data.q.shape
+    if data.survey:
+        raise UserError(
+            f"qcheck cannot allow for {data.survey.describe()}. To check the Q-matrix as if the sample were a simple "
+            "random one, leave the design out."
+        )
+    if data.steps or data.levels:
+        what = "partial credit" if data.steps else "attributes with levels"
+        raise UserError(f"qcheck cannot allow for {what}. Find the items that misfit with the method em_stone_q1.")
     solution = fit.by_em().solution
     rows = candidate_rows(data.q)
     with_full_row = np.column_stack([rows, np.full(items, 2**attributes - 1)])
