@@ -152,7 +152,7 @@ def score(
     from studyrunner.files.read import describe, read_new
 
     model = cdm.load(saved)
-    data = read_new(files.responses, model.design.q, model.items, model.attributes, **files.reading)
+    data = read_new(files.responses, model.design.q, model.items, model.attributes, model.steps, **files.reading)
     note(describe(data), *data.notes)
     explain_compiling()
     scores = cdm.score(model, data)

@@ -118,8 +118,10 @@ class Fit:
     def calibration(self) -> Calibration:
         """The estimates alone. `score` takes them as exact."""
         success, prior = self.solution.probabilities, self.solution.profile_probabilities[0]
-        sample = self.n_persons, self.n_estimated
-        return Calibration(self.data.items, self.data.attributes, self.design, success, prior, sample)
+        data, sample = self.data, (self.n_persons, self.n_estimated)
+        return Calibration(
+            data.items, data.attributes, self.design, success, prior, sample, steps=data.steps, levels=data.levels
+        )
 
     @cached_property
     def classifier(self) -> Calibration:
