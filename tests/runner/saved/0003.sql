@@ -7,8 +7,8 @@ CREATE TABLE "analyses" (
 	reports TEXT NOT NULL, 
 	tags TEXT NOT NULL, 
 	PRIMARY KEY (id), 
-	FOREIGN KEY(study_id) REFERENCES studies (id) ON DELETE CASCADE, 
-	UNIQUE (study_id, name)
+	UNIQUE (study_id, name), 
+	FOREIGN KEY(study_id) REFERENCES studies (id) ON DELETE CASCADE
 );
 INSERT INTO "analyses" VALUES(1,1,'plain',0,'{"estimate": ["real", null], "se": ["real", null], "p_value": ["real", null], "truth": ["real", null], "verdict": ["text", 0]}','{"kind": "text"}');
 INSERT INTO "analyses" VALUES(2,1,'both',1,'{"estimate": ["real", null], "truth": ["real", null], "steps": ["integer", 1]}','{"kind": "text"}');
@@ -22,13 +22,13 @@ CREATE TABLE cells (
 	FOREIGN KEY(analysis_id) REFERENCES analyses (id) ON DELETE CASCADE, 
 	FOREIGN KEY(recipe_id) REFERENCES recipes (id) ON DELETE CASCADE
 );
-INSERT INTO "cells" VALUES(1,1,1,'{}',0);
 INSERT INTO "cells" VALUES(1,2,2,'{}',0);
+INSERT INTO "cells" VALUES(1,1,1,'{}',0);
+INSERT INTO "cells" VALUES(2,1,1,'{}',0);
+INSERT INTO "cells" VALUES(3,2,2,'{}',0);
 INSERT INTO "cells" VALUES(3,1,1,'{}',0);
 INSERT INTO "cells" VALUES(4,2,2,'{}',0);
 INSERT INTO "cells" VALUES(2,2,2,'{}',0);
-INSERT INTO "cells" VALUES(3,2,2,'{}',0);
-INSERT INTO "cells" VALUES(2,1,1,'{}',0);
 INSERT INTO "cells" VALUES(4,1,1,'{}',0);
 CREATE TABLE conditions (
 	id INTEGER NOT NULL, 
@@ -95,8 +95,8 @@ CREATE TABLE recipes (
 	PRIMARY KEY (id), 
 	FOREIGN KEY(analysis_id) REFERENCES analyses (id) ON DELETE CASCADE
 );
-INSERT INTO "recipes" VALUES(1,1,'{"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:z_test", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "math in toy.py": "58a6d6801ae771e6", "np in toy.py": "73dd0baf8e5438da", "time in toy.py": "336074805fc85398", "z_test in toy.py": "9308515bc3399b2c"}, "versions": {"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d550c37c295c60d5", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {"toy.py": "toy.py"}, "ran": ["generate in toy.py", "z_test in toy.py"], "shared": [], "scratch": [], "processors": ["Linux x86_64 AMD EPYC Haswell"], "unrepeatable": []}');
-INSERT INTO "recipes" VALUES(2,2,'{"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0, "methods of both": ["half", "noisy"]}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:shrunk", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "np in toy.py": "73dd0baf8e5438da", "shrunk in toy.py": "bdc2eb61f37bdb05", "time in toy.py": "336074805fc85398", "warnings in toy.py": "227690d7c3030c81"}, "versions": {"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d93a767c84f18cc7", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {"toy.py": "toy.py"}, "ran": ["generate in toy.py", "shrunk in toy.py"], "shared": [], "scratch": [], "processors": ["Linux x86_64 AMD EPYC Haswell"], "unrepeatable": []}');
+INSERT INTO "recipes" VALUES(1,1,'{"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:z_test", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "math in toy.py": "58a6d6801ae771e6", "np in toy.py": "73dd0baf8e5438da", "time in toy.py": "336074805fc85398", "z_test in toy.py": "9308515bc3399b2c"}, "versions": {"python": "3.11", "studyrunner": "0.4.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d550c37c295c60d5", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {"toy.py": "toy.py"}, "ran": ["generate in toy.py", "z_test in toy.py"], "shared": [], "scratch": [], "processors": ["Linux x86_64 AMD EPYC Haswell"], "unrepeatable": []}');
+INSERT INTO "recipes" VALUES(2,2,'{"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0, "methods of both": ["half", "noisy"]}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:shrunk", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "np in toy.py": "73dd0baf8e5438da", "shrunk in toy.py": "bdc2eb61f37bdb05", "time in toy.py": "336074805fc85398", "warnings in toy.py": "227690d7c3030c81"}, "versions": {"python": "3.11", "studyrunner": "0.4.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d93a767c84f18cc7", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {"toy.py": "toy.py"}, "ran": ["generate in toy.py", "shrunk in toy.py"], "shared": [], "scratch": [], "processors": ["Linux x86_64 AMD EPYC Haswell"], "unrepeatable": []}');
 CREATE TABLE results (
 	condition_id INTEGER NOT NULL, 
 	replication INTEGER NOT NULL, 
@@ -234,7 +234,7 @@ effect = [{ size = "none", shift = 0.0 }, { size = "large", shift = 0.8 }]
 [analyses]
 plain = "toy.py:z_test"
 both = { call = "toy.py:shrunk", methods = ["half", "noisy"] }
-','{"replications": 2, "where": {}, "target_mcse": null, "max_replications": null, "timeout": null}','{"plain": {"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:z_test", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "math in toy.py": "58a6d6801ae771e6", "np in toy.py": "73dd0baf8e5438da", "time in toy.py": "336074805fc85398", "z_test in toy.py": "9308515bc3399b2c"}, "versions": {"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d550c37c295c60d5", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {}, "ran": [], "shared": [], "scratch": [], "processors": [], "unrepeatable": null}, "both": {"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0, "methods of both": ["half", "noisy"]}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:shrunk", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "np in toy.py": "73dd0baf8e5438da", "shrunk in toy.py": "bdc2eb61f37bdb05", "time in toy.py": "336074805fc85398", "warnings in toy.py": "227690d7c3030c81"}, "versions": {"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d93a767c84f18cc7", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {}, "ran": [], "shared": [], "scratch": [], "processors": [], "unrepeatable": null}}','{"python": "3.11", "studyrunner": "0.3.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}','finished','2027-01-02T13:52:35+00:00','2027-01-02T13:52:36+00:00',4,16);
+','{"replications": 2, "where": {}, "target_mcse": null, "max_replications": null, "timeout": null, "shard": null}','{"plain": {"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:z_test", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "math in toy.py": "58a6d6801ae771e6", "np in toy.py": "73dd0baf8e5438da", "time in toy.py": "336074805fc85398", "z_test in toy.py": "9308515bc3399b2c"}, "versions": {"python": "3.11", "studyrunner": "0.4.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d550c37c295c60d5", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {}, "ran": [], "shared": [], "scratch": [], "processors": [], "unrepeatable": null}, "both": {"values": {"seed": 5, "the list of factor columns": ["n", "shift", "size"], "setting sd": 1.0, "setting pause": 0, "methods of both": ["half", "noisy"]}, "code": {"the choice of generator": "toy.py:generate", "the choice of function": "toy.py:shrunk", "TARGETS in toy.py": "16a17d6a81ac5993", "generate in toy.py": "8ebaa2c766428f4c", "np in toy.py": "73dd0baf8e5438da", "shrunk in toy.py": "bdc2eb61f37bdb05", "time in toy.py": "336074805fc85398", "warnings in toy.py": "227690d7c3030c81"}, "versions": {"python": "3.11", "studyrunner": "0.4.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}, "text": "4e8669eb", "spelling": "d93a767c84f18cc7", "folder": "gone", "sources": {"toy.py": "5903174e75d38f87"}, "modules": {}, "ran": [], "shared": [], "scratch": [], "processors": [], "unrepeatable": null}}','{"python": "3.11", "studyrunner": "0.4.0", "numba": "0.68.1", "numpy": "2.4.6", "pandas": "3.1.2", "scipy": "1.17.1"}','finished','2027-01-02T14:18:34+00:00','2027-01-02T14:18:35+00:00',4,16);
 CREATE TABLE strata (
 	id INTEGER NOT NULL, 
 	method_id INTEGER NOT NULL, 
@@ -283,7 +283,7 @@ effect = [{ size = "none", shift = 0.0 }, { size = "large", shift = 0.8 }]
 [analyses]
 plain = "toy.py:z_test"
 both = { call = "toy.py:shrunk", methods = ["half", "noisy"] }
-','gone/toy.toml','[]','{"replications": 2, "where": {}, "target_mcse": null, "max_replications": null, "timeout": null}','3a30a4d165db7caabd45aa9b978f35a5b3247b808086a4a9f3c9d98d89bca610','gone/toy.toml');
+','gone/toy.toml','[]','{"replications": 2, "where": {}, "target_mcse": null, "max_replications": null, "timeout": null, "shard": null}','02b1798c69b1cd6ca59848113b321ee9e8e4b47ce58e681a20fffdd88975ce13','gone/toy.toml');
 CREATE TABLE studyrunner_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT studyrunner_version_pkc PRIMARY KEY (version_num)
@@ -299,22 +299,22 @@ CREATE TABLE units (
  WITHOUT ROWID
 
 ;
-INSERT INTO "units" VALUES(1,1,1,1,0.000190066);
-INSERT INTO "units" VALUES(1,1,2,1,5.6194e-05);
-INSERT INTO "units" VALUES(1,2,1,1,8.2604e-05);
-INSERT INTO "units" VALUES(1,2,2,1,3.5373e-05);
-INSERT INTO "units" VALUES(2,1,1,1,8.6209e-05);
-INSERT INTO "units" VALUES(2,1,2,1,5.2038e-05);
+INSERT INTO "units" VALUES(1,1,1,1,0.000145759);
+INSERT INTO "units" VALUES(1,1,2,1,4.2874e-05);
+INSERT INTO "units" VALUES(1,2,1,1,0.000101493);
+INSERT INTO "units" VALUES(1,2,2,1,2.9895e-05);
+INSERT INTO "units" VALUES(2,1,1,1,0.000112799);
+INSERT INTO "units" VALUES(2,1,2,1,6.3074e-05);
 INSERT INTO "units" VALUES(2,2,1,1,NULL);
-INSERT INTO "units" VALUES(2,2,2,1,6.2534e-05);
-INSERT INTO "units" VALUES(3,1,1,1,7.6926e-05);
-INSERT INTO "units" VALUES(3,1,2,1,7.1417e-05);
-INSERT INTO "units" VALUES(3,2,1,1,5.0376e-05);
-INSERT INTO "units" VALUES(3,2,2,1,5.4071e-05);
-INSERT INTO "units" VALUES(4,1,1,1,6.9685e-05);
-INSERT INTO "units" VALUES(4,1,2,1,4.5949e-05);
-INSERT INTO "units" VALUES(4,2,1,1,3.0666e-05);
-INSERT INTO "units" VALUES(4,2,2,1,3.4261e-05);
+INSERT INTO "units" VALUES(2,2,2,1,6.1923e-05);
+INSERT INTO "units" VALUES(3,1,1,1,8.1533e-05);
+INSERT INTO "units" VALUES(3,1,2,1,4.8402e-05);
+INSERT INTO "units" VALUES(3,2,1,1,5.307e-05);
+INSERT INTO "units" VALUES(3,2,2,1,4.1412e-05);
+INSERT INTO "units" VALUES(4,1,1,1,6.8963e-05);
+INSERT INTO "units" VALUES(4,1,2,1,6.4537e-05);
+INSERT INTO "units" VALUES(4,2,1,1,4.1943e-05);
+INSERT INTO "units" VALUES(4,2,2,1,4.1903e-05);
 CREATE TABLE warnings (
 	condition_id INTEGER NOT NULL, 
 	analysis_id INTEGER NOT NULL, 
@@ -334,8 +334,8 @@ CREATE INDEX ix_strata_method_id ON strata (method_id);
 CREATE INDEX ix_labels_study_id ON labels (study_id);
 CREATE INDEX ix_runs_study_id ON runs (study_id);
 CREATE INDEX ix_recipes_analysis_id ON recipes (analysis_id);
-CREATE INDEX ix_cells_recipe_id ON cells (recipe_id);
 CREATE INDEX ix_cells_analysis_id ON cells (analysis_id);
+CREATE INDEX ix_cells_recipe_id ON cells (recipe_id);
 CREATE INDEX ix_analyses_study_id ON analyses (study_id);
 CREATE VIEW "toy_results" AS WITH c AS MATERIALIZED 
 (SELECT conditions.id AS id, CAST(json_extract(conditions.levels, '$."n"') AS BIGINT) AS factor_0, COALESCE((SELECT key FROM json_each(CASE WHEN lower(json_type(conditions.levels, '$."size"')) IN ('text', 'varchar') THEN '{' || json_quote(json_extract(conditions.levels, '$."size"')) || ': 0}' ELSE '{}' END)), CASE WHEN lower(json_type(conditions.levels, '$."size"')) IN ('true', 'false') THEN lower(json_type(conditions.levels, '$."size"')) WHEN lower(json_type(conditions.levels, '$."size"')) <> 'null' THEN CAST(json_extract(conditions.levels, '$."size"') AS TEXT) END) AS factor_1, CAST(json_extract(conditions.levels, '$."shift"') AS DOUBLE PRECISION) AS factor_2 
@@ -347,7 +347,7 @@ FROM strata, methods
 WHERE methods.analysis_id IN (1, 2) AND methods.id = strata.method_id)
  SELECT r.condition_id AS "condition_id", r.replication AS "replication", c.factor_0 AS "n", c.factor_1 AS "size", c.factor_2 AS "shift", s.method AS "method", (SELECT label FROM labels WHERE id = r.target_id) AS "target", s.is_null AS "is_null", r.truth AS "truth", s.tag_0 AS "kind", r.estimate AS "estimate", r.se AS "se", r.lower AS "lower", r.upper AS "upper", r.statistic AS "statistic", r.p_value AS "p_value", (SELECT label FROM labels WHERE id = CAST(r.further_0 AS BIGINT)) AS "verdict", CAST(r.further_1 AS BIGINT) AS "steps" 
 FROM c CROSS JOIN results r CROSS JOIN s 
-WHERE r.condition_id = c.id AND s.id = r.stratum_id;
+WHERE r.condition_id = c.id AND s.id = r.stratum_id AND 1 = 1;
 CREATE VIEW "toy_summary" AS WITH chosen_conditions AS MATERIALIZED 
 (SELECT conditions.id AS id, CAST(json_extract(conditions.levels, '$."n"') AS BIGINT) AS factor_0, COALESCE((SELECT key FROM json_each(CASE WHEN lower(json_type(conditions.levels, '$."size"')) IN ('text', 'varchar') THEN '{' || json_quote(json_extract(conditions.levels, '$."size"')) || ': 0}' ELSE '{}' END)), CASE WHEN lower(json_type(conditions.levels, '$."size"')) IN ('true', 'false') THEN lower(json_type(conditions.levels, '$."size"')) WHEN lower(json_type(conditions.levels, '$."size"')) <> 'null' THEN CAST(json_extract(conditions.levels, '$."size"') AS TEXT) END) AS factor_1, CAST(json_extract(conditions.levels, '$."shift"') AS DOUBLE PRECISION) AS factor_2 
 FROM conditions 
@@ -362,51 +362,59 @@ FROM strata, methods
 WHERE methods.analysis_id IN (1, 2) AND methods.id = strata.method_id), 
 chosen_rows AS NOT MATERIALIZED 
 (SELECT * 
-FROM results), 
+FROM results 
+WHERE 1 = 1), 
 chosen_rows_again AS NOT MATERIALIZED 
 (SELECT * 
-FROM results), 
+FROM results 
+WHERE 1 = 1), 
+chosen_rows_to_rank AS NOT MATERIALIZED 
+(SELECT * 
+FROM results 
+WHERE 1 = 1), 
 given_first AS MATERIALIZED 
 (
   SELECT stratum_id, target_id, max(has_estimate) OVER (PARTITION BY method_id, label) AS has_estimate, max(has_se) OVER (PARTITION BY method_id, label) AS has_se, max(has_lower) OVER (PARTITION BY method_id, label) AS has_lower, max(has_upper) OVER (PARTITION BY method_id, label) AS has_upper, max(has_statistic) OVER (PARTITION BY method_id, label) AS has_statistic, max(has_p_value) OVER (PARTITION BY method_id, label) AS has_p_value FROM (
     SELECT DISTINCT r.stratum_id, r.target_id, CASE WHEN r.estimate IS NULL THEN 0 ELSE 1 END AS has_estimate, CASE WHEN r.se IS NULL THEN 0 ELSE 1 END AS has_se, CASE WHEN r.lower IS NULL THEN 0 ELSE 1 END AS has_lower, CASE WHEN r.upper IS NULL THEN 0 ELSE 1 END AS has_upper, CASE WHEN r.statistic IS NULL THEN 0 ELSE 1 END AS has_statistic, CASE WHEN r.p_value IS NULL THEN 0 ELSE 1 END AS has_p_value FROM results r
-    WHERE r.condition_id IN (SELECT id FROM conditions WHERE study_id = 1 AND position IS NOT NULL) AND r.replication = 1
+    WHERE r.condition_id IN (SELECT id FROM conditions WHERE study_id = 1 AND position IS NOT NULL) AND 1 = 1 AND r.replication = 1
   ) r JOIN strata ON strata.id = r.stratum_id JOIN labels ON labels.id = r.target_id), 
 given_ever AS MATERIALIZED 
 (
   SELECT stratum_id, target_id, max(has_estimate) OVER (PARTITION BY method_id, label) AS has_estimate, max(has_se) OVER (PARTITION BY method_id, label) AS has_se, max(has_lower) OVER (PARTITION BY method_id, label) AS has_lower, max(has_upper) OVER (PARTITION BY method_id, label) AS has_upper, max(has_statistic) OVER (PARTITION BY method_id, label) AS has_statistic, max(has_p_value) OVER (PARTITION BY method_id, label) AS has_p_value FROM (
     SELECT DISTINCT r.stratum_id, r.target_id, CASE WHEN r.estimate IS NULL THEN 0 ELSE 1 END AS has_estimate, CASE WHEN r.se IS NULL THEN 0 ELSE 1 END AS has_se, CASE WHEN r.lower IS NULL THEN 0 ELSE 1 END AS has_lower, CASE WHEN r.upper IS NULL THEN 0 ELSE 1 END AS has_upper, CASE WHEN r.statistic IS NULL THEN 0 ELSE 1 END AS has_statistic, CASE WHEN r.p_value IS NULL THEN 0 ELSE 1 END AS has_p_value FROM results r
-    WHERE r.condition_id IN (SELECT id FROM conditions WHERE study_id = 1 AND position IS NOT NULL) 
+    WHERE r.condition_id IN (SELECT id FROM conditions WHERE study_id = 1 AND position IS NOT NULL) AND 1 = 1 
   ) r JOIN strata ON strata.id = r.stratum_id JOIN labels ON labels.id = r.target_id), 
 by_stratum AS 
 (
   SELECT r.condition_id, r.replication, r.stratum_id, count(*) FILTER (WHERE (r.p_value IS NOT NULL)) AS n0, count(*) FILTER (WHERE (r.p_value < 0.05)) AS y0, count(*) - count(*) FILTER (WHERE (r.p_value IS NOT NULL)) - count(*) FILTER (WHERE (CASE WHEN r.p_value IS NOT NULL THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_first WHERE has_p_value = 1) THEN FALSE
-    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_p_value = 0 AND has_estimate > 0) THEN TRUE ELSE FALSE END)) AS missing0, count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n1, SUM((r.estimate - r.truth)) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS y1, count(*) FILTER (WHERE (r.truth IS NOT NULL)) - count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (r.truth IS NOT NULL) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
+    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_p_value = 0 AND has_estimate > 0) THEN TRUE ELSE FALSE END) AND NOT COALESCE((r.p_value IS NOT NULL), FALSE)) AS missing0, count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n1, SUM((r.estimate - r.truth)) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS y1, count(*) FILTER (WHERE (r.truth IS NOT NULL)) - count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (r.truth IS NOT NULL) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_first WHERE has_estimate = 1) THEN FALSE
-    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END)) AS missing1, SUM((r.estimate - r.truth) * (r.estimate - r.truth)) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS raw_squares1, count(*) FILTER (WHERE (r.truth != 0 AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND abs(r.truth) > 1e-60 * abs(r.estimate - r.truth))) AS n2, SUM(((r.estimate - r.truth) / (r.truth + 0.0))) FILTER (WHERE (r.truth != 0 AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND abs(r.truth) > 1e-60 * abs(r.estimate - r.truth))) AS y2, count(*) FILTER (WHERE (r.truth != 0)) - count(*) FILTER (WHERE (r.truth != 0 AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND abs(r.truth) > 1e-60 * abs(r.estimate - r.truth))) - count(*) FILTER (WHERE (r.truth != 0) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
+    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END) AND NOT COALESCE((r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59), FALSE)) AS missing1, SUM((r.estimate - r.truth) * (r.estimate - r.truth)) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS raw_squares1, count(*) FILTER (WHERE (r.truth != 0 AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND abs(r.truth) > 1e-60 * abs(r.estimate - r.truth))) AS n2, SUM(((r.estimate - r.truth) / (r.truth + 0.0))) FILTER (WHERE (r.truth != 0 AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND abs(r.truth) > 1e-60 * abs(r.estimate - r.truth))) AS y2, count(*) FILTER (WHERE (r.truth != 0)) - count(*) FILTER (WHERE (r.truth != 0 AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND abs(r.truth) > 1e-60 * abs(r.estimate - r.truth))) - count(*) FILTER (WHERE (r.truth != 0) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_first WHERE has_estimate = 1) THEN FALSE
-    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END)) AS missing2, count(*) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n3, SUM((r.estimate)) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS y3, count(*) FILTER (WHERE (r.truth IS NULL)) - count(*) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (r.truth IS NULL) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
+    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END) AND NOT COALESCE((r.truth != 0 AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND abs(r.truth) > 1e-60 * abs(r.estimate - r.truth)), FALSE)) AS missing2, count(*) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n3, SUM((r.estimate)) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS y3, count(*) FILTER (WHERE (r.truth IS NULL)) - count(*) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (r.truth IS NULL) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_first WHERE has_estimate = 1) THEN FALSE
-    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END)) AS missing3, SUM((r.estimate) * (r.estimate)) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS raw_squares3, count(*) FILTER (WHERE (r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n4, SUM((r.se * r.se)) FILTER (WHERE (r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS y4, count(*) - count(*) FILTER (WHERE (r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (CASE WHEN r.se IS NOT NULL THEN FALSE
+    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END) AND NOT COALESCE((r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59), FALSE)) AS missing3, SUM((r.estimate) * (r.estimate)) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS raw_squares3, count(*) FILTER (WHERE (r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n4, SUM((r.se * r.se)) FILTER (WHERE (r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS y4, count(*) - count(*) FILTER (WHERE (r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (CASE WHEN r.se IS NOT NULL THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_first WHERE has_se = 1) THEN FALSE
-    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_se = 0 AND has_estimate + has_p_value > 0) THEN TRUE ELSE FALSE END)) AS missing4, count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n5, SUM(((r.estimate - r.truth) * (r.estimate - r.truth))) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS y5, count(*) FILTER (WHERE (r.truth IS NOT NULL)) - count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (r.truth IS NOT NULL) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
+    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_se = 0 AND has_estimate + has_p_value > 0) THEN TRUE ELSE FALSE END) AND NOT COALESCE((r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59), FALSE)) AS missing4, count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n5, SUM(((r.estimate - r.truth) * (r.estimate - r.truth))) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS y5, count(*) FILTER (WHERE (r.truth IS NOT NULL)) - count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (r.truth IS NOT NULL) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_first WHERE has_estimate = 1) THEN FALSE
-    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END)) AS missing5, count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n6, count(*) FILTER (WHERE (CASE WHEN (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59) THEN abs(r.estimate - r.truth) <= 1.9599639845400538 * r.se END)) AS y6, count(*) FILTER (WHERE (r.truth IS NOT NULL)) - count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (r.truth IS NOT NULL) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
+    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END) AND NOT COALESCE((r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59), FALSE)) AS missing5, count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) AS n6, count(*) FILTER (WHERE (CASE WHEN (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59) THEN abs(r.estimate - r.truth) <= 1.9599639845400538 * r.se END)) AS y6, count(*) FILTER (WHERE (r.truth IS NOT NULL)) - count(*) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - count(*) FILTER (WHERE (r.truth IS NOT NULL) AND (CASE WHEN r.estimate IS NOT NULL THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_first WHERE has_estimate = 1) THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_estimate = 0 AND has_p_value > 0) THEN TRUE ELSE FALSE END OR CASE WHEN r.se IS NOT NULL THEN FALSE
     WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_first WHERE has_se = 1) THEN FALSE
-    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_se = 0 AND has_estimate + has_p_value > 0) THEN TRUE ELSE FALSE END)) AS missing6
+    WHEN (r.stratum_id, r.target_id) IN (SELECT stratum_id, target_id FROM given_ever WHERE has_se = 0 AND has_estimate + has_p_value > 0) THEN TRUE ELSE FALSE END) AND NOT COALESCE((r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.se BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59), FALSE)) AS missing6
   FROM chosen_rows r WHERE r.condition_id IN (SELECT id FROM chosen_conditions) GROUP BY r.condition_id, r.replication, r.stratum_id), 
 by_replication AS MATERIALIZED 
 (
   SELECT b.condition_id AS condition_id, s.method_id AS method_id, b.replication, min(s.id) AS first_stratum, max(s.id) AS last_stratum, CAST(SUM(n0) FILTER (WHERE (s.is_null) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS n0, CAST(SUM(y0) FILTER (WHERE (s.is_null) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS y0, CAST(SUM(missing0) FILTER (WHERE (s.is_null) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS missing0, CAST(SUM(n0) FILTER (WHERE (NOT s.is_null) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS n1, CAST(SUM(y0) FILTER (WHERE (NOT s.is_null) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS y1, CAST(SUM(missing0) FILTER (WHERE (NOT s.is_null) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS missing1, CAST(SUM(n0) FILTER (WHERE (s.is_null IS NULL) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS n2, CAST(SUM(y0) FILTER (WHERE (s.is_null IS NULL) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS y2, CAST(SUM(missing0) FILTER (WHERE (s.is_null IS NULL) AND s.analysis_id IN (1)) AS DOUBLE PRECISION) AS missing2, CAST(SUM(n1) AS DOUBLE PRECISION) AS n3, CAST(SUM(y1) AS DOUBLE PRECISION) AS y3, CAST(SUM(missing1) AS DOUBLE PRECISION) AS missing3, CAST(SUM(raw_squares1) AS DOUBLE PRECISION) AS raw_squares3, CAST(SUM(n2) AS DOUBLE PRECISION) AS n4, CAST(SUM(y2) AS DOUBLE PRECISION) AS y4, CAST(SUM(missing2) AS DOUBLE PRECISION) AS missing4, CAST(SUM(n3) AS DOUBLE PRECISION) AS n5, CAST(SUM(y3) AS DOUBLE PRECISION) AS y5, CAST(SUM(missing3) AS DOUBLE PRECISION) AS missing5, CAST(SUM(raw_squares3) AS DOUBLE PRECISION) AS raw_squares5, CAST(SUM(n4) FILTER (WHERE s.analysis_id IN (1)) AS DOUBLE PRECISION) AS n6, CAST(SUM(y4) FILTER (WHERE s.analysis_id IN (1)) AS DOUBLE PRECISION) AS y6, CAST(SUM(missing4) FILTER (WHERE s.analysis_id IN (1)) AS DOUBLE PRECISION) AS missing6, CAST(SUM(n5) AS DOUBLE PRECISION) AS n7, CAST(SUM(y5) AS DOUBLE PRECISION) AS y7, CAST(SUM(missing5) AS DOUBLE PRECISION) AS missing7, CAST(SUM(n6) FILTER (WHERE s.analysis_id IN (1)) AS DOUBLE PRECISION) AS n8, CAST(SUM(y6) FILTER (WHERE s.analysis_id IN (1)) AS DOUBLE PRECISION) AS y8, CAST(SUM(missing6) FILTER (WHERE s.analysis_id IN (1)) AS DOUBLE PRECISION) AS missing8
-  FROM by_stratum b CROSS JOIN chosen_strata s WHERE s.id = b.stratum_id GROUP BY 1, 3, 2), 
+  FROM by_stratum b 
+  CROSS JOIN chosen_strata s WHERE s.id = b.stratum_id GROUP BY 1, 3, 2), 
 read_again AS MATERIALIZED 
 (
   SELECT b.condition_id, b.method_id, b.replication, SUM(((r.estimate - r.truth) - b.y3 / b.n3) * ((r.estimate - r.truth) - b.y3 / b.n3)) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - SUM(((r.estimate - r.truth) - b.y3 / b.n3)) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) * SUM(((r.estimate - r.truth) - b.y3 / b.n3)) FILTER (WHERE (r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59 AND r.truth BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) / max(b.n3) AS spread3, SUM(((r.estimate) - b.y5 / b.n5) * ((r.estimate) - b.y5 / b.n5)) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) - SUM(((r.estimate) - b.y5 / b.n5)) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) * SUM(((r.estimate) - b.y5 / b.n5)) FILTER (WHERE (r.truth IS NULL AND r.estimate BETWEEN -9.999999999999998e+59 AND 9.999999999999998e+59)) / max(b.n5) AS spread5
-  FROM by_replication b CROSS JOIN chosen_rows_again r CROSS JOIN chosen_strata s
-  WHERE (CASE WHEN b.n3 > 1 THEN b.raw_squares3 - b.y3 * b.y3 / b.n3 < 0.0001 * b.raw_squares3 END OR CASE WHEN b.n5 > 1 THEN b.raw_squares5 - b.y5 * b.y5 / b.n5 < 0.0001 * b.raw_squares5 END) AND r.condition_id = b.condition_id AND s.method_id = b.method_id AND r.replication = b.replication
+  FROM by_replication b CROSS JOIN chosen_conditions c CROSS JOIN chosen_rows_again r CROSS JOIN chosen_strata s
+  WHERE (CASE WHEN b.n3 > 1 THEN b.raw_squares3 - b.y3 * b.y3 / b.n3 < 0.0001 * b.raw_squares3 END OR CASE WHEN b.n5 > 1 THEN b.raw_squares5 - b.y5 * b.y5 / b.n5 < 0.0001 * b.raw_squares5 END) AND c.id = b.condition_id
+    AND r.condition_id = c.id AND r.replication = b.replication AND r.condition_id = b.condition_id AND s.method_id = b.method_id
     AND r.stratum_id BETWEEN b.first_stratum AND b.last_stratum AND s.id = r.stratum_id GROUP BY b.condition_id, b.method_id, b.replication), 
 with_spread AS NOT MATERIALIZED 
 (SELECT b.*, CASE WHEN b.n3 > 1 THEN COALESCE(a.spread3, b.raw_squares3 - b.y3 * b.y3 / b.n3) ELSE 0 END AS spread3, CASE WHEN b.n5 > 1 THEN COALESCE(a.spread5, b.raw_squares5 - b.y5 * b.y5 / b.n5) ELSE 0 END AS spread5 FROM by_replication b LEFT JOIN read_again a USING (condition_id, method_id, replication)), 
@@ -426,13 +434,13 @@ failed_units AS MATERIALIZED
 (
   SELECT condition_id, m.id AS method_id, units FROM (
     SELECT condition_id, analysis_id, count(*) AS units FROM failures
-    WHERE condition_id IN (SELECT id FROM chosen_conditions)  GROUP BY condition_id, analysis_id
+    WHERE condition_id IN (SELECT id FROM chosen_conditions) AND 1 = 1  GROUP BY 1, 2
   ) u JOIN chosen_methods m USING (analysis_id)), 
 tried_units AS 
 (
   SELECT condition_id, m.id AS method_id, units FROM (
     SELECT condition_id, analysis_id, count(*) AS units FROM units
-    WHERE condition_id IN (SELECT id FROM chosen_conditions)  GROUP BY condition_id, analysis_id
+    WHERE condition_id IN (SELECT id FROM chosen_conditions) AND 1 = 1  GROUP BY 1, 2
   ) u JOIN chosen_methods m USING (analysis_id)), 
 counted AS 
 (
@@ -446,7 +454,7 @@ counted AS
   LEFT JOIN (SELECT DISTINCT method_id, measure, is_fallback FROM sums) elsewhere USING (method_id)), 
 named AS 
 (
-  SELECT c.factor_0, c.factor_1, c.factor_2, m.name AS method, measure, of_squares, is_fallback, failed, tried, centre, within, n, y, q, nn, ny, nq, yy, yq, qq, used, incomplete
+  SELECT c.factor_0 AS factor_0, c.factor_1 AS factor_1, c.factor_2 AS factor_2, m.name AS method, measure, of_squares, is_fallback, failed, tried, centre, within, n, y, q, nn, ny, nq, yy, yq, qq, used, incomplete
   FROM counted t JOIN chosen_conditions c ON c.id = t.condition_id JOIN chosen_methods m ON m.id = t.method_id
   ), 
 with_gap AS 
@@ -465,11 +473,114 @@ pooled AS
     SUM((q + within * n + gap * (2 * y + gap * n))) - SUM((y + gap * n)) * SUM((y + gap * n)) / NULLIF(SUM(n), 0) AS squares,
     SUM(CASE WHEN used > 1
       THEN (1 * weight_n * weight_n * (used * nn - n * n) + 2 * weight_n * weight_y * (used * ny - n * y) + 2 * weight_n * weight_q * (used * nq - n * q) + 1 * weight_y * weight_y * (used * yy - y * y) + 2 * weight_y * weight_q * (used * yq - y * q) + 1 * weight_q * weight_q * (used * qq - q * q)) / (used - 1) + (weight_n * n + weight_y * y + weight_q * q) * (weight_n * n + weight_y * y + weight_q * q) * (tried - used) / tried / used ELSE 0 END)
-    + SUM(CASE WHEN used = 1 THEN (weight_n * n + weight_y * y + weight_q * q) * (weight_n * n + weight_y * y + weight_q * q) ELSE 0 END) * SUM(used) / NULLIF(SUM(used) - 1, 0)
-      AS influence_variance, rank() OVER (PARTITION BY factor_0, factor_1, factor_2, method, measure ORDER BY SUM(used + incomplete) = 0, is_fallback) AS preference FROM weighted GROUP BY factor_0, factor_1, factor_2, method, measure, is_fallback)
+    + SUM(CASE WHEN used = 1 THEN (weight_n * n + weight_y * y + weight_q * q) * (weight_n * n + weight_y * y + weight_q * q) ELSE 0 END) * SUM(used) / NULLIF(SUM(used) - 1, 0) AS influence_variance, rank() OVER (PARTITION BY factor_0, factor_1, factor_2, method, measure ORDER BY SUM(used + incomplete) = 0, is_fallback) AS preference FROM weighted GROUP BY factor_0, factor_1, factor_2, method, measure, is_fallback)
  SELECT factor_0 AS "n", factor_1 AS "size", factor_2 AS "shift", method AS "method", measure AS "measure", CAST(CASE WHEN (used < 1) THEN NULL WHEN (measure IN ('type_i_error', 'power', 'rejection_rate', 'coverage')) THEN mean WHEN (measure IN ('bias', 'relative_bias', 'mse', 'mean_estimate')) THEN mean WHEN (measure IN ('empirical_se', 'empirical_se')) THEN CASE WHEN (n > 1) THEN sqrt(CASE WHEN (squares / ((n - 1) + 0.0) > 0) THEN squares / ((n - 1) + 0.0) ELSE 0 END) END WHEN (measure IN ('model_se', 'rmse')) THEN sqrt(CASE WHEN (mean > 0) THEN mean ELSE 0 END) END AS DOUBLE PRECISION) AS value, CAST(CASE WHEN (used < 2) THEN NULL WHEN (measure IN ('type_i_error', 'power', 'rejection_rate', 'coverage')) THEN CASE WHEN (pooled_conditions = 1 AND n = used) THEN sqrt(CASE WHEN ((mean * (1 - mean)) / (n + 0.0) > 0) THEN (mean * (1 - mean)) / (n + 0.0) ELSE 0 END) ELSE sqrt(CASE WHEN (influence_variance > 0) THEN influence_variance ELSE 0 END) / (n + 0.0) END WHEN (measure IN ('bias', 'relative_bias', 'mse', 'mean_estimate')) THEN sqrt(CASE WHEN (influence_variance > 0) THEN influence_variance ELSE 0 END) / (n + 0.0) WHEN (measure IN ('empirical_se', 'empirical_se')) THEN CASE WHEN (pooled_conditions = 1 AND n = used OR squares <= 0) THEN CASE WHEN (n > 1) THEN sqrt(CASE WHEN (squares / ((n - 1) + 0.0) > 0) THEN squares / ((n - 1) + 0.0) ELSE 0 END) END / (sqrt(CASE WHEN (2 * (used - 1) > 0) THEN 2 * (used - 1) ELSE 0 END) + 0.0) ELSE sqrt(CASE WHEN (influence_variance > 0) THEN influence_variance ELSE 0 END) / ((2 * (n - 1) * CASE WHEN (n > 1) THEN sqrt(CASE WHEN (squares / ((n - 1) + 0.0) > 0) THEN squares / ((n - 1) + 0.0) ELSE 0 END) END) + 0.0) END WHEN (measure IN ('model_se', 'rmse')) THEN CASE WHEN (mean > 0) THEN (sqrt(CASE WHEN (influence_variance > 0) THEN influence_variance ELSE 0 END) / (n + 0.0)) / ((2 * sqrt(CASE WHEN (mean > 0) THEN mean ELSE 0 END)) + 0.0) ELSE 0 END END AS DOUBLE PRECISION) AS mcse, CAST(used AS BIGINT) AS n_used, CAST(failed AS BIGINT) AS n_failed 
 FROM pooled 
 WHERE preference = 1;
+CREATE VIEW "toy_seconds" AS WITH chosen_conditions AS MATERIALIZED 
+(SELECT conditions.id AS id, CAST(json_extract(conditions.levels, '$."n"') AS BIGINT) AS factor_0, COALESCE((SELECT key FROM json_each(CASE WHEN lower(json_type(conditions.levels, '$."size"')) IN ('text', 'varchar') THEN '{' || json_quote(json_extract(conditions.levels, '$."size"')) || ': 0}' ELSE '{}' END)), CASE WHEN lower(json_type(conditions.levels, '$."size"')) IN ('true', 'false') THEN lower(json_type(conditions.levels, '$."size"')) WHEN lower(json_type(conditions.levels, '$."size"')) <> 'null' THEN CAST(json_extract(conditions.levels, '$."size"') AS TEXT) END) AS factor_1, CAST(json_extract(conditions.levels, '$."shift"') AS DOUBLE PRECISION) AS factor_2 
+FROM conditions 
+WHERE conditions.study_id = 1 AND conditions.position IS NOT NULL), 
+chosen_methods AS 
+(SELECT methods.id AS id, methods.analysis_id AS analysis_id, methods.name AS name 
+FROM methods 
+WHERE methods.analysis_id IN (1, 2)), 
+chosen_strata AS MATERIALIZED 
+(SELECT methods.id AS id, methods.analysis_id AS analysis_id, methods.name AS name, methods.id AS method_id 
+FROM methods 
+WHERE methods.analysis_id IN (1, 2)), 
+chosen_rows AS NOT MATERIALIZED 
+(
+  SELECT condition_id, replication, s.id AS stratum_id, seconds FROM units JOIN chosen_strata s USING (analysis_id)
+  WHERE seconds IS NOT NULL AND 1 = 1), 
+chosen_rows_again AS NOT MATERIALIZED 
+(
+  SELECT condition_id, replication, s.id AS stratum_id, seconds FROM units JOIN chosen_strata s USING (analysis_id)
+  WHERE seconds IS NOT NULL AND 1 = 1), 
+chosen_rows_to_rank AS NOT MATERIALIZED 
+(
+  SELECT condition_id, replication, s.id AS stratum_id, seconds FROM units JOIN chosen_strata s USING (analysis_id)
+  WHERE seconds IS NOT NULL AND 1 = 1), 
+given_first AS MATERIALIZED 
+(
+  SELECT stratum_id, target_id, max(has_estimate) OVER (PARTITION BY method_id, label) AS has_estimate, max(has_se) OVER (PARTITION BY method_id, label) AS has_se, max(has_lower) OVER (PARTITION BY method_id, label) AS has_lower, max(has_upper) OVER (PARTITION BY method_id, label) AS has_upper, max(has_statistic) OVER (PARTITION BY method_id, label) AS has_statistic, max(has_p_value) OVER (PARTITION BY method_id, label) AS has_p_value FROM (
+    SELECT DISTINCT r.stratum_id, r.target_id, CASE WHEN r.estimate IS NULL THEN 0 ELSE 1 END AS has_estimate, CASE WHEN r.se IS NULL THEN 0 ELSE 1 END AS has_se, CASE WHEN r.lower IS NULL THEN 0 ELSE 1 END AS has_lower, CASE WHEN r.upper IS NULL THEN 0 ELSE 1 END AS has_upper, CASE WHEN r.statistic IS NULL THEN 0 ELSE 1 END AS has_statistic, CASE WHEN r.p_value IS NULL THEN 0 ELSE 1 END AS has_p_value FROM results r
+    WHERE r.condition_id IN (SELECT id FROM conditions WHERE study_id = 1 AND position IS NOT NULL) AND 1 = 1 AND r.replication = 1
+  ) r JOIN strata ON strata.id = r.stratum_id JOIN labels ON labels.id = r.target_id), 
+given_ever AS MATERIALIZED 
+(
+  SELECT stratum_id, target_id, max(has_estimate) OVER (PARTITION BY method_id, label) AS has_estimate, max(has_se) OVER (PARTITION BY method_id, label) AS has_se, max(has_lower) OVER (PARTITION BY method_id, label) AS has_lower, max(has_upper) OVER (PARTITION BY method_id, label) AS has_upper, max(has_statistic) OVER (PARTITION BY method_id, label) AS has_statistic, max(has_p_value) OVER (PARTITION BY method_id, label) AS has_p_value FROM (
+    SELECT DISTINCT r.stratum_id, r.target_id, CASE WHEN r.estimate IS NULL THEN 0 ELSE 1 END AS has_estimate, CASE WHEN r.se IS NULL THEN 0 ELSE 1 END AS has_se, CASE WHEN r.lower IS NULL THEN 0 ELSE 1 END AS has_lower, CASE WHEN r.upper IS NULL THEN 0 ELSE 1 END AS has_upper, CASE WHEN r.statistic IS NULL THEN 0 ELSE 1 END AS has_statistic, CASE WHEN r.p_value IS NULL THEN 0 ELSE 1 END AS has_p_value FROM results r
+    WHERE r.condition_id IN (SELECT id FROM conditions WHERE study_id = 1 AND position IS NOT NULL) AND 1 = 1 
+  ) r JOIN strata ON strata.id = r.stratum_id JOIN labels ON labels.id = r.target_id), 
+by_stratum AS 
+(
+  SELECT r.condition_id, r.replication, r.stratum_id, count(*) FILTER (WHERE (r.seconds IS NOT NULL)) AS n0, SUM((r.seconds)) FILTER (WHERE (r.seconds IS NOT NULL)) AS y0, count(*) - count(*) FILTER (WHERE (r.seconds IS NOT NULL)) AS missing0
+  FROM chosen_rows r WHERE r.condition_id IN (SELECT id FROM chosen_conditions) GROUP BY r.condition_id, r.replication, r.stratum_id), 
+by_replication AS MATERIALIZED 
+(
+  SELECT b.condition_id AS condition_id, s.method_id AS method_id, b.replication, CAST(SUM(n0) AS DOUBLE PRECISION) AS n0, CAST(SUM(y0) AS DOUBLE PRECISION) AS y0, CAST(SUM(missing0) AS DOUBLE PRECISION) AS missing0
+  FROM by_stratum b 
+  CROSS JOIN chosen_strata s WHERE s.id = b.stratum_id GROUP BY 1, 3, 2), 
+centres AS MATERIALIZED 
+(SELECT condition_id, method_id, SUM(y0) / NULLIF(SUM(n0), 0) AS centre0 FROM by_replication GROUP BY condition_id, method_id), 
+deviations AS 
+(SELECT condition_id, method_id, centre0, n0, (y0 - centre0 * n0) AS y0, missing0 FROM by_replication JOIN centres USING (condition_id, method_id)), 
+by_group AS MATERIALIZED 
+(SELECT condition_id, method_id, SUM(n0) AS n0, SUM(y0) AS y0, SUM(n0 * n0) AS nn0, SUM(n0 * y0) AS ny0, SUM(y0 * y0) AS yy0, max(centre0) AS centre0, count(*) FILTER (WHERE n0 > 0) AS used0, count(*) FILTER (WHERE missing0 > 0) AS incomplete0 FROM deviations GROUP BY condition_id, method_id), 
+sums AS MATERIALIZED 
+(
+  SELECT * FROM (
+    SELECT condition_id, method_id, measure, of_squares, is_fallback, CAST(COALESCE(CASE series WHEN 0 THEN centre0 END, 0) AS DOUBLE PRECISION) AS centre, CAST(0 AS DOUBLE PRECISION) AS within, CAST(COALESCE(CASE series WHEN 0 THEN n0 END, 0) AS DOUBLE PRECISION) AS n, CAST(COALESCE(CASE series WHEN 0 THEN y0 END, 0) AS DOUBLE PRECISION) AS y, CAST(0 AS DOUBLE PRECISION) AS q, CAST(COALESCE(CASE series WHEN 0 THEN nn0 END, 0) AS DOUBLE PRECISION) AS nn, CAST(COALESCE(CASE series WHEN 0 THEN ny0 END, 0) AS DOUBLE PRECISION) AS ny, CAST(0 AS DOUBLE PRECISION) AS nq, CAST(COALESCE(CASE series WHEN 0 THEN yy0 END, 0) AS DOUBLE PRECISION) AS yy, CAST(0 AS DOUBLE PRECISION) AS yq, CAST(0 AS DOUBLE PRECISION) AS qq, CAST(COALESCE(CASE series WHEN 0 THEN used0 END, 0) AS DOUBLE PRECISION) AS used, CAST(COALESCE(CASE series WHEN 0 THEN incomplete0 END, 0) AS DOUBLE PRECISION) AS incomplete
+    FROM by_group CROSS JOIN (SELECT 0 AS series, 'analysis_seconds' AS measure, 0 AS of_squares, 0 AS is_fallback) measures
+  ) every_measure WHERE used + incomplete > 0), 
+failed_units AS MATERIALIZED 
+(
+  SELECT condition_id, m.id AS method_id, units FROM (
+    SELECT condition_id, analysis_id, count(*) AS units FROM failures
+    WHERE condition_id IN (SELECT id FROM chosen_conditions) AND 1 = 1  GROUP BY 1, 2
+  ) u JOIN chosen_methods m USING (analysis_id)), 
+tried_units AS 
+(
+  SELECT condition_id, m.id AS method_id, units FROM (
+    SELECT condition_id, analysis_id, count(*) AS units FROM units
+    WHERE condition_id IN (SELECT id FROM chosen_conditions) AND 1 = 1  GROUP BY 1, 2
+  ) u JOIN chosen_methods m USING (analysis_id)), 
+counted AS 
+(
+  SELECT condition_id, method_id, measure, of_squares, is_fallback, centre, within, n, y, q, nn, ny, nq, yy, yq, qq, used, incomplete,
+    incomplete + COALESCE(failed_units.units, 0) AS failed, used AS tried
+  FROM sums  LEFT JOIN failed_units USING (condition_id, method_id)
+  UNION ALL
+  SELECT condition_id, method_id, COALESCE(measure, 'failed'), 0, COALESCE(is_fallback, 0), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, units, 0
+  FROM (SELECT condition_id, method_id FROM failed_units EXCEPT SELECT condition_id, method_id FROM sums) all_failed
+  JOIN failed_units USING (condition_id, method_id)
+  LEFT JOIN (SELECT DISTINCT method_id, measure, is_fallback FROM sums) elsewhere USING (method_id)), 
+named AS 
+(
+  SELECT c.factor_0 AS factor_0, c.factor_1 AS factor_1, c.factor_2 AS factor_2, m.name AS method, measure, of_squares, is_fallback, failed, tried, centre, within, n, y, q, nn, ny, nq, yy, yq, qq, used, incomplete
+  FROM counted t JOIN chosen_conditions c ON c.id = t.condition_id JOIN chosen_methods m ON m.id = t.method_id
+  ), 
+with_gap AS 
+(SELECT *, centre - SUM((centre * n + y)) OVER (PARTITION BY factor_0, factor_1, factor_2, method, measure, is_fallback) / NULLIF(SUM(n) OVER (PARTITION BY factor_0, factor_1, factor_2, method, measure, is_fallback), 0) AS gap FROM named), 
+with_variance AS 
+(SELECT *, SUM((q + within * n + gap * (2 * y + gap * n))) OVER (PARTITION BY factor_0, factor_1, factor_2, method, measure, is_fallback) / NULLIF(SUM(n) OVER (PARTITION BY factor_0, factor_1, factor_2, method, measure, is_fallback), 0) AS pool_variance FROM with_gap), 
+weighted AS 
+(SELECT *, 
+    CASE WHEN of_squares = 1 THEN within + gap * gap - pool_variance ELSE gap END AS weight_n,
+    CASE WHEN of_squares = 1 THEN 2 * gap ELSE 1 END AS weight_y,
+    of_squares AS weight_q FROM with_variance), 
+pooled AS 
+(SELECT factor_0, factor_1, factor_2, method, measure, 
+    SUM(n) AS n, SUM(used) AS used, SUM(failed) AS failed, count(*) FILTER (WHERE used > 0) AS pooled_conditions,
+    SUM((centre * n + y)) / NULLIF(SUM(n), 0) AS mean,
+    SUM((q + within * n + gap * (2 * y + gap * n))) - SUM((y + gap * n)) * SUM((y + gap * n)) / NULLIF(SUM(n), 0) AS squares,
+    SUM(CASE WHEN used > 1
+      THEN (1 * weight_n * weight_n * (used * nn - n * n) + 2 * weight_n * weight_y * (used * ny - n * y) + 2 * weight_n * weight_q * (used * nq - n * q) + 1 * weight_y * weight_y * (used * yy - y * y) + 2 * weight_y * weight_q * (used * yq - y * q) + 1 * weight_q * weight_q * (used * qq - q * q)) / (used - 1) + (weight_n * n + weight_y * y + weight_q * q) * (weight_n * n + weight_y * y + weight_q * q) * (tried - used) / tried / used ELSE 0 END)
+    + SUM(CASE WHEN used = 1 THEN (weight_n * n + weight_y * y + weight_q * q) * (weight_n * n + weight_y * y + weight_q * q) ELSE 0 END) * SUM(used) / NULLIF(SUM(used) - 1, 0) AS influence_variance, rank() OVER (PARTITION BY factor_0, factor_1, factor_2, method, measure ORDER BY SUM(used + incomplete) = 0, is_fallback) AS preference FROM weighted GROUP BY factor_0, factor_1, factor_2, method, measure, is_fallback)
+ SELECT factor_0 AS "n", factor_1 AS "size", factor_2 AS "shift", method AS "method", measure AS "measure", CAST(CASE WHEN (used < 1) THEN NULL WHEN (measure IN ('analysis_seconds')) THEN mean END AS DOUBLE PRECISION) AS value, CAST(CASE WHEN (used < 2) THEN NULL WHEN (measure IN ('analysis_seconds')) THEN sqrt(CASE WHEN (influence_variance > 0) THEN influence_variance ELSE 0 END) / (n + 0.0) END AS DOUBLE PRECISION) AS mcse, CAST(used AS BIGINT) AS n_used, CAST(failed AS BIGINT) AS n_failed 
+FROM pooled 
+WHERE preference = 1 AND measure = 'analysis_seconds';
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('runs',1);
 COMMIT;
