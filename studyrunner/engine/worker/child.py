@@ -23,9 +23,20 @@ from studyrunner.study.provenance.importer import importing
 from studyrunner.study.provenance.watch import Watcher
 from studyrunner.study.provenance.workspace import prepare
 from studyrunner.study.r.session import REndedError, Session, die_with_parent, r_session
-from studyrunner.study.replication.job import IS_PREPARING, OUT_OF_MEMORY, PREPARATION, R_ENDED, Job, versions
+from studyrunner.study.replication.job import (
+    IS_PREPARING,
+    OUT_OF_MEMORY,
+    PREPARATION,
+    R_ENDED,
+    REPLICATION,
+    Job,
+    versions,
+)
 from studyrunner.study.replication.repeat import GuardedReplicator
 
+# Seconds between looks at the main thread. The short pause would slow a trivial study by 5%, so the long one is taken
+# while replications go by quickly, unless a time-out needs the short one.
+PAUSE, LONG_PAUSE = 0.02, 0.25
 # The modules and functions at work during an import, a compilation, or the digest of a file.
 PREPARING = (
     "importlib._bootstrap",
@@ -61,15 +72,18 @@ def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
     return requests, answers
 
 
-def count_preparation(marker: MutableSequence[int]) -> None:
+def count_preparation(marker: MutableSequence[int], is_timed: bool) -> None:
     """Keep in the marker whether the main thread is importing or compiling, and how long it has spent so.
 
     That work falls on whichever unit comes first in a process, so its seconds and its time-out leave it out.
     """
     main: Any = threading.main_thread().ident
+    pause = PAUSE
     while True:
-        before = time.monotonic_ns()
-        time.sleep(0.02)
+        before, replication = time.monotonic_ns(), marker[REPLICATION]
+        time.sleep(pause)
+        is_quick = abs(marker[REPLICATION] - replication) > 20
+        pause = LONG_PAUSE if is_quick and not is_timed else PAUSE
         stack = traceback.walk_stack(sys._current_frames()[main])
         places = (f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" for frame, _ in stack)
         marker[IS_PREPARING] = is_preparing = any(place.startswith(PREPARING) for place in places)
@@ -97,8 +111,8 @@ def serve(folder: Path) -> None:
     with (folder / "marker").open("r+b") as file, (folder / "crash").open("ab") as crash:
         marker: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
         faulthandler.enable(crash, all_threads=False)
-        job = pickle.load(requests)
-        threading.Thread(target=count_preparation, args=[marker], daemon=True).start()
+        job, is_timed = pickle.load(requests)
+        threading.Thread(target=count_preparation, args=[marker, is_timed], daemon=True).start()
         of_python = {name for name in job.versions if name.split()[0] != "R"}
         if refusal := other_versions(job, of_python, versions(of_python)):
             return answer(refusal)

@@ -59,7 +59,7 @@ class _Process:
             process_group=0 if os.name == "posix" else None,
         )
         self.pipe_thread = ThreadPoolExecutor(1)
-        self.started = self.pipe_thread.submit(self._start, pickle.dumps(job))
+        self.started = self.pipe_thread.submit(self._start, pickle.dumps((job, timeout is not None)))
 
     def _start(self, job: bytes) -> str | None:
         refusal = self._exchange(job)
