@@ -1,5 +1,7 @@
 """Commands that read studies. Each calls the function of its name in `api.reading`, and prints what that returns."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Annotated
 
@@ -86,7 +88,7 @@ def summary(
     pivot: PivotOption = None,
     digits: DigitsOption = None,
     caption: CaptionOption = None,
-    table_note: NoteOption = None,
+    note: NoteOption = None,
     mcse: McseOption = True,
     leading_zero: LeadingZeroOption = None,
     output: TableFileOption = None,
@@ -94,14 +96,12 @@ def summary(
     format: FormatOption = Format.table,
 ) -> None:
     """Print a study's performance measures, with their Monte Carlo errors."""
-    caveats = _caveats(name, pivot, db)
     options = {"by": parse_by(by), "where": parse_where(where), "alpha": alpha, "pivot": parse_by(pivot)}
-    style = {"digits": digits, "caption": caption, "note": table_note, "mcse": mcse, "leading_zero": leading_zero}
-    with warnings_as_notes(output):
+    style = {"digits": digits, "caption": caption, "note": note, "mcse": mcse, "leading_zero": leading_zero}
+    with _caveats(name, pivot, db), warnings_as_notes(output):
         table = studyrunner.summary(name, **options, **style, versus=versus, output=output, db=db)
         if output is None:
             show(table, format)
-    note(*caveats)
 
 
 @app.command()
@@ -115,15 +115,14 @@ def compare(
     format: FormatOption = Format.table,
 ) -> None:
     """Print a study's measures beside its published values."""
-    caveats = _caveats(name, pivot, db)
     options = {"by": parse_by(by), "where": parse_where(where), "alpha": alpha, "pivot": parse_by(pivot)}
-    with warnings_as_notes(None):
+    with _caveats(name, pivot, db), warnings_as_notes():
         show(studyrunner.compare(name, **options, db=db), format)
-    note(*caveats)
 
 
-def _caveats(name: str, pivot: str | None, db: str | None) -> list[str]:
-    """What a table of measures does not show. Ask before reading the table, or a run might finish in between."""
+@contextmanager
+def _caveats(name: str, pivot: str | None, db: str | None) -> Iterator[None]:
+    """After a table of measures, say what it does not show. That is found first, or a run might finish in between."""
     study, caveats = studyrunner.status(name, db=db), []
     if shard := study.request.shard:
         caveats.append(f"This database holds only shard {shard} of {name}. Join the shards with `studyrunner merge`.")
@@ -131,7 +130,8 @@ def _caveats(name: str, pivot: str | None, db: str | None) -> list[str]:
         caveats.append(f"This is from {study.done:,} of {study.total:,} units: {name} is {study.state}.")
     if pivot and study.failed:
         caveats.append(f"{study.failed:,} units failed. Without --pivot, n_failed shows where.")
-    return caveats
+    yield
+    note(*caveats)
 
 
 @app.command()
