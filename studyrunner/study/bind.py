@@ -14,9 +14,10 @@ from typing import Any
 
 from studyrunner.errors import Tell, UserError, at
 from studyrunner.study.definition.code import DATA_SUFFIXES, Files, imports, root_of, split_call
-from studyrunner.study.definition.columns import suggest
+from studyrunner.study.definition.columns import OUTCOMES, suggest
 from studyrunner.study.definition.design import check_where_option
 from studyrunner.study.definition.load import Study
+from studyrunner.study.definition.measures import measured_columns
 from studyrunner.study.definition.schema import Definition, Function
 from studyrunner.study.provenance.events import listening
 from studyrunner.study.provenance.importer import importing
@@ -84,6 +85,7 @@ def bind(study: Study, tell: Tell) -> Job:
         str(study.path.parent),
         versions([*NUMERICAL_LIBRARIES, *libraries]) | r_versions,
         scratch=frozenset(watcher.scratch.entries),
+        measured=OUTCOMES | measured_columns(definition.measures, definition.methods) - set(definition.unrepeatable),
     )
 
 

@@ -135,6 +135,20 @@ def test_state_that_is_kept_between_calls_is_refused_with_the_cause(top, value, 
 
 
 @slow
+def test_a_column_that_an_own_measure_uses_is_guarded_like_a_standard_one():
+    write_simple(".", "return fine(u) | {'hits': next(COUNT)}")
+    edit("toy.py", "def fine", "import itertools\nCOUNT = itertools.count()\ndef fine")
+    edit("toy.toml", "[analyses]", '[measures]\nrate = { mean = "hits" }\n\n[analyses]')
+    with pytest.raises(UserError, match=r"another hits.*carries something"):
+        run()
+    edit("toy.py", "next(COUNT)", "np.random.default_rng().random()")
+    run()
+    edit("toy.py", "fine(u) |", "fine(1 * u) |")
+    with pytest.raises(UserError, match="differ each time they are computed, in hits"):
+        run(replications=9, accept_code_change=True)
+
+
+@slow
 def test_a_kept_generator_that_each_unit_seeds_anew_is_allowed():
     write_simple(".", "RNG.seed(rng.integers(2**32))\nreturn fine(RNG.rand())")
     edit("toy.py", "def fine", "import weakref\nDEAD = weakref.proxy(set())\nRNG = np.random.RandomState(1)\ndef fine")

@@ -11,7 +11,7 @@ from studyrunner.engine.schedule import Schedule
 from studyrunner.store.connection.database import Database
 from studyrunner.store.writing.provenance import Key
 from studyrunner.store.writing.samples import sample
-from studyrunner.study.definition.columns import OUTCOMES, RESERVED
+from studyrunner.study.definition.columns import RESERVED
 from studyrunner.study.definition.where import describe
 from studyrunner.study.replication.agreement import Tolerance, differences, loose, repeated, strict
 from studyrunner.study.replication.job import Mode, Piece
@@ -87,7 +87,7 @@ class Recheck:
         columns, left_out = self.columns[analysis], self.ledger.left_out(analysis)
         if not columns:
             return "run out of time or memory when they are computed again"
-        if uncompared := columns & left_out & OUTCOMES:
+        if uncompared := columns & left_out & self.ledger.job.measured:
             return f"differ each time they are computed, in {', '.join(sorted(uncompared))}"
         return None if columns - GIVEN - left_out else "differ each time they are computed"
 

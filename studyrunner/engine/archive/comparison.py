@@ -1,6 +1,5 @@
 """Recomputing chosen units of a stored study, and comparing each result with the stored one."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from studyrunner.errors import UserError
 from studyrunner.store.writing.provenance import Cell
 from studyrunner.store.writing.samples import sample
 from studyrunner.study.definition.columns import OUTCOMES
+from studyrunner.study.definition.measures import measured_columns
 from studyrunner.study.replication.agreement import Tolerance, differences, loose, strict
 from studyrunner.study.replication.job import Piece
 from studyrunner.study.replication.packet import Packet, Rows
@@ -47,7 +47,7 @@ class Comparison:
     def __init__(self, contents: Contents, chosen: Sequence[tuple[int, str]], replications: int | None) -> None:
         self.contents, self.connection = contents, contents.stored.database.connection
         self.checks: dict[tuple[int, str], CellCheck] = {}
-        self.measured = set(re.findall(r"\w+", contents.definition.model_dump_json(include={"measures"})))
+        self.measured = measured_columns(contents.definition.measures, contents.definition.methods)
         self.skipped = 0
         for key in chosen:
             if cell := contents.cells[key]:

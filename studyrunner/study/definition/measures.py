@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from studyrunner.errors import UserError, at
-from studyrunner.study.definition.columns import MAX_NAME, MEASURES, suggest
+from studyrunner.study.definition.columns import MAX_NAME, MEASURES, OUTCOMES, suggest
 from studyrunner.study.definition.expressions import columns_in, parse
 
 STATISTICS = ("mean", "median", "quantile", "sd")
@@ -48,6 +48,11 @@ def own_measures(section: Mapping[str, Any], methods: Collection[str]) -> dict[s
                 raise UserError(f"a built-in measure has this name. Choose another, such as own_{name}.")
             found[name] = _own_measure(table, methods)
     return found
+
+
+def measured_columns(section: Mapping[str, Any], methods: Collection[str]) -> frozenset[str]:
+    """The columns that a study's measures are computed from: the standard ones, and those that its own name."""
+    return OUTCOMES.union(*(measure.columns for measure in own_measures(section, methods).values()))
 
 
 def _own_measure(table: Any, methods: Collection[str]) -> OwnMeasure:

@@ -65,6 +65,7 @@ class Job:
     versions: dict[str, str]
     needs_copy: bool = False  # the folder is being edited, so it is not used even where it holds the same files
     scratch: frozenset[str] = frozenset()  # the entries of a `Scratch`: what the study is known to write
+    measured: frozenset[str] = frozenset()  # the columns that measures rest on, less any extra `unrepeatable` ones
 
     @property
     def packages(self) -> set[str]:

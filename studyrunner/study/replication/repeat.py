@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.study.definition.columns import OUTCOMES
 from studyrunner.study.provenance.importer import Importer
 from studyrunner.study.r import session
 from studyrunner.study.replication.agreement import differences, repeated
@@ -89,7 +88,9 @@ class GuardedReplicator:
         differing = _differing(first, second)
         returned = {block.analysis: set(block.values) - {"truth"} for block in first.blocks}
         refusal = second.refusal
-        if not refusal and any(own and (own & OUTCOMES or own >= returned[name]) for name, own in differing.items()):
+        if not refusal and any(
+            own and (own & self.job.measured or own >= returned[name]) for name, own in differing.items()
+        ):
             refusal = self._carried_state(pieces)
         return replace(first, unrepeatable=differing, refusal=refusal)
 
