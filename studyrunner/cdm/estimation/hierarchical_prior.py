@@ -16,6 +16,9 @@ hierarchical, and learns from the whole test what its items and its persons are 
 - Class probabilities are Dirichlet, with an estimated concentration, around the log-linear model
   log P(α) = Σₖ βₖ αₖ − λ log C(K, Σₖ αₖ) + constant. At λ = 0 the attributes are independent. At λ = 1 and β = 0 every
   number of them is equally common, as when normal traits that correlate 0.5 are cut at their means.
+
+The chain counts every person once. With sampling weights, the persons are therefore resampled in proportion to their
+weights before each draw, so that the draws lie around the weighted estimates.
 """
 
 import math
@@ -47,14 +50,25 @@ def draw_parameters(solution: Solution, count: int, rng: np.random.Generator) ->
     items, population = _items(solution), _population(design)
     patterns = pack(solution.responses, design.classes, merge=False)
     work = workspace_at(patterns, solution.success[0], np.bincount(design.class_of, population.base))
+    each, nodes = solution.patterns.pattern, patterns.nodes
+    weights = (solution.patterns.weight / np.bincount(each))[each]
+    is_weighted = np.ptp(weights) > 0
     success, classes = np.empty((count, design.n_latent_groups)), np.empty((count, design.classes))
     base = np.zeros(len(design.profiles))
     for draw in range(-count // 4, count):
+        if is_weighted:
+            patterns = patterns._replace(nodes=nodes[_systematic_sample(weights, rng)])
         run_sweeps(rng, patterns, work, design.latent_group[0], items, population, THINNING)
         if draw >= 0:
             success[draw], classes[draw] = items.success, work.prior[: design.classes]
             base += population.base
     return Draws.rounded(success, classes, base / np.bincount(design.class_of, base)[design.class_of])
+
+
+def _systematic_sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As many persons again, each as often as its weight over the mean weight, rounded up or down by chance."""
+    ends = weights.cumsum()
+    return np.searchsorted(ends[:-1], (np.arange(len(ends)) + rng.random()) * ends[-1] / len(ends))
 
 
 def _items(solution: Solution) -> Items:

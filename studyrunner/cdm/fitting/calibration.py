@@ -10,12 +10,21 @@ from studyrunner.cdm.estimation.draws import Draws
 from studyrunner.cdm.models.arrays import SMALLEST_ROOT
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.identifiability import obstacles
+from studyrunner.cdm.models.profiles import labels
 from studyrunner.cdm.scales import Levels, Steps
 from studyrunner.phrases import counted, listed
 
 LEAST_PROBABILITY = SMALLEST_ROOT**2  # of a class, so that every person has a likelihood
 # With fewer and poor items, the estimates' error costs 3 to 6 right profiles in 100 (docs/findings/accuracy.md).
 LEAST_PERSONS_PER_PARAMETER = 3
+
+
+def labels_in_levels(profiles: np.ndarray, levels: Levels | None) -> np.ndarray:
+    """Binary profiles as text, with each attribute's level: `0210`, or `0_12_1_0` if a level has two digits."""
+    if levels is None:
+        return labels(profiles)
+    highest = levels.highest(profiles)
+    return labels(highest) if levels.level.max() < 10 else np.array(["_".join(row) for row in highest.astype(str)])
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +42,11 @@ class Calibration:
     levels: Levels | None = None  # and `attributes` the binary ones that stand for the levels
 
     def __repr__(self) -> str:
-        return f"Calibration({counted(len(self.items), 'item')}, {counted(len(self.attributes), 'attribute')})"
+        items, attributes = (self.steps or self).items, (self.levels or self).attributes
+        return f"Calibration({counted(len(items), 'item')}, {counted(len(attributes), 'attribute')})"
+
+    def profile_labels(self, profiles: np.ndarray) -> np.ndarray:
+        return labels_in_levels(profiles, self.levels)
 
     @property
     def classifier(self) -> "Calibration":

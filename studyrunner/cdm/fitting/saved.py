@@ -13,9 +13,13 @@ from studyrunner.cdm.estimation.draws import Draws
 from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.models.design import Design, make_design
 from studyrunner.cdm.models.profiles import check_hierarchy, labels
+from studyrunner.cdm.scales import MAX_SCORE, Levels, Steps
 from studyrunner.errors import UserError
 
-FORMAT, VERSION = "studyrunner fit", 1
+FORMAT = "studyrunner fit"
+# Version 2 adds `steps` and `levels`, which a reader of version 1 would pass over and so misread. A fit with neither is
+# written as version 1, which every release opens.
+VERSION = 2
 
 
 def save(model: Calibration, path: str | PathLike[str]) -> None:
@@ -33,12 +37,18 @@ def save(model: Calibration, path: str | PathLike[str]) -> None:
     ]
     content: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if model.steps or model.levels else 1,
         "attributes": model.attributes,
         "hierarchy": [[model.attributes[place] for place in pair] for pair in design.hierarchy],
         "items": items,
         "profiles": dict(zip(labels(design.profiles), model.profile_probabilities.tolist(), strict=True)),
     }
+    if steps := model.steps:
+        content["steps"] = dict(zip(steps.items, steps.counts.tolist(), strict=True))
+    if levels := model.levels:
+        content["levels"] = {
+            name: levels.level[levels.attribute == k].tolist() for k, name in enumerate(levels.attributes)
+        }
     if model.sample:
         content["sample"] = dict(zip(("persons", "parameters"), model.sample, strict=True))
     if draws := model.draws:
@@ -104,9 +114,34 @@ def _calibration(content: Any) -> Calibration:
         raise ValueError("its probabilities are not single numbers")
     _check_range(success, prior, 1e-6)
     model = Calibration(tuple(item["item"] for item in items), attributes, design, success, prior)
+    if "steps" in content:
+        model = replace(model, steps=_steps(dict(content["steps"]), model))
+    if "levels" in content:
+        model = replace(model, levels=_levels(dict(content["levels"]), model))
     if "sample" in content:
         model = replace(model, sample=(int(content["sample"]["persons"]), int(content["sample"]["parameters"])))
     return replace(model, draws=_draws(design, content["draws"])) if "draws" in content else model
+
+
+def _steps(counts: dict[str, Any], model: Calibration) -> Steps:
+    steps = Steps(tuple(counts), _from_one(list(counts.values()), "steps"))
+    if steps.names != model.items:
+        raise ValueError("its steps do not go with its items")
+    return steps
+
+
+def _levels(asked: dict[str, Any], model: Calibration) -> Levels:
+    each = [np.unique(_from_one(own, "levels")) for own in asked.values()]
+    levels = Levels(tuple(asked), np.repeat(np.arange(len(each)), [len(own) for own in each]), np.concatenate(each))
+    if levels.names != model.attributes or not set(levels.hierarchy) <= set(model.design.hierarchy):
+        raise ValueError("its levels do not go with its attributes")
+    return levels
+
+
+def _from_one(values: Any, name: str) -> np.ndarray:
+    if not values or not all(value in range(1, MAX_SCORE + 1) for value in values):
+        raise ValueError(f"its {name} are not whole numbers from 1 to {MAX_SCORE}")
+    return np.array(values, dtype=np.intp)
 
 
 def _draws(design: Design, content: Any) -> Draws:

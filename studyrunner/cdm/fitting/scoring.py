@@ -1,7 +1,7 @@
 """Classifying persons, and how often that is right."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from studyrunner.cdm.data import Data, check_new
 from studyrunner.cdm.estimation.patterns import TILE_FLOATS, Patterns, pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
-from studyrunner.cdm.fitting.calibration import LEAST_PROBABILITY, Calibration
+from studyrunner.cdm.fitting.calibration import LEAST_PROBABILITY, Calibration, labels_in_levels
 from studyrunner.cdm.models.identifiability import undetermined
-from studyrunner.cdm.models.profiles import labels, numbers
+from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.results import Columns, Result
 from studyrunner.phrases import counted
 
@@ -28,7 +28,11 @@ class Fitted(Protocol):
 
 @dataclass(frozen=True, repr=False)
 class Scores(Result):
-    """The result of `score`. A person with no answers has no profile: a row of False, with a probability of NaN."""
+    """The result of `score`. A person with no answers has no profile: a row of False, with a probability of NaN.
+
+    If attributes have levels, the arrays have a column for each level, which is about having reached it. Shares of
+    persons are weighted if the data are.
+    """
 
     data: Data
     mastery: np.ndarray  # (persons, attributes): posterior probabilities
@@ -42,6 +46,16 @@ class Scores(Result):
     def answered(self) -> np.ndarray:
         """(persons,), bool: who gave any answer."""
         return ~np.isnan(self.profile_probability)
+
+    @property
+    def level(self) -> np.ndarray:
+        """(persons, attributes), int: the most likely profile, as the level of each attribute."""
+        return self.data.levels.highest(self.profile) if self.data.levels else self.profile.astype(np.intp)
+
+    @property
+    def rates(self) -> np.ndarray:
+        """(attributes,): the mean probability of mastery, among those who gave any answer."""
+        return self._mean(self.mastery)
 
     @property
     def profile_accuracy(self) -> float:
@@ -59,8 +73,10 @@ class Scores(Result):
         return self._mean(self.decision == 0)
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
-        answered = self.answered
-        return values[answered].mean(axis=0) if answered.any() else np.full(values.shape[1:], np.nan)
+        answered, survey = self.answered, self.data.survey
+        if not answered.any():
+            return np.full(values.shape[1:], np.nan)
+        return np.average(values[answered], axis=0, weights=survey.weight[answered] if survey else None)
 
     @property
     def headline(self) -> str:
@@ -70,7 +86,7 @@ class Scores(Result):
 
     def columns(self) -> Columns:
         ids = np.arange(1, len(self.mastery) + 1) if self.data.ids is None else self.data.ids
-        profiles = labels(self.profile).astype(object)
+        profiles = labels_in_levels(self.profile, self.data.levels).astype(object)
         profiles[~self.answered] = None
         names = self.data.attributes
         return {
@@ -90,7 +106,7 @@ def score(fit: Fitted, responses: Any) -> Scores:
     fit : Fit or Calibration
         The result of `fit` or of `load`. Pass `fit.calibration` to take the estimates as exact in any sample.
     responses : array or data frame, (persons, items)
-        Answers to the fit's items.
+        Answers to the fit's items. With partial credit they are the items' scores, as `fit` takes them.
 
     Returns
     -------
@@ -104,6 +120,9 @@ def score(fit: Fitted, responses: Any) -> Scores:
     An attribute is mastered, or not mastered, if that has a probability of at least 0.8, and otherwise undecided. A
     class whose profiles differ on the attribute counts for neither side, as no answer tells those profiles apart.
 
+    An attribute with levels gets a probability and a decision for each level, such as `algebra>=2`, which are about
+    having reached at least that level. The table writes the profile in levels, and `level` holds it as numbers.
+
     Examples
     --------
     >>> cdm.score(fit, responses[:3]).mastery.shape
@@ -111,7 +130,11 @@ def score(fit: Fitted, responses: Any) -> Scores:
     """
     model = fit.classifier
     design, within, size = model.design, model.within_class, len(model.attributes)
-    data = check_new(responses, design.q, model.items, model.attributes)
+    data = check_new(responses, design.q, model.items, model.attributes, model.steps)
+    if model.levels:
+        data = replace(data, attributes=model.attributes, levels=model.levels)
+    if isinstance(responses, Data) and responses.survey:
+        data = replace(data, survey=responses.survey)
     class_mastery = design.masters(within)
     if design.classes < len(design.profiles):
         determined = ~undetermined(design)
@@ -141,12 +164,13 @@ def score(fit: Fitted, responses: Any) -> Scores:
 
 def expected_accuracy(model: Calibration, scores: Scores) -> float:
     """The share of the profiles in `scores` that are right according to another model of the same test."""
-    design, responses = model.design, scores.data.responses
-    patterns = pack(responses, design.classes)
+    design, responses, survey = model.design, scores.data.responses, scores.data.survey
+    patterns = pack(responses, design.classes, weights=survey.weight if survey else None)
     profiles = np.searchsorted(numbers(design.profiles), numbers(scores.profile[patterns.person]))
     classes, weights = design.class_of[profiles], patterns.weight * model.within_class[profiles]
     tiles = _posteriors(model, responses, patterns)
-    return sum(weights[rows] @ tile[np.arange(len(tile)), classes[rows]] for rows, tile in tiles) / len(responses)
+    right = sum(weights[rows] @ tile[np.arange(len(tile)), classes[rows]] for rows, tile in tiles)
+    return right / patterns.weight.sum()
 
 
 def _posteriors(model: Calibration, responses: np.ndarray, patterns: Patterns) -> Iterator[tuple[slice, np.ndarray]]:
