@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.simulation.arguments import profile_array
+from studyrunner.cdm.simulation.arguments import level_array, profile_array
 from studyrunner.errors import UserError
 
 OVERALL = ("profile", "attribute")  # the targets that come before the attributes' own
 
 
 def agreement(
-    estimated: Any, true: Any, targets: str | Sequence[str] | None = None, *, attributes: Sequence[str] | None = None
+    estimated: Any,
+    true: Any,
+    targets: str | Sequence[str] | None = None,
+    *,
+    attributes: Sequence[str] | None = None,
+    levels: bool = False,
 ) -> dict[str, Any]:
     """The rate of agreement and Cohen's kappa, for whole profiles and for each attribute.
 
@@ -26,6 +31,8 @@ def agreement(
         all are given, in that order. In a study, the generator must name the same targets.
     attributes : list of str, optional
         The attributes' names. By default they are those of a result or a data frame, or else A1, A2 and so on.
+    levels : bool
+        Whether the arrays hold levels of the attributes. That needs no saying beside a result that has levels.
 
     Returns
     -------
@@ -35,8 +42,9 @@ def agreement(
     Notes
     -----
     Agreement pₒ is the share of persons who are put in the same category twice, a category being a whole profile, or
-    mastery or not of one attribute. Papers call the first the pattern-wise agreement rate (PAR) or the proportion of
-    correct vectors (PCV), and the mean of the second the attribute-wise rate (AAR or PCA).
+    mastery or not of one attribute, or its level. Papers call the first the pattern-wise agreement rate (PAR) or the
+    proportion of correct vectors (PCV), and the mean of the second the attribute-wise rate (AAR or PCA). Every person
+    counts once, whatever the sampling weights.
 
     Kappa is (pₒ − pₑ) / (1 − pₑ), where pₑ = Σ_c p₁(c) p₂(c) is the agreement of two independent classifications with
     the same shares in each category c. It is NaN if both put everyone in one and the same category, and such an
@@ -53,7 +61,9 @@ def agreement(
     >>> found["target"], found["agreement"].tolist(), found["kappa"].round(2).tolist()
     (['profile', 'attribute', 'A1', 'A2'], [0.75, 0.875, 1.0, 0.75], [0.67, 0.75, 1.0, 0.5])
     """
-    (first, has_first, names), (second, has_second, other_names) = _read("estimated", estimated), _read("true", true)
+    levels = levels or any(result.data.levels for result in map(_result, (estimated, true)) if result)
+    first, has_first, names = _read("estimated", estimated, levels)
+    second, has_second, other_names = _read("true", true, levels)
     if first.shape != second.shape:
         raise UserError(
             f"The two classifications need the same persons and attributes, but have the shapes {first.shape} and "
@@ -66,12 +76,10 @@ def agreement(
         raise UserError("No person has a profile in both classifications. Check that the responses hold answers.")
     first, second = first[both], second[both]
 
-    packed = np.ascontiguousarray(np.packbits(np.vstack([first, second]), axis=1))
-    distinct, categories = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
-    shares = [np.bincount(own, minlength=len(distinct)) / len(own) for own in categories.reshape(2, -1)]
-    masters, other_masters, same = first.mean(axis=0), second.mean(axis=0), first == second
+    stacked, same = np.ascontiguousarray(np.vstack([first, second]), dtype=np.uint8), first == second
+    profiles = np.unique(stacked.view(f"V{stacked.shape[1]}").ravel(), return_inverse=True)[1]
     observed = np.append(same.all(axis=1).mean(), same.mean(axis=0))
-    chance = np.append(shares[0] @ shares[1], masters * other_masters + (1 - masters) * (1 - other_masters))
+    chance = np.array([_chance(*categories.reshape(2, -1)) for categories in (profiles, *stacked.T)])
     kappa = (observed - chance) / np.where(chance < 1, 1 - chance, np.nan)
     mean_kappa = np.nan if np.isnan(kappa[1:]).all() else np.nanmean(kappa[1:])
     every = [*OVERALL, *names]
@@ -86,11 +94,24 @@ def agreement(
     }
 
 
-def _read(name: str, given: Any) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _chance(first: np.ndarray, second: np.ndarray) -> float:
+    """pₑ, from each person's category in the two classifications."""
+    size = int(max(first.max(), second.max())) + 1
+    return np.bincount(first, minlength=size) @ np.bincount(second, minlength=size) / len(first) ** 2
+
+
+def _result(given: Any) -> Any:
+    """The `Scores` or `Classification` that was given, or a fit's own; None for an array or a data frame."""
+    result = None if hasattr(given, "iloc") else getattr(given, "scores", given)
+    return result if hasattr(result, "answered") else None
+
+
+def _read(name: str, given: Any, levels: bool) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The profiles (persons, attributes), who has one (persons,), and the attributes' names if they have any."""
-    if not hasattr(given, "iloc") and hasattr(result := getattr(given, "scores", given), "answered"):
-        return result.profile, result.answered, list(result.data.attributes)
-    profiles, columns = profile_array(name, given), list(getattr(given, "columns", ()))
+    if result := _result(given):
+        own = result.data.levels
+        return result.level if own else result.profile, result.answered, list((own or result.data).attributes)
+    profiles, columns = (level_array if levels else profile_array)(name, given), list(getattr(given, "columns", ()))
     has_names = all(isinstance(column, str) for column in columns)
     return profiles, np.ones(len(profiles), dtype=bool), columns if has_names else []
 

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from studyrunner.cdm.data import MAX_ATTRIBUTES
+from studyrunner.cdm.scales import MAX_SCORE
 from studyrunner.errors import UserError
 
 
 def q_matrix(q: Any) -> np.ndarray:
     """(items, attributes), bool"""
-    q = np.asarray(q, dtype=bool)
+    q = np.asarray(q, dtype=float)
+    if (q > 1).any():
+        raise UserError(f"`q` holds {q.max():g}. If attributes have levels, use cdm.simulate with levels=True.")
+    q = q.astype(bool)
     if q.ndim != 2 or q.shape[1] > MAX_ATTRIBUTES or not q.any(axis=1).all():
         raise UserError(f"A Q-matrix needs at least one attribute in every row, and at most {MAX_ATTRIBUTES} columns.")
     return q
@@ -29,6 +33,24 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most or value % 1:
         raise UserError(f"`{name}` must be a whole number from {least:,} to {most:,}, and is {value!r}.")
     return int(float(value))
+
+
+def scale_values(name: str, values: Any, least: int) -> np.ndarray:
+    """Levels, or numbers of steps, as an array of integers."""
+    try:
+        numbers = np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    if not numbers.size or not np.isin(numbers, range(least, MAX_SCORE + 1)).all():
+        raise UserError(f"`{name}` must hold only whole numbers from {least} to {MAX_SCORE}.")
+    return numbers.astype(np.intp)
+
+
+def level_array(name: str, values: Any) -> np.ndarray:
+    """(rows, attributes), int: profiles or a Q-matrix, in levels."""
+    if (levels := scale_values(name, values, 0)).ndim != 2:
+        raise UserError(f"`{name}` must be a table of levels, with a column for each attribute.")
+    return levels
 
 
 def profile_array(name: str, values: Any) -> np.ndarray:

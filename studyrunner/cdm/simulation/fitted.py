@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from studyrunner.cdm.data import MAX_CELLS
-from studyrunner.cdm.models.profiles import labels, numbers
-from studyrunner.cdm.simulation.arguments import profile_array, whole_number
+from studyrunner.cdm.fitting.calibration import Calibration
+from studyrunner.cdm.models.profiles import numbers
+from studyrunner.cdm.simulation.arguments import level_array, profile_array, whole_number
 from studyrunner.cdm.simulation.responses import draw_from_columns
 from studyrunner.errors import UserError
 
@@ -15,7 +16,7 @@ class Simulated(NamedTuple):
     """The result of `simulate_from`."""
 
     responses: np.ndarray  # (persons, items), int8
-    profiles: np.ndarray  # (persons, attributes), bool
+    profiles: np.ndarray  # (persons, attributes): bool, or int for levels
 
 
 def simulate_from(fit: Any, persons: Any, *, rng: Any = None) -> Simulated:
@@ -32,8 +33,9 @@ def simulate_from(fit: Any, persons: Any, *, rng: Any = None) -> Simulated:
     Returns
     -------
     responses : array of int8, (persons, items)
-        The items are in the order of the fit's Q-matrix.
+        The items are in the order of the fit's Q-matrix. With partial credit these are their scores.
     profiles : array of bool, (persons, attributes)
+        If attributes have levels, these are integers, and so are any profiles that are given.
 
     Notes
     -----
@@ -58,18 +60,24 @@ def simulate_from(fit: Any, persons: Any, *, rng: Any = None) -> Simulated:
             len(design.profiles), count, p=model.profile_probabilities / model.profile_probabilities.sum()
         )
     else:
-        rows = _rows(profile_array("persons", persons), design.profiles)
+        rows = _rows(persons, model)
     responses = draw_from_columns(design.class_of[rows], model.success[design.latent_group[0].T], rng)
-    return Simulated(responses, design.profiles.astype(bool)[rows])
+    return Simulated(
+        model.steps.scores(responses) if model.steps else responses,
+        (model.levels.highest(design.profiles) if model.levels else design.profiles.astype(bool))[rows],
+    )
 
 
-def _rows(profiles: np.ndarray, possible: np.ndarray) -> np.ndarray:
-    """(persons,): each profile's row among those that the model allows."""
-    if profiles.shape[1] != possible.shape[1]:
-        raise UserError(f"The profiles need one column for each of the fit's {possible.shape[1]} attributes.")
+def _rows(given: Any, model: Calibration) -> np.ndarray:
+    """(persons,): each given profile's row among those that the model allows."""
+    levels, possible = model.levels, model.design.profiles
+    profiles = (level_array if levels else profile_array)("persons", given)
+    if profiles.shape[1] != (attributes := len((levels or model).attributes)):
+        raise UserError(f"The profiles need one column for each of the fit's {attributes} attributes.")
+    profiles = levels.binary_profiles(profiles) if levels else profiles
     if (ruled_out := ~np.isin(numbers(profiles), numbers(possible))).any():
         raise UserError(
-            f"The fit's hierarchy rules out the profile {labels(profiles[ruled_out])[0]}, so it has no success "
-            "probabilities. Leave those persons out, or fit the model without the hierarchy."
+            f"The fit's hierarchy rules out the profile {model.profile_labels(profiles[ruled_out])[0]}, so it has no "
+            "success probabilities. Leave those persons out, or fit the model without the hierarchy."
         )
     return np.searchsorted(numbers(possible), numbers(profiles))

@@ -9,40 +9,82 @@ from studyrunner.cdm._kernels.draws import draw_answers, padded_by_class
 from studyrunner.cdm.models.items import MODELS, item_response_function, model_names
 from studyrunner.cdm.models.profiles import every_profile, numbers, reduced_numbers
 from studyrunner.cdm.models.response_functions import apply_link, inverse_link
-from studyrunner.cdm.simulation.arguments import probabilities, q_matrix
+from studyrunner.cdm.scales import Levels, Steps
+from studyrunner.cdm.simulation.arguments import level_array, probabilities, q_matrix, scale_values
 from studyrunner.errors import UserError
 
 
 def simulate(
-    profiles: Any, q: Any, guess: Any, slip: Any, *, model: str | Sequence[str] = "dina", rng: Any = None
+    profiles: Any,
+    q: Any,
+    guess: Any,
+    slip: Any,
+    *,
+    model: str | Sequence[str] = "dina",
+    steps: int | Sequence[int] | None = None,
+    levels: bool = False,
+    rng: Any = None,
 ) -> np.ndarray:
     """Draw the responses of persons with known profiles.
 
     Parameters
     ----------
     profiles : array, (persons, attributes)
-        0 and 1, as from `draw_profiles`.
+        0 and 1, or levels, as from `draw_profiles`.
     q, guess, slip, model
         As for `success_table`, which gives the success probabilities.
+    steps : int or array, (items,), optional
+        For partial credit, each item's highest score. Then `q` has a row for each item, which all its steps take, or
+        else a row for each step, if `steps` is an array. `guess`, `slip` and `model` are those of the steps.
+    levels : bool
+        Whether `profiles` and `q` hold levels. An item then sees an attribute as mastered from its level in `q` up.
     rng : seed or generator, optional
 
     Returns
     -------
     array of int8, (persons, items)
+        0 and 1, or with `steps` the number of steps that a person passed before the first failure.
 
     Examples
     --------
     >>> cdm.simulate([[0, 1], [1, 1]], [[1, 0], [0, 1], [1, 1]], guess=0, slip=0, rng=1).tolist()
     [[0, 1, 0], [1, 1, 1]]
+    >>> cdm.simulate([[0, 1], [1, 0], [1, 1]], [[1, 0], [0, 1]], guess=0, slip=0, steps=[2]).tolist()
+    [[0], [1], [2]]
+    >>> cdm.simulate([[0], [1], [2]], [[1], [2]], guess=0, slip=0, levels=True).tolist()
+    [[0, 0], [1, 0], [1, 1]]
     """
-    profiles, q, rng = np.asarray(profiles, dtype=bool), q_matrix(q), np.random.default_rng(rng)
+    profiles, q = (
+        (level_array("profiles", profiles), level_array("q", q)) if levels else (np.asarray(profiles), q_matrix(q))
+    )
     if profiles.shape[1:] != q.shape[1:]:
         raise UserError("The profiles need one column for each attribute of the Q-matrix.")
+    if levels and q.any():
+        asked = Levels.of(q, ())
+        profiles, q = asked.binary_profiles(profiles), asked.binary_q(q)
+    elif profiles.dtype != bool and (profiles > 1).any():
+        raise UserError(f"`profiles` holds {profiles.max():g}. If attributes have levels, pass levels=True.")
+    profiles, q, rng = profiles.astype(bool, copy=False), q_matrix(q), np.random.default_rng(rng)
+    if scale := None if steps is None else _steps(steps, len(q)):
+        q = q[scale.item] if len(q) == len(scale.counts) else q
     if len(profiles) < 2 ** q.shape[1]:  # most of a table of all profiles would go unused
         tabled, columns = profiles, np.arange(len(profiles))
     else:
         tabled, columns = every_profile(q.shape[1]), numbers(profiles)
-    return draw_from_columns(columns, _success(tabled, q, guess, slip, model, rng), rng)
+    passed = draw_from_columns(columns, _success(tabled, q, guess, slip, model, rng), rng)
+    return scale.scores(passed) if scale else passed
+
+
+def _steps(steps: Any, rows: int) -> Steps:
+    """Those of a Q-matrix with so many rows."""
+    counts = scale_values("steps", steps, 1)
+    counts = counts if counts.ndim else counts.repeat(rows)
+    if counts.ndim > 1 or rows not in {len(counts), counts.sum()}:
+        raise UserError(
+            f"`steps` gives {len(counts)} items with {counts.sum()} steps, but `q` has {rows} rows. Give `steps` one "
+            "number for each item, and `q` a row for each item or for each step."
+        )
+    return Steps(("",) * len(counts), counts)
 
 
 def success_table(q: Any, guess: Any, slip: Any, *, model: str | Sequence[str] = "dina", rng: Any = None) -> np.ndarray:
