@@ -82,7 +82,7 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
         raise UserError("Likelihoods can be compared only on the same responses. Fit each model to the same data.")
     for fit in fits:
         require_one_population(fit, "A comparison of models")
-        require_simple_sample(fit, "The likelihood-ratio test", "Judge each model by its own fit.")
+        require_simple_sample(fit, "The likelihood-ratio test", "Judge one model at a time, by its M2 and SRMSR.")
     check_resamples(resamples, least=0)
     full = max(fits, key=lambda fit: (fit.n_parameters, not fit.design.monotone))
     rng = np.random.default_rng(rng)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.modelfit.m2 import m2_test
-from studyrunner.cdm.modelfit.scope import require_one_population, require_simple_sample
+from studyrunner.cdm.modelfit.m2 import Margins, Statistic, m2_test, score_moments
+from studyrunner.cdm.modelfit.scope import require_one_population
 from studyrunner.cdm.results import Columns, Result, chi_square_p
-from studyrunner.errors import UserError
+from studyrunner.cdm.scales import Steps
 
 # Who answered a margin's items. With fewer, its rate is far from normal; with a higher bound, more pairs are lost.
 LEAST_PERSONS = 20
@@ -73,10 +73,18 @@ def model_fit(fit: Fit) -> ModelFit:
     With missing answers each margin is taken over those who answered its items, N is their mean number, and Ξ allows
     for the overlap. That is valid when answers are missing by design or completely at random.
 
+    With partial credit the margins are the items' mean scores and the mean products of pairs of scores, which makes
+    the statistic M_ord (Maydeu-Olivares, 2013), and the correlations are those of the scores.
+
+    Under a survey design the margins are weighted. The statistic's mean μ and variance σ² are estimated from the
+    clusters or replicates, and `m2` is df + (M2 − μ) √(2 df / σ²). RMSEA2 takes μ in the place of the first df.
+
     References
     ----------
     Maydeu-Olivares and Joe (2006). Limited information goodness-of-fit testing in multidimensional contingency tables.
     Psychometrika, 71.
+
+    Maydeu-Olivares (2013). Goodness-of-fit assessment of item response theory models. Measurement, 11.
 
     Maydeu-Olivares and Joe (2014). Assessing approximate fit in categorical data analysis. Multivariate Behavioral
     Research, 49.
@@ -90,46 +98,59 @@ def model_fit(fit: Fit) -> ModelFit:
     True
     """
     require_one_population(fit, "M2")
-    require_simple_sample(fit, "M2", "Test the items one by one.")
-    if fit.data.steps:
-        raise UserError("M2 is not available with partial credit. Test the items one by one.")
-    responses, (persons, items) = fit.data.responses, fit.data.responses.shape
-    # For each pair of items: the persons who answered both, who got both right, and who got the first of them right.
-    both, right, first_right = np.zeros((3, items, items))
-    for first in range(0, persons, PERSONS_AT_ONCE):
-        block = responses[first : first + PERSONS_AT_ONCE]
-        answered, correct = (block >= 0).astype(np.float32), (block > 0).astype(np.float32)
-        both += answered.T @ answered
-        right += correct.T @ correct
-        first_right += correct.T @ answered
-    success, prior = fit.solution.success[0], fit.solution.prior[0]
-    expected = (success * prior) @ success.T
-    np.fill_diagonal(expected, success @ prior)
+    data, prior, survey = fit.data, fit.solution.prior[0], fit.data.survey
+    steps = data.steps or Steps(data.items, np.ones(len(data.items), dtype=np.intp))
+    scores, items = steps.scores(data.responses) if data.steps else data.responses, len(steps.items)
+    counts = _sums(scores, None)
+    both, products, firsts, first_squares = _sums(scores, survey.weight) if survey else counts
+    means, squares, _ = score_moments(fit.solution.success[0], steps)
+    expected, mean, square = (means * prior) @ means.T, means @ prior, squares @ prior
+    np.fill_diagonal(expected, mean)
+    np.fill_diagonal(products, firsts.diagonal())
 
-    a, b = np.nonzero(np.triu(both >= LEAST_PERSONS))
-    n, rate = both[a, b], expected.diagonal()
-    gaps = _correlation(right[a, b] / n, first_right[a, b] / n, first_right[b, a] / n) - _correlation(
-        expected[a, b], rate[a], rate[b]
-    )
+    a, b = np.nonzero(np.triu(counts[0] >= LEAST_PERSONS))
+    sums = products[a, b], firsts[a, b], firsts[b, a], first_squares[a, b], first_squares[b, a]
+    gaps = _correlation(*(sums / both[a, b])) - _correlation(expected[a, b], mean[a], mean[b], square[a], square[b])
     gaps = gaps[(a != b) & np.isfinite(gaps)]
     srmsr = float(np.sqrt(np.mean(gaps**2))) if len(gaps) else np.nan
 
-    notes = [*fit.data.notes, *fit.calibration.identification_notes]
+    notes = [*data.notes, *fit.calibration.identification_notes]
     if left := items * (items + 1) // 2 - len(a):
         notes.append(f"{left:,} pairs of items were answered by fewer than {LEAST_PERSONS} persons, and are left out.")
     if len(a) > MAX_MARGINS:
         distance = np.sort(b - a)[MAX_MARGINS] - 1
         a, b = a[b - a <= distance], b[b - a <= distance]
         notes.append(f"The test is long, so M2 pairs each item only with those up to {distance} places away.")
-    m2, df = m2_test(fit.solution, a, b, right[a, b] / both[a, b] - expected[a, b]) if len(a) else (np.nan, 0)
+    margins = Margins(a, b, both[a, b], products[a, b] / both[a, b], expected[a, b])
+    m2, df, excess = m2_test(fit.solution, steps, scores, margins, survey) if len(a) else Statistic(np.nan, 0, np.nan)
     if df == 0:
         notes.append("There is no M2: the model has as many free parameters as the test has margins.")
         return ModelFit(fit, np.nan, 0, np.nan, np.nan, srmsr, tuple(notes))
-    rmsea2 = float(np.sqrt(max(m2 - df, 0) / (both[a, b].mean() * df)))
+    if survey:
+        notes.append(f"M2 is corrected for {survey.describe()}.")
+    rmsea2 = float(np.sqrt(max(excess, 0) / (margins.persons.mean() * df)))
     return ModelFit(fit, m2, df, float(chi_square_p(np.array(m2), df)), rmsea2, srmsr, tuple(notes))
 
 
-def _correlation(joint: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Of two items, from the rates of success on both and on each."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return (joint - first * second) / np.sqrt(first * (1 - first) * second * (1 - second))
+def _sums(scores: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """(4, items, items): the totals of 1, x y, x and x² over those who answered both items, where x is the first's."""
+    sums = np.zeros((4, scores.shape[1], scores.shape[1]))
+    for first in range(0, len(scores), PERSONS_AT_ONCE):
+        rows = slice(first, first + PERSONS_AT_ONCE)
+        answered, x = (scores[rows] >= 0).astype(np.float32), scores[rows].clip(min=0).astype(np.float32)
+        weighted = answered if weights is None else answered * weights[rows, None]
+        totals = x.T @ weighted
+        sums[0] += answered.T @ weighted
+        sums[1] += x.T @ (x if weights is None else x * weighted)
+        sums[2] += totals
+        sums[3] += totals if x.max() <= 1 else (x * x).T @ weighted
+    return sums
+
+
+def _correlation(xy: np.ndarray, x: np.ndarray, y: np.ndarray, xx: np.ndarray, yy: np.ndarray) -> np.ndarray:
+    """Of two items, from the means of their scores' product, of each score, and of each score's square.
+
+    It is NaN if a score does not vary. A weighted variance is then not 0, but rounding error.
+    """
+    variances = np.array([xx - x * x, yy - y * y])
+    return (xy - x * y) / np.sqrt(np.where(variances > 1e-12, variances, np.nan).prod(axis=0))

@@ -5,7 +5,7 @@ from studyrunner.errors import UserError
 
 
 def require_one_population(fit: Fit, check: str) -> None:
-    if fit.design.n_groups > 1 or fit.data.covariates or fit.data.occasion is not None:
+    if getattr(fit, "is_grouped", False) or fit.data.covariates or fit.data.occasion is not None:
         raise UserError(
             f"{check} is not available for a fit with groups, covariates or occasions. Check the model without them, "
             "on one occasion at a time."
