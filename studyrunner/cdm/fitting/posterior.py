@@ -1,20 +1,24 @@
 """A model fitted by the Gibbs sampler."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.draws import Draws
 from studyrunner.cdm.estimation.em import estimate
-from studyrunner.cdm.estimation.mcmc import LEAST_ESS, Sample, effective_size
+from studyrunner.cdm.estimation.mcmc import LEAST_ESS, Priors, Sample, effective_size, sample
 from studyrunner.cdm.estimation.standard_errors import StandardErrors, delta_method
 from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.profiles import labels
+from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.results import Columns, frame
+from studyrunner.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +98,41 @@ class PosteriorFit(Fit):
         return [f"The sampler has not converged: the least effective sample size is {least:.0f}. Ask for more draws."]
 
 
+def sample_posterior(
+    data: Data,
+    design: Design,
+    *,
+    draws: int,
+    burn_in: int,
+    chains: int,
+    priors: Mapping[str, Any] | None,
+    rng: Any,
+    progress: Progress | None,
+) -> Sample:
+    """Run the sampler on a user's data and priors."""
+    _require_simple_sample(data)
+    return sample(
+        design,
+        data.responses,
+        draws=draws,
+        burn_in=burn_in,
+        chains=chains,
+        priors=Priors.of(priors),
+        rng=rng,
+        progress=progress,
+    )
+
+
+def _require_simple_sample(data: Data) -> None:
+    if data.survey:
+        raise UserError(
+            f"The estimator mcmc cannot allow for {data.survey.describe()}: its posterior is that of a simple random "
+            "sample. Use the estimator em, or leave the design out."
+        )
+
+
 def posterior_fit(data: Data, sample: Sample, seed: int, *, has_own_priors: bool) -> PosteriorFit:
+    _require_simple_sample(data)
     success = sample.draws[:, :, : 2 * len(data.items)].mean(axis=(0, 1))
     means = np.append(success, np.sqrt(sample.class_means))
     solution = estimate(sample.design, data.responses, start=means, max_iterations=1)
