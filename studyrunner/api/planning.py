@@ -194,6 +194,9 @@ def _pilot(fit: Any) -> Calibration:
         raise UserError(
             f"The pilot must be a saved fit's path or the result of cdm.fit, and is a {type(fit).__name__}."
         )
+    if pilot.steps or pilot.levels:
+        kind = "partial credit" if pilot.steps else "attributes with levels"
+        raise UserError(f"A plan cannot be made from a pilot with {kind}. Simulate it in a study, with simulate_from.")
     probabilities = pilot.class_probabilities[pilot.design.class_of] * pilot.within_class
     return replace(pilot, draws=None, profile_probabilities=probabilities / probabilities.sum())
 

@@ -72,7 +72,7 @@ def with_roles(table: T, given: Mapping[str, Any]) -> T:
 def own_table(table: Table, given: Mapping[str, Any]) -> dict[str, tuple[Table, int]]:
     """Where each role's values are: in a column of the table, or in a table of their own."""
     found = {role: (table, place) for role, place in table.roles.items() if role != "id"}
-    for role in given.keys() - found.keys():
+    for role in [role for role in given if role not in found]:
         values = frames.as_array(given[role])
         if values.shape not in ((persons := table.shape[0],), (persons, 1)):
             raise UserError(

@@ -241,7 +241,7 @@ def test_format_version_1_opens_and_scores_by_bayes_rule(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "newer"), ({"format": "other"}, "not a saved fit"), ({"profiles": {"0": 2, "1": 1}}, "range")],
+    [({"version": 3}, "newer"), ({"format": "other"}, "not a saved fit"), ({"profiles": {"0": 2, "1": 1}}, "range")],
 )
 def test_other_files_are_refused(tmp_path, change, message):
     (tmp_path / "fit.json").write_text(json.dumps(VERSION_1 | change))
