@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.linalg import null_space
+from scipy.linalg import hadamard, null_space
 
 from studyrunner import cdm
 from studyrunner.cdm.estimation.bootstrap import later_steps, resample
@@ -15,6 +15,8 @@ from studyrunner.cdm.estimation.hierarchical_prior import draw_parameters
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.models.design import make_design
 from studyrunner.errors import UserError
+from studyrunner.files.read import read
+from tests.shared import reference, shared
 
 Q = np.array([[1, 0], [0, 1], [1, 1]] * 3)
 STEPS = np.array([1, 2, 3, 2, 1, 2, 3, 2, 1])
@@ -223,6 +225,31 @@ def test_m2_under_a_design_keeps_a_true_model_and_rejects_a_false_one(design):
     assert true.m2_p_value > 0.01
     assert false.m2_p_value < 1e-6
     assert cdm.model_fit(cdm.fit(responses[kept], q)).m2_p_value < 1e-6
+
+
+def test_m2_is_the_same_from_a_jackknife_and_from_balanced_replicates_of_its_zones():
+    scores, weight = scores_of(600, 1)[0], 1 + np.arange(600) % 7
+    zone, half = np.arange(600) // 40, np.arange(600) % 2
+    balanced = weight[:, None] * (1 + hadamard(16)[zone + 1] * (half - 0.5)[:, None])
+    first, second = (
+        cdm.model_fit(cdm.fit(scores, Q, partial_credit=True, weight=weight, **design)).m2
+        for design in ({"jackknife": (zone, half)}, {"replicate_weights": balanced, "fay": 0.5})
+    )
+    assert first == pytest.approx(second)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("sim_steps20", "dina"), ("sim_steps20", "gdina"), ("sim_steps20", "acdm"), ("sim_levels30", "dina")],
+)
+def test_fits_agree_with_gdina(name, model):
+    files = (shared("data", name, file) for file in ("responses.csv", "q.csv"))
+    fit = cdm.fit(read(*files, levels=name == "sim_levels30"), model=model, starts=1)
+    theirs = reference(name, "models.csv", index_col="model").loc[model]
+    assert fit.loglik > theirs.loglik - 0.001
+    assert fit.n_parameters == theirs.n_parameters
+    if srmsr := {("sim_steps20", "dina"): 0.0169007, ("sim_steps20", "gdina"): 0.0168441}.get((name, model)):
+        assert cdm.model_fit(fit).srmsr == pytest.approx(srmsr, abs=1e-6)  # from modelfit in GDINA 2.11.0
 
 
 def test_models_of_steps_and_of_levels_are_compared_and_reduced(fit, with_levels):
