@@ -248,6 +248,11 @@ def test_fits_agree_with_gdina(name, model):
     theirs = reference(name, "models.csv", index_col="model").loc[model]
     assert fit.loglik > theirs.loglik - 0.001
     assert fit.n_parameters == theirs.n_parameters
+    if model == "dina":
+        ends = ["guess", "slip"]
+        assert fit.items[ends].to_numpy() == pytest.approx(
+            reference(name, "dina_items.csv")[ends].to_numpy(), abs=0.002
+        )
     if srmsr := {("sim_steps20", "dina"): 0.0169007, ("sim_steps20", "gdina"): 0.0168441}.get((name, model)):
         assert cdm.model_fit(fit).srmsr == pytest.approx(srmsr, abs=1e-6)  # from modelfit in GDINA 2.11.0
 
