@@ -33,7 +33,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-TABLES = "items, probabilities, coefficients, profiles, attributes, persons or, after MCMC, posterior"
+TABLES = (
+    "items, probabilities, coefficients, profiles, attributes, correlations or persons; with --group, groups or "
+    "differences; after MCMC, posterior"
+)
 
 
 @app.command()
@@ -42,12 +45,22 @@ def fit(
     files: Files,
     fitting: Fitting,
     model: ModelName = "dina",
+    group: Annotated[
+        str | None, option(metavar="COLUMN", help="Estimate mastery in each group of this column, with shared items.")
+    ] = None,
+    reference: Annotated[
+        str | None,
+        option(
+            metavar="LEVEL", help="The group to compare with. By default, one called reference, or the first sorted."
+        ),
+    ] = None,
     estimator: Annotated[str, option(metavar="em|mcmc", help="Maximum likelihood, or the Gibbs sampler.")] = "em",
     standard_errors: Annotated[
         str | None,
         option(
             metavar="KIND",
-            help="For EM: complete, itemwise or bootstrap. By default complete, or bootstrap in a small sample.",
+            help="For EM: complete, itemwise, bootstrap, sandwich or replicates. By default they follow the sampling "
+            "design; without one they are complete, or bootstrap in a small sample.",
         ),
     ] = None,
     draws: Annotated[
@@ -59,7 +72,11 @@ def fit(
     chains: Annotated[int | None, option(metavar="N", min=1, help="For MCMC: the chains. By default, 4.")] = None,
     prior: Annotated[
         list[str] | None,
-        option(metavar="NAME=A,B", help="For MCMC: guess=A,B or slip=A,B (Beta), profiles=A (Dirichlet)."),
+        option(
+            metavar="NAME=A,B",
+            help="For MCMC: guess or slip=A,B (Beta); intercept, main or interaction=MEAN,SD (normal); profiles=A "
+            "(Dirichlet). For one item: guess[item3]=2,8.",
+        ),
     ] = None,
     table: Annotated[str | None, option(metavar="NAME", help=f"What to print: {TABLES}.")] = None,
     persons: Annotated[
@@ -70,12 +87,12 @@ def fit(
     format: FormatOption = Format.table,
 ) -> None:
     """Estimate a model's item parameters and the persons' mastery."""
-    data = files.read((report, HTML), (persons, TABLE_SUFFIXES), (save, [".json"]))
-    if table not in (None, "persons", *cdm.Fit.TABLES) and (table, estimator) != ("posterior", "mcmc"):
-        raise UserError(f"There is no table {table!r}. Choose {TABLES}.")
+    outputs = (report, HTML), (persons, TABLE_SUFFIXES), (save, [".json"])
+    data = files.read(*outputs, group=group, reference=reference)
     with progress("Sampling") as advance:
         result = cdm.fit(
             data,
+            group=group is not None,
             estimator=estimator,
             standard_errors=standard_errors,
             draws=draws,
@@ -85,6 +102,8 @@ def fit(
             progress=advance,
             **fitting.arguments(data, model),
         )
+    if table not in (None, "persons", *result.TABLES):
+        raise UserError(f"There is no table {table!r}. Choose {TABLES}.")
     files.finish(result, data, report, "fit")
     if persons:
         write_table(persons, result.scores.columns())
@@ -103,9 +122,10 @@ def _show_fit(result: "cdm.Fit", table: str | None, format: Format) -> None:
         emit([json_object(result.to_dict())])
     elif format == Format.table:
         names = ("model", "loglik", "n_parameters", "aic", "bic", "converged")
-        show({name: [getattr(result, name)] for name in names})
-        emit([""])
-        show(result.table("attributes"))
+        show({name: [value] for name in names if (value := getattr(result, name)) == value})
+        for name in result.headline_tables:
+            emit([""])
+            show(result.table(name))
         emit(["", _accuracy(result.scores), ""])
         show(_for_reading(result.table("items")))
     else:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from studyrunner.cdm.fitting.item_checks import falls, is_reversed
 from studyrunner.cdm.fitting.posterior import PosteriorFit
 from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.results import ALPHA
 from studyrunner.phrases import counted, listed
 from studyrunner.report import canvas, parts
 from studyrunner.report.classes import Classes
@@ -18,7 +19,7 @@ TRACES, TRACE_POINTS = 9, 250
 
 
 def page(fit: Fit, source: str = "", command: str = "") -> Page:
-    items = fit.table("items")
+    items = fit.table("items") | {"item": fit.data.items}  # with partial credit, the names of the steps
     weak = [row for row in parts.rows_of(items) if 1 - row["slip"] - row["guess"] < WEAK]
     weak.sort(key=lambda row: -row["slip"] - row["guess"])
     names = [row["item"] for row in weak]
@@ -39,15 +40,15 @@ def page(fit: Fit, source: str = "", command: str = "") -> Page:
         "Model": fit.model.upper() if fit.model != "mixed" else "mixed",
         "Estimator": fit.estimator.upper(),
         "Attribute structure": f"{structure}, with a hierarchy" if fit.design.hierarchy else structure,
-        "Log-likelihood": f"{fit.loglik:,.2f}",
+        "Pseudo-log-likelihood" if fit.survey else "Log-likelihood": f"{fit.loglik:,.2f}",
         "Parameters": f"{fit.n_parameters:,}",
-        "AIC": f"{fit.aic:,.1f}",
-        "BIC": f"{fit.bic:,.1f}",
     }
+    facts |= {"Sampling": fit.survey.describe()} if fit.survey else {"AIC": f"{fit.aic:,.1f}", "BIC": f"{fit.bic:,.1f}"}
     sections: dict[str, list[Block]] = {
         "Items to look at": (findings if weak else []) + (falling if steps else []),
         "The model": [Facts(facts)],
         "Mastery": parts.mastery(fit),
+        "Mastery by group": _groups(fit) if fit.is_grouped else [],
         "Guess and slip": _parameters(fit),
         "Observed against expected": Classes(fit).section(names),
         "Markov chains": _chains(fit) if isinstance(fit, PosteriorFit) else [],
@@ -61,6 +62,8 @@ def _verdict(fit: Fit, weak: list[str], falling: int) -> str:
     sentences = [] if fit.converged else [parts.UNCONVERGED.strip()]
     if too_small := fit.calibration.sample_notes:
         return " ".join([*too_small, *sentences])
+    if fit.is_grouped:
+        sentences.append(_differences(fit))
     if weak:
         sentences.append(parts.count_of(weak, len(fit.data.items), "tells", "tell", "masters from non-masters poorly"))
     else:
@@ -70,6 +73,30 @@ def _verdict(fit: Fit, weak: list[str], falling: int) -> str:
     if unidentified := np.array(fit.data.attributes)[~fit.calibration.identified].tolist():
         sentences.append(f"The Q-matrix cannot identify {listed(unidentified)}.")
     return " ".join(sentences)
+
+
+def _differences(fit: Fit) -> str:
+    """The attributes on which any group differs from the reference group."""
+    p_values = fit.table("differences")["p_adjusted"].reshape(-1, len(fit.data.attributes))
+    if np.isnan(p_values).all():
+        return "The groups' mastery cannot be compared."
+    if differing := np.array(fit.data.attributes)[(p_values < ALPHA).any(axis=0)].tolist():
+        return f"The groups differ in their mastery of {listed(differing)}."
+    return "No difference in mastery between the groups is significant."
+
+
+def _groups(fit: Fit) -> list[Block]:
+    table, differences, names = fit.table("groups"), fit.table("differences"), fit.data.groups
+    ends = np.reshape([table[column] for column in ("mastery", "lower", "upper")], (3, len(names), -1))
+    images = [parts.intervals(names, [ends[:, :, k]], "Mastery", name) for k, name in enumerate(fit.data.attributes)]
+    return [
+        "The groups share the items, and each has its own distribution of profiles. The rates are estimated for each "
+        "group as a whole, and so allow for the persons whom the test would classify wrongly.",
+        Panels(images, caption="Lines are 95% intervals."),
+        grid_of(table),
+        f"Each group's mastery less that of {names[0]}. The adjusted p-value is Holm's, over the whole table.",
+        grid_of(differences),
+    ]
 
 
 def _weakness(lacking: float, mastering: float) -> str:

@@ -12,7 +12,7 @@ from studyrunner.cdm.fitting.scoring import DECISIVE
 from studyrunner.files.read import describe
 from studyrunner.phrases import joined, named
 from studyrunner.report import canvas
-from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes
+from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes, grid_of
 
 UNCONVERGED = "The estimation has not converged, so nothing below is final. "
 GUESS_AND_SLIP = (
@@ -70,30 +70,35 @@ def about(data: Data, notes: Iterable[str], command: str) -> list[Block]:
 def mastery(fit: Fit) -> list[Block]:
     rows = [
         (
-            row["attribute"],
+            name,
             Bar(row["mastery"], f"{row['mastery']:.0%}"),
+            f"{row['mastery_se']:.1%}" if np.isfinite(row["mastery_se"]) else "",
             f"{row['accuracy']:.0%}" if row["identified"] else "not identified",
             f"{row['undecided']:.0%}",
         )
-        for row in rows_of(fit.table("attributes"))
+        for name, row in zip(fit.data.attributes, rows_of(fit.table("attributes")), strict=True)
     ]
-    profiles = sorted(rows_of(fit.table("profiles")), key=lambda row: -row["probability"])[:12]
+    table = fit.table("profiles")
+    shares = table["probability"]
     common = [
-        (
-            row["profile"],
-            Bar(row["probability"], f"{row['probability']:.1%}"),
-            needs(fit.data, map(int, row["profile"])),
-        )
-        for row in profiles
+        (str(table["profile"][row]), Bar(shares[row], f"{shares[row]:.1%}"), needs(fit.data, fit.design.profiles[row]))
+        for row in np.argsort(-shares, kind="stable")[:12]
     ]
+    correlations = fit.table("correlations")
     return [
         "The share of persons who master each attribute, the share whom the test is expected to classify rightly, and "
         f"the share left undecided, for whom neither mastery nor its lack has a probability of {DECISIVE:.0%}. "
         f"The test is expected to find the whole profile of {fit.scores.profile_accuracy:.0%} of the persons. "
         "These figures hold if the model does; where mastery is a matter of degree, they are too high.",
         *fit.calibration.identification_notes,
-        Grid(["Attribute", "Mastery", "Classified rightly", "Undecided"], rows, [False, False, True, True]),
+        *(["A row with >= is about reaching that level of the attribute, or a higher one."] if fit.data.levels else []),
+        Grid(
+            ["Attribute", "Mastery", "Standard error", "Classified rightly", "Undecided"],
+            rows,
+            [False] * 2 + [True] * 3,
+        ),
         Folded("The commonest profiles", [Grid(["Profile", "Share", "Masters"], common, [False] * 3)]),
+        *([Folded("Correlations of the attributes", [grid_of(correlations)])] if len(correlations["other"]) else []),
     ]
 
 

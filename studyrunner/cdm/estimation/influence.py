@@ -30,7 +30,7 @@ from studyrunner.cdm.survey import Survey
 
 STEP = 1e-5  # of a central difference: near the cube root of the precision of a float
 NO_SLACK = 1e-6  # a constraint with less is met with equality
-IMPROBABLE = 1e-9  # a posterior that adds nothing to the Hessian
+IMPROBABLE = 1e-7  # a posterior that adds nothing to the Hessian
 
 
 def jacobian(function: Callable[[np.ndarray], np.ndarray], parameters: np.ndarray) -> np.ndarray:
@@ -99,28 +99,32 @@ class _Group:
             yield rows, answers, posterior, scores
 
     def information(self, observed: bool) -> np.ndarray:
-        """(width, width). The second derivatives of the links, and of a structure that is not free, are left out."""
+        """(width, width). The second derivatives of the links and of the prior are left out."""
         solution, cells, matrix = self.solution, len(self.item), np.zeros((self.width, self.width))
         success = solution.probabilities[self.latent_group][self.cell]
         for rows, answers, posterior, scores in self.tiles():
-            weight = solution.patterns.weight[rows]
+            weight, is_complete = solution.patterns.weight[rows], answers.min() >= 0
             scores *= np.sqrt(weight)[:, None]
             matrix += scores.T @ scores
-            if observed:
-                right, given = answers == 1, answers >= 0
-                for own, p, share in zip(self.cell, success, posterior.T, strict=True):
-                    likely = np.flatnonzero(share > IMPROBABLE)
-                    residuals = (right[likely] - given[likely] * p) * np.sqrt(weight[likely] * share[likely])[:, None]
-                    products = residuals.T @ residuals / np.outer(p * (1 - p), p * (1 - p))
-                    np.fill_diagonal(products, 0)  # a class's likelihood is linear in each probability
-                    matrix[own[:, None], own] -= products
-        if observed:
-            wrong, right = solution.expected.counts[self.number][:, :, self.classes].transpose(1, 2, 0)
-            slopes = np.zeros((len(self.classes), cells))
-            np.put_along_axis(slopes, self.cell, right / success - wrong / (1 - success), axis=1)
-            mixed = self._mean_prior_score(slopes.T)
-            matrix[:cells, cells:] -= mixed
-            matrix[cells:, :cells] -= mixed.T
+            if not observed:
+                continue
+            for own, p, share in zip(self.cell, success, posterior.T.copy(), strict=True):
+                likely = np.flatnonzero(share > IMPROBABLE)
+                residuals = (given := answers.take(likely, axis=0)) - p
+                residuals *= np.sqrt(weight[likely] * share[likely])[:, None]
+                if not is_complete:
+                    residuals *= given >= 0
+                products = residuals.T @ residuals / np.outer(p * (1 - p), p * (1 - p))
+                np.fill_diagonal(products, 0)  # a class's likelihood is linear in each probability
+                matrix[own[:, None], own] -= products
+        if not observed:
+            return matrix
+        wrong, right = solution.expected.counts[self.number][:, :, self.classes].transpose(1, 2, 0)
+        slopes = np.zeros((len(self.classes), cells))
+        np.put_along_axis(slopes, self.cell, right / success - wrong / (1 - success), axis=1)
+        mixed = self._mean_prior_score(slopes.T)
+        matrix[:cells, cells:] -= mixed
+        matrix[cells:, :cells] -= mixed.T
         return matrix
 
 
@@ -132,7 +136,8 @@ class Linearisation:
     solution : Solution
         At a maximum of the likelihood.
     observed : bool
-        Whether the information is the observed one, or the outer product of the scores, which costs less.
+        Whether the information is the observed one. The outer product of the scores costs less, and is positive
+        definite away from the maximum too.
     ties : (item parameters, distinct parameters), optional
         If some item parameters were estimated as equal: 1 where an item parameter is a distinct one, and otherwise 0.
 
@@ -177,7 +182,7 @@ class Linearisation:
             total += self._to_shared(group, shared.T)
             if group.prior_scores is None:
                 persons, own = solution.expected.persons[group.number], matrix[cells:, cells:]
-                if self._observed:  # this vanishes at the maximum, but for a class that is still emptying
+                if self._observed:  # this vanishes at the maximum, except for a class that is still emptying
                     own += np.diag(2 * np.abs(persons.sum() - persons[group.classes] / group.roots**2))
                 inverse = _invert(own)
                 blocks.append((inverse, inverse @ shared[:, cells:].T))
@@ -229,6 +234,18 @@ class Linearisation:
         for group in self._groups:
             of_prior = solved[self._own(group)] if group.prior_scores is None else solved[size:]
             yield group, np.vstack([of_probabilities[group.latent_group], of_prior])
+
+    def gradient_of_means(self, features: np.ndarray) -> np.ndarray:
+        """(groups, features, parameters): that of each group's mean of `features` (profiles, features)."""
+        solution, design = self.solution, self.solution.design
+        gradient = np.zeros((design.n_groups, features.shape[1], len(solution.parameters)))
+        for group, own, probabilities in zip(self._groups, gradient, solution.profile_probabilities, strict=True):
+            if self._profile_scores is None:
+                totals = design.class_totals(features.T * probabilities)
+                own[:, self._own(group)] = 2 * totals[:, group.classes] / group.roots
+            else:
+                own[:, design.n_item_parameters :] = features.T * probabilities @ self._profile_scores[group.number]
+        return gradient
 
     def influence(self, gradient: np.ndarray) -> np.ndarray:
         """(persons, values): each person's unweighted influence u, in the order of `solution.responses`."""

@@ -1,6 +1,8 @@
-"""The standard errors of a fit: which kind suits the sample, and their values for each success probability."""
+"""The standard errors of a fit: which kind suits the sample, and their values for the items and for mastery."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,10 +10,16 @@ from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.active_set import EMPTY
 from studyrunner.cdm.estimation.bootstrap import resample
 from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
-from studyrunner.cdm.estimation.information import covariance, scored_classes
+from studyrunner.cdm.estimation.influence import Linearisation, is_at_bound
+from studyrunner.cdm.estimation.information import covariance, probability_derivatives, scored_classes
+from studyrunner.cdm.estimation.patterns import pack
+from studyrunner.cdm.estimation.replicates import refit_replicates
 from studyrunner.cdm.estimation.starts import start_from
 from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.survey import Survey
+from studyrunner.errors import UserError
 
+KINDS = ("complete", "itemwise", "bootstrap", "sandwich", "replicates")
 PERSONS_PER_PARAMETER = 5  # with fewer, complete errors are several times too large (docs/findings/recovery.md)
 UNINFORMED = 0.5  # nothing between 0 and 1 has a larger standard deviation, so such an error says only "unknown"
 
@@ -29,22 +37,126 @@ class StandardErrors:
         return cls(covariances, np.where(errors < UNINFORMED, errors, np.nan))
 
 
-def kind_of_errors(solution: Solution, asked: str | None) -> str:
-    """`complete`, unless the sample is so small that the outer product's inverse is too large or does not exist."""
-    design, is_free = solution.design, solution.design.structure == "free"
-    filled = np.count_nonzero(solution.expected.persons > EMPTY)
-    parameters = design.n_item_parameters + filled - 1 if is_free else design.n_parameters
-    kind = asked or ("complete" if len(solution.responses) >= PERSONS_PER_PARAMETER * parameters else "bootstrap")
-    return "bootstrap" if kind == "complete" and is_free and scored_classes(solution) is None else kind
+def check_kind(asked: str | None, survey: Survey | None) -> None:
+    """Refuse a kind of errors that the sample's design does not allow."""
+    if asked not in (None, *KINDS):
+        raise UserError(f"There are no {asked!r} standard errors. Choose {', '.join(KINDS[:-1])} or {KINDS[-1]}.")
+    if asked == "replicates" and not (survey and survey.n_replicates):
+        raise UserError("Standard errors from replicates need a jackknife or replicate weights. Declare them.")
+    if survey and asked not in (None, "sandwich", "replicates"):
+        raise UserError(
+            f"The {asked} standard errors take the sample for a simple random one, but it has {survey.describe()}. "
+            "Leave that choice out, and the errors will follow the design."
+        )
 
 
-def standard_errors(solution: Solution, kind: str, seed: int = 0) -> StandardErrors:
-    """Of the kind `complete`, `itemwise` or `bootstrap`."""
-    if kind != "bootstrap":
-        return delta_method(solution, covariance(solution, kind))
-    errors = _bootstrap_errors(solution, seed).T
-    blocks = [errors[own] @ errors[own].mT / errors.shape[1] for _, own, _ in solution.design.item_blocks]
-    return StandardErrors.of(solution.design, blocks)
+def has_few_persons(solution: Solution) -> bool:
+    """Whether the sample is too small for errors that rest on the information."""
+    design, filled = solution.design, np.count_nonzero(solution.expected.persons > EMPTY)
+    parameters = design.n_parameters if design.prior_model else design.n_item_parameters + filled - design.n_groups
+    return len(solution.responses) < PERSONS_PER_PARAMETER * parameters
+
+
+def kind_of_errors(solution: Solution, asked: str | None, survey: Survey | None = None) -> str:
+    """The design's, or else `complete`, unless the outer product's inverse would be too large or not exist."""
+    if survey:
+        return asked or ("replicates" if survey.n_replicates else "sandwich")
+    kind, design = asked or ("bootstrap" if has_few_persons(solution) else "complete"), solution.design
+    if kind == "complete" and not design.prior_model:
+        return "bootstrap" if any(scored_classes(solution, g) is None for g in range(design.n_groups)) else kind
+    return kind
+
+
+def with_population(solution: Solution, persons: np.ndarray | None = None) -> np.ndarray:
+    """(rows, profiles): each group's profile probabilities and, if there are several, those of all its `persons`."""
+    each = solution.profile_probabilities
+    persons = solution.expected.persons.sum(axis=1) if persons is None else persons
+    return each if len(each) == 1 else np.vstack([each, persons @ each / persons.sum()])
+
+
+@dataclass(frozen=True, repr=False)
+class Variation(ABC):
+    """How a solution's estimates would vary from sample to sample."""
+
+    solution: Solution
+
+    @abstractmethod
+    def of_items(self) -> StandardErrors:
+        """The errors of the success probabilities."""
+
+    @abstractmethod
+    def of_means(self, features: np.ndarray) -> np.ndarray:
+        """(rows, features, rows, features): the covariance of `with_population` × `features` (profiles, features)."""
+
+
+@dataclass(frozen=True, repr=False)
+class Resampled(Variation):
+    """From refits or draws. Each row is one's deviation, scaled so that the sum of their squares is the variance."""
+
+    success: np.ndarray  # (refits, latent groups)
+    profiles: np.ndarray  # (refits, rows, profiles)
+
+    def of_items(self) -> StandardErrors:
+        design, changes = self.solution.design, self.success.T
+        return StandardErrors.of(design, [changes[own] @ changes[own].mT for _, own, _ in design.item_blocks])
+
+    def of_means(self, features: np.ndarray) -> np.ndarray:
+        changes = self.profiles @ features
+        return np.tensordot(changes, changes, (0, 0))
+
+
+@dataclass(frozen=True, repr=False)
+class Linearised(Variation):
+    """From the persons' scores. The `kind` is that of the items' errors; mastery always has the `survey`'s sandwich.
+
+    On real answers, the outer product of the scores understates the error of a rate of mastery by a quarter or more
+    (docs/surveys.md), since no model fits them exactly.
+    """
+
+    kind: str
+    survey: Survey
+
+    @cached_property
+    def _linear(self) -> Linearisation:
+        return Linearisation(self.solution)
+
+    def of_items(self) -> StandardErrors:
+        solution, design = self.solution, self.solution.design
+        if self.kind != "sandwich":
+            return delta_method(solution, covariance(solution, self.kind))
+        gradient = np.zeros((design.n_latent_groups, len(solution.parameters)))
+        gradient[:, : design.n_item_parameters] = probability_derivatives(solution)
+        matrix = self._linear.sandwich(gradient, self.survey)
+        # Where the likelihood is flat, the scores vanish too, and the sandwich alone would claim precision.
+        is_flat = np.abs(self._linear.model_covariance(gradient).diagonal()) >= UNINFORMED**2
+        # A probability at its bound is held there. It gets the error of Agresti and Coull (1998) for no successes.
+        answers = solution.expected.answers[: len(gradient)].sum(axis=1) / np.mean(self.survey.weight**2)
+        is_held = is_at_bound(solution.probabilities) & gradient.any(axis=1)
+        matrix += np.diag(np.where(is_flat, 1, is_held * 2 * (answers + 2) / (answers + 4) ** 3))
+        return StandardErrors.of(design, [matrix[own[:, :, None], own[:, None]] for _, own, _ in design.item_blocks])
+
+    def of_means(self, features: np.ndarray) -> np.ndarray:
+        gradient, persons = self._linear.gradient_of_means(features), self.solution.expected.persons.sum(axis=1)
+        offsets = np.zeros((len(persons), len(persons) + (len(persons) > 1), features.shape[1]))
+        if len(persons) > 1:  # the whole population's mean also moves with the groups' shares of it
+            gradient = np.vstack([gradient, np.tensordot(persons / persons.sum(), gradient, 1)[None]])
+            means = with_population(self.solution) @ features
+            offsets[:, -1] = (means[:-1] - means[-1]) / persons.sum()
+        shape, gradient, offsets = gradient.shape[:2], np.vstack(list(gradient)), offsets.reshape(len(persons), -1)
+        return self._linear.sandwich(gradient, self.survey, offsets).reshape(shape * 2)
+
+
+def variation(solution: Solution, kind: str, seed: int = 0, survey: Survey | None = None) -> Variation:
+    """Of one of the `KINDS`. The `survey` is in the order of `solution.responses`."""
+    survey = survey or Survey(np.ones(len(solution.responses)))
+    if kind == "bootstrap":
+        return _bootstrapped(solution, seed)
+    return _replicated(solution, survey) if kind == "replicates" else Linearised(solution, kind, survey)
+
+
+def standard_errors(solution: Solution, kind: str, seed: int = 0, survey: Survey | None = None) -> StandardErrors:
+    """The items' part of `variation`."""
+    return variation(solution, kind, seed, survey).of_items()
 
 
 def delta_method(solution: Solution, of_parameters: np.ndarray) -> StandardErrors:
@@ -56,8 +168,21 @@ def delta_method(solution: Solution, of_parameters: np.ndarray) -> StandardError
     return StandardErrors.of(solution.design, blocks)
 
 
-def _bootstrap_errors(solution: Solution, seed: int) -> np.ndarray:
-    """(resamples, latent groups): the estimates from each resample, less the probabilities that generated it.
+def _replicated(solution: Solution, survey: Survey) -> Resampled:
+    """The changes in the estimates under each replicate's weights."""
+    centre, scale = with_population(solution), np.sqrt(survey.variance_factor)
+    success, profiles = (np.empty((survey.n_replicates, *own.shape)) for own in (solution.probabilities, centre))
+
+    def keep(number: int, found: Solution) -> None:
+        success[number] = scale * (found.probabilities - solution.probabilities)
+        profiles[number] = scale * (with_population(found) - centre)
+
+    refit_replicates(solution, survey, keep)
+    return Resampled(solution, success, profiles)
+
+
+def _bootstrapped(solution: Solution, seed: int) -> Resampled:
+    """The estimates from each resample, less the probabilities that generated it.
 
     The estimates are first moved in from the bounds, where resamples would not vary: each latent group gains two right
     and two wrong answers (Agresti and Coull, 1998), and a twentieth of the persons are spread over the classes.
@@ -68,11 +193,16 @@ def _bootstrap_errors(solution: Solution, seed: int) -> np.ndarray:
     if design.prior_model:
         start[design.n_item_parameters :] = solution.structure_parameters
     truth = estimate(design, solution.responses, patterns=solution.patterns, start=start, max_iterations=1)
-    errors = np.empty((100 if design.classes < MANY_CLASSES else 40, design.n_latent_groups))
+    count, centre = 100 if design.classes < MANY_CLASSES else 40, with_population(truth)
+    success, profiles = np.empty((count, design.n_latent_groups)), np.empty((count, *centre.shape))
+    sizes = np.add.reduceat(solution.patterns.weight, solution.patterns.bounds[:-1]).round().astype(np.intp)
+    persons = np.random.default_rng([seed, 1]).multinomial(sizes.sum(), sizes / sizes.sum(), count)
 
     def refit(number: int, responses: np.ndarray) -> None:
-        found = estimate(design, responses, start=start, tolerance=tolerances.SEARCH)
-        errors[number] = found.probabilities - truth.probabilities
+        patterns = pack(responses, design.classes, sizes)
+        found = estimate(design, responses, patterns=patterns, start=start, tolerance=tolerances.SEARCH)
+        success[number] = found.probabilities - truth.probabilities
+        profiles[number] = with_population(found, persons[number]) - centre
 
-    resample(truth, refit, len(errors), np.random.default_rng(seed))
-    return errors
+    resample(truth, refit, count, np.random.default_rng(seed))
+    return Resampled(solution, success / np.sqrt(count), profiles / np.sqrt(count))

@@ -1,15 +1,17 @@
 """`fit`: from a user's data and choices to a fitted model."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from studyrunner.cdm.data import check
-from studyrunner.cdm.estimation.mcmc import Priors, sample
+from studyrunner.cdm.data import Data, check
 from studyrunner.cdm.estimation.patterns import pack
+from studyrunner.cdm.estimation.standard_errors import check_kind
 from studyrunner.cdm.estimation.starts import best_of_starts
-from studyrunner.cdm.fitting.posterior import posterior_fit
+from studyrunner.cdm.fitting.groups import fit_groups
+from studyrunner.cdm.fitting.posterior import posterior_fit, sample_posterior
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.design import make_design
 from studyrunner.cdm.models.items import ModelChoice, check_models
@@ -25,6 +27,8 @@ def fit(
     q: Any = None,
     *,
     model: ModelChoice = "dina",
+    group: Any = None,
+    reference: Any = None,
     estimator: str = "em",
     structure: str = "free",
     hierarchy: Iterable[Sequence[str | int]] | None = None,
@@ -50,8 +54,14 @@ def fit(
     model : str, list or mapping
         `dina`, `dino`, `gdina`, `lcdm`, `acdm`, `llm` or `rrum`; or each item's, in order or by name. The spelling of
         papers, such as G-DINA, is taken too.
+    group : array_like, (persons,), or str, or True, optional
+        Each person's group, or the name of its column. The groups share the items, and each has its own distribution
+        of profiles. `True` takes the groups that `Data` were read with, which are otherwise not used.
+    reference : optional
+        The group that the others are compared with. By default it is the one called so, or the first in sorted order.
     estimator : {"em", "mcmc"}
-        Maximum likelihood, or the Gibbs sampler (DINA and DINO). An option of the other estimator is refused.
+        Maximum likelihood, or the Gibbs sampler, which takes no groups or sampling design. An option of the other
+        estimator is refused.
     structure : {"free", "independent", "higher_order"}
         How the attributes go together.
     hierarchy : pairs of attributes, optional
@@ -60,17 +70,23 @@ def fit(
         Whether mastering one more attribute may never lower the chance of success. Under MCMC it never does.
     starts : int, optional
         For EM, the number of starts. By default there are more where local maxima are likely.
-    standard_errors : {"complete", "itemwise", "bootstrap"}, optional
-        For EM. By default complete, or with under five persons for each parameter, bootstrap.
+    standard_errors : {"complete", "itemwise", "bootstrap", "sandwich", "replicates"}, optional
+        For EM. By default complete, or with under five persons for each parameter, bootstrap. Under a sampling design
+        they come from its replicates, or else are a sandwich, and the first three kinds are refused.
     draws, burn_in, chains : int, optional
         For MCMC, the draws that each chain keeps (7,000), those that it drops first (3,000), and the chains (4).
     priors : mapping, optional
-        For MCMC, Beta parameters under `guess` and `slip`, and a Dirichlet's under `profiles`.
+        For MCMC. `guess` and `slip` take the two parameters of a Beta distribution, and `profiles` that of a Dirichlet.
+        `intercept`, `main` and `interaction` take the mean and SD of a normal distribution for those coefficients. One
+        item's prior is written `{"guess": {"item3": (2, 8)}}` or `{"guess[item3]": (2, 8)}`.
     rng : seed or generator, optional
         For further starts, bootstrapped errors, the draws that persons' posteriors are averaged over, and MCMC.
         Without one, a fit by EM is the same on every call.
     progress : callable, optional
         Called with the sweeps that MCMC has done, and their total.
+    **declared
+        What `check` takes: `weight`, `count`, `cluster`, `jackknife`, `replicate_weights`, `fay`, `partial_credit` and
+        `levels`.
 
     Returns
     -------
@@ -80,7 +96,8 @@ def fit(
     Notes
     -----
     EM maximises the marginal log-likelihood Σᵢ log Σ_α π(α) Πⱼ Pⱼ(α)^xᵢⱼ (1 − Pⱼ(α))^(1 − xᵢⱼ), where the product is
-    over the items that person i answered. The item models give Pⱼ(α), and the structure gives π(α).
+    over the items that person i answered. The item models give Pⱼ(α), and the structure gives π(α). Sampling
+    weights multiply each person's term, and with groups each has its own π.
 
     References
     ----------
@@ -92,10 +109,9 @@ def fit(
     >>> fit.model, fit.n_parameters, fit.converged
     ('gdina', 63, True)
     """
+    group = None if group is False else group
     if estimator not in {"em", "mcmc"}:
         raise UserError(f"There is no estimator {estimator!r}. Choose em or mcmc.")
-    if standard_errors not in {None, "complete", "itemwise", "bootstrap"}:
-        raise UserError(f"There are no {standard_errors!r} standard errors. Choose complete, itemwise or bootstrap.")
     if starts is not None and starts < 1:
         raise UserError("The number of starts must be at least 1.")
     if priors and estimator == "em":
@@ -104,19 +120,26 @@ def fit(
         _refuse_options_of("mcmc", {"draws": draws, "burn-in": burn_in, "chains": chains})
     else:
         _refuse_options_of("em", {"starts": starts, "standard errors": standard_errors})
-    data = check(responses, q, **declared)
+    data = _checked(responses, q, group, reference, declared)
+    check_kind(standard_errors, data.survey)
+    if data.covariates or data.occasion is not None:
+        raise UserError("fit takes no covariates or occasions. Leave them out.")
+    if estimator == "mcmc" and group is not None:
+        raise UserError("The estimator mcmc cannot allow for groups. Choose em.")
     hierarchy = check_hierarchy([*(hierarchy or ()), *(data.levels.hierarchy if data.levels else ())], data.attributes)
-    design = make_design(
-        data.q, check_models(model, data.items), structure=structure, hierarchy=hierarchy, monotone=monotone
-    )
+    models = check_models(model, data.items)
+    design_for = partial(make_design, data.q, models, structure=structure, hierarchy=hierarchy, monotone=monotone)
+    if group is not None:
+        return fit_groups(data, design_for, starts, 0 if rng is None else rng, standard_errors, _seed(rng))
+    design = design_for()
     if estimator == "mcmc":
-        drawn = sample(
+        drawn = sample_posterior(
+            data,
             design,
-            data.responses,
             draws=DRAWS if draws is None else draws,
             burn_in=BURN_IN if burn_in is None else burn_in,
             chains=CHAINS if chains is None else chains,
-            priors=Priors.of(priors),
+            priors=priors,
             rng=rng,
             progress=progress,
         )
@@ -124,6 +147,17 @@ def fit(
     patterns = pack(data.responses, design.classes, weights=data.survey.weight if data.survey else None)
     solution, logliks = best_of_starts(design, data.responses, starts, 0 if rng is None else rng, patterns=patterns)
     return Fit(data, solution, standard_errors, tuple(logliks), _seed(rng))
+
+
+def _checked(responses: Any, q: Any, group: Any, reference: Any, declared: Declared) -> Data:
+    is_read = isinstance(responses, Data)
+    if group is None and reference is not None:
+        raise UserError("A reference group was named, but the fit has no groups. Give the group too.")
+    if group is True and not (is_read and responses.groups):
+        raise UserError("group=True takes the groups of data that were read with some. Name the column of groups.")
+    if is_read and isinstance(group, str):
+        raise UserError(f"These data are checked already. Give group={group!r} to `read`, and group=True to `fit`.")
+    return check(responses, q, None if group is True else group, reference=reference, **declared)
 
 
 def _refuse_options_of(estimator: str, options: Mapping[str, object]) -> None:

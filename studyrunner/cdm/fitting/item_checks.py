@@ -6,7 +6,7 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.models.arrays import BOUND
+from studyrunner.cdm.estimation.influence import is_at_bound
 from studyrunner.phrases import counted, listed
 
 LEAST_FALL = 0.005  # a smaller one is within the precision of EM's estimates for a small latent group
@@ -57,10 +57,10 @@ def is_reversed(solution: Solution) -> np.ndarray:
 
 
 def at_bound(solution: Solution) -> np.ndarray:
-    """(items,), bool: whether any success probability is as near to 0 or 1 as EM allows, give or take its tolerance."""
+    """(items,), bool: whether any success probability is as near to 0 or 1 as EM allows."""
     design = solution.design
     p = solution.probabilities
-    return np.logical_or.reduceat(np.minimum(p, 1 - p) < 2 * BOUND, design.first_latent_group[0])
+    return np.logical_or.reduceat(is_at_bound(p), design.first_latent_group[0])
 
 
 def item_notes(solution: Solution, data: Data) -> list[str]:

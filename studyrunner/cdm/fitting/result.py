@@ -10,20 +10,30 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.standard_errors import StandardErrors, kind_of_errors, standard_errors
+from studyrunner.cdm.estimation.standard_errors import (
+    StandardErrors,
+    Variation,
+    has_few_persons,
+    kind_of_errors,
+    variation,
+)
 from studyrunner.cdm.estimation.starts import SAME_MAXIMUM
 from studyrunner.cdm.fitting import tables
 from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.fitting.classifier import choose_classifier
 from studyrunner.cdm.fitting.item_checks import is_reversed, item_notes
+from studyrunner.cdm.fitting.mastery import Mastery
 from studyrunner.cdm.fitting.saved import save
 from studyrunner.cdm.fitting.scoring import Scores, score
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.results import Columns, as_html, frame, records
-from studyrunner.phrases import listed
+from studyrunner.cdm.survey import Survey
+from studyrunner.phrases import counted, listed
 
 if TYPE_CHECKING:
     import pandas as pd
+
+FEW_DEGREES_OF_FREEDOM = 30  # with fewer, an interval of 1.96 standard errors covers under 94%
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,8 +43,8 @@ class Fit:
     Attributes
     ----------
     loglik, n_parameters, aic, bic, converged
-        The fit as a whole.
-    items, probabilities, coefficients, profiles, attributes : pandas.DataFrame
+        The fit as a whole. Under a sampling design, `loglik` is a pseudo-likelihood, and `aic` and `bic` are NaN.
+    items, probabilities, coefficients, profiles, attributes, correlations : pandas.DataFrame
         The estimates.
     notes : tuple of str
         What was handled or deserves care.
@@ -47,10 +57,18 @@ class Fit:
     seed: int = 0  # of what is drawn later: bootstrapped errors, and the parameters that posteriors are averaged over
 
     estimator: ClassVar[str] = "em"
-    TABLES: ClassVar[tuple[str, ...]] = ("items", "probabilities", "coefficients", "profiles", "attributes")
+    is_grouped: ClassVar[bool] = False
+    TABLES: ClassVar[tuple[str, ...]] = (
+        "items",
+        "probabilities",
+        "coefficients",
+        "profiles",
+        "attributes",
+        "correlations",
+    )
 
     def __repr__(self) -> str:
-        persons, items = self.data.responses.shape
+        persons, items = self.n_persons, len((self.data.steps or self.data).items)
         return (
             f"Fit({self.label}, {persons} persons, {items} items, loglik={self.loglik:.3f}, converged={self.converged})"
         )
@@ -61,6 +79,16 @@ class Fit:
     @property
     def design(self) -> Design:
         return self.solution.design
+
+    @property
+    def maximum(self) -> Solution:
+        """The solution whose likelihood was maximised. It differs from `solution` only in a fit to groups."""
+        return self.solution
+
+    @property
+    def survey(self) -> Survey | None:
+        """The sampling design of the persons in `maximum`."""
+        return self.data.survey
 
     @property
     def model(self) -> str:
@@ -77,11 +105,11 @@ class Fit:
 
     @property
     def loglik(self) -> float:
-        return self.solution.loglik
+        return self.maximum.loglik
 
     @property
     def n_parameters(self) -> int:
-        return self.design.n_parameters
+        return self.maximum.design.n_parameters
 
     @property
     def n_estimated(self) -> int:
@@ -91,15 +119,15 @@ class Fit:
 
     @property
     def n_persons(self) -> int:
-        return len(self.data.responses)
+        return len(self.maximum.responses)
 
     @property
     def aic(self) -> float:
-        return 2 * self.n_parameters - 2 * self.loglik
+        return math.nan if self.survey else 2 * self.n_parameters - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        return math.log(self.n_persons) * self.n_parameters - 2 * self.loglik
+        return math.nan if self.survey else math.log(self.n_persons) * self.n_parameters - 2 * self.loglik
 
     @property
     def converged(self) -> bool:
@@ -108,11 +136,20 @@ class Fit:
     @cached_property
     def standard_errors(self) -> str:
         """Their kind."""
-        return kind_of_errors(self.solution, self.asked_errors)
+        return kind_of_errors(self.maximum, self.asked_errors, self.survey)
+
+    @cached_property
+    def variation(self) -> Variation:
+        """What all the standard errors come from."""
+        return variation(self.maximum, self.standard_errors, self.seed, self.survey)
 
     @cached_property
     def errors(self) -> StandardErrors:
-        return standard_errors(self.solution, self.standard_errors, self.seed)
+        return self.variation.of_items()
+
+    @cached_property
+    def mastery(self) -> Mastery:
+        return Mastery(self.variation, self.calibration.identified)
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -133,12 +170,26 @@ class Fit:
         """The classification of the persons who were fitted, and its accuracy."""
         return score(self, self.data)
 
+    @property
+    def headline_tables(self) -> tuple[str, ...]:
+        """Those of `TABLES` that tell what the persons master, which the command prints before the items."""
+        return ("attributes",)
+
     def table(self, name: str) -> Columns:
         """One of `TABLES` as plain columns, for callers that do without pandas."""
         if name == "profiles":
             return tables.profiles(self.calibration)
         if name == "attributes":
-            return tables.attributes(self.solution, self.classifier, self.scores)
+            # At the maximum of the likelihood, a rate is the mean of the persons' probabilities. Keep it so with draws.
+            # Those know nothing of groups or of a design, whose errors belong to the maximum.
+            is_mean = self.classifier.draws and not (self.survey or self.is_grouped)
+            rates = self.scores.rates if is_mean else self.mastery.rates[-1]
+            return tables.attributes(
+                self.data, self.solution, self.classifier, self.scores, rates, self.mastery.errors[-1]
+            )
+        if name == "correlations":
+            pairs, values = tables.correlations(self.data, self.mastery)
+            return tables.crossed({}, pairs, values)
         with_errors = {
             "items": tables.items,
             "probabilities": tables.probabilities,
@@ -171,8 +222,16 @@ class Fit:
 
     @property
     def attributes(self) -> "pd.DataFrame":
-        """The shares of persons who master each attribute, are classified rightly on it, and are left undecided."""
+        """The shares of persons who master each attribute, are classified rightly on it, and are left undecided.
+
+        `mastery_se` is the standard error of the first. An attribute that is not `identified` has none.
+        """
         return frame(self.table("attributes"))
+
+    @property
+    def correlations(self) -> "pd.DataFrame":
+        """The tetrachoric correlation and Pearson's (`phi`) of each pair of attributes, with standard errors."""
+        return frame(self.table("correlations"))
 
     def persons(self) -> "pd.DataFrame":
         """Each person's most likely profile, posterior mastery, and decision on each attribute."""
@@ -199,14 +258,29 @@ class Fit:
         """What was handled or deserves care, in sentences."""
         model = self.calibration
         notes = [*model.sample_notes, *self.model_notes, *model.identification_notes]
-        notes += item_notes(self.solution, self.data)
+        return (*notes, *item_notes(self.solution, self.data), *self._error_notes())
+
+    def _error_notes(self) -> list[str]:
+        notes = []
+        if survey := self.survey:
+            notes.append(
+                f"The standard errors allow for {survey.describe()}. Under such a design the log-likelihood is a "
+                "pseudo-likelihood, which gives no AIC, BIC or likelihood-ratio test."
+            )
+            if survey.df < FEW_DEGREES_OF_FREEDOM:
+                notes.append(
+                    f"The design has only {counted(survey.df, 'degree')} of freedom, so the standard errors are "
+                    "themselves uncertain. For an interval, use Student's t in place of 1.96."
+                )
+        if self.standard_errors in ("sandwich", "replicates") and has_few_persons(self.maximum):
+            notes.append("There are few persons for each parameter, so the standard errors are only a rough guide.")
         if self.standard_errors == "bootstrap":
             if self.asked_errors != "bootstrap":
                 notes.append("There are too few persons for complete standard errors, so these are from a bootstrap.")
         elif empty := int(np.isnan(self.errors.of_probabilities).sum()):
             which = "One success probability has" if empty == 1 else f"{empty:,} success probabilities have"
             notes.append(f"{which} no standard error, as the data say next to nothing there.")
-        return tuple(notes)
+        return notes
 
     @property
     def model_notes(self) -> tuple[str, ...]:
@@ -229,9 +303,10 @@ class Fit:
         """Everything but the persons, in JSON's types."""
         names = ("model", "estimator", "loglik", "n_parameters", "n_persons", "aic", "bic", "converged")
         return {
-            **{name: getattr(self, name) for name in names},
+            **records({name: [getattr(self, name)] for name in names})[0],
             "structure": self.design.structure,
             "standard_errors": self.standard_errors,
+            **({"design": self.survey.describe(), "design_df": self.survey.df} if self.survey else {}),
             "profile_accuracy": self.scores.profile_accuracy,
             **{name: records(self.table(name)) for name in self.TABLES},
             "notes": list(self.notes),

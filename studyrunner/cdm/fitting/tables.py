@@ -9,6 +9,7 @@ from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.standard_errors import StandardErrors
 from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.fitting.item_checks import at_bound, falls, is_reversed
+from studyrunner.cdm.fitting.mastery import Mastery
 from studyrunner.cdm.fitting.scoring import Scores
 from studyrunner.cdm.models.items import MODELS
 from studyrunner.cdm.models.profiles import labels
@@ -16,12 +17,36 @@ from studyrunner.cdm.models.response_functions import apply_link, link_slope
 from studyrunner.cdm.results import Columns
 
 
+def item_names(data: Data, rows: np.ndarray | int = 1) -> Columns:
+    """The column `item` and, with partial credit, `step`. Each item or step has so many `rows`."""
+    if data.steps is None:
+        return {"item": np.repeat(data.items, rows)}
+    return {"item": np.array(data.steps.items)[data.steps.item].repeat(rows), "step": data.steps.number.repeat(rows)}
+
+
+def attribute_names(data: Data) -> Columns:
+    """The column `attribute` and, with levels, `level`. Such a row is about reaching that level or a higher one."""
+    if data.levels is None:
+        return {"attribute": data.attributes}
+    return {"attribute": np.array(data.levels.attributes)[data.levels.attribute], "level": data.levels.level}
+
+
+def crossed(outer: Columns, inner: Columns, values: Columns) -> Columns:
+    """A row for each pair of a row of `outer` and one of `inner`, with `values` of the shape (outer, inner)."""
+    count, size = next(iter(values.values())).shape
+    return {
+        **{name: np.repeat(column, size) for name, column in outer.items()},
+        **{name: np.tile(column, count) for name, column in inner.items()},
+        **{name: column.ravel() for name, column in values.items()},
+    }
+
+
 def items(data: Data, solution: Solution, errors: StandardErrors) -> Columns:
     (none, every), p = solution.design.guess_slip_groups[0].T, solution.probabilities
     falling = is_reversed(solution)
     falling[[fall.item for fall in falls(solution)]] = True
     return {
-        "item": data.items,
+        **item_names(data),
         "model": solution.design.models,
         "guess": p[none],
         "slip": (1 - p[every]).round(15),  # so that one at its bound is 0.0001, as a guess is
@@ -35,7 +60,7 @@ def items(data: Data, solution: Solution, errors: StandardErrors) -> Columns:
 def probabilities(data: Data, solution: Solution, errors: StandardErrors) -> Columns:
     functions = solution.design.item_functions
     return {
-        "item": np.repeat(data.items, [len(function.mastered) for function in functions]),
+        **item_names(data, np.array([len(function.mastered) for function in functions])),
         "mastered": [label for function in functions for label in labels(function.mastered)],
         "probability": solution.probabilities,
         "se": errors.of_probabilities,
@@ -58,19 +83,29 @@ def coefficients(data: Data, solution: Solution, errors: StandardErrors) -> Colu
         se[own] = np.where(is_unknown, np.nan, np.sqrt(np.abs((derivatives @ covariance * derivatives).sum(axis=2))))
     pairs = zip(design.item_functions, data.q.tolist(), strict=True)
     terms = [term for function, row in pairs for term in function.coefficient_names([*compress(data.attributes, row)])]
-    return {"item": np.repeat(data.items, design.parameter_counts[0]), "term": terms, "estimate": estimates, "se": se}
+    return {**item_names(data, design.parameter_counts[0]), "term": terms, "estimate": estimates, "se": se}
 
 
 def profiles(model: Calibration) -> Columns:
-    return {"profile": labels(model.design.profiles), "probability": model.profile_probabilities}
+    return {"profile": model.profile_labels(model.design.profiles), "probability": model.profile_probabilities}
 
 
-def attributes(solution: Solution, model: Calibration, scores: Scores) -> Columns:
+def correlations(data: Data, mastery: Mastery) -> tuple[Columns, Columns]:
+    """The names of the pairs of attributes, and their values (rows, pairs). Levels of one attribute are no pair."""
+    owner = data.levels.attribute if data.levels else np.arange(len(data.attributes))
+    first, second = np.nonzero(owner[:, None] < owner)
+    names = np.array(data.attributes)
+    return {"attribute": names[first], "other": names[second]}, mastery.correlations(first, second)
+
+
+def attributes(
+    data: Data, solution: Solution, model: Calibration, scores: Scores, rates: np.ndarray, errors: np.ndarray
+) -> Columns:
     structure = model.design.prior_model
     return {
-        "attribute": model.attributes,
-        # At the maximum of the likelihood, a rate is the mean of the persons' probabilities. Keep it so with draws too.
-        "mastery": scores.mastery.mean(axis=0) if model.draws else model.profile_probabilities @ model.design.profiles,
+        **attribute_names(data),
+        "mastery": rates,
+        "mastery_se": errors,
         "accuracy": scores.attribute_accuracy,
         "undecided": scores.undecided,
         "identified": model.identified,

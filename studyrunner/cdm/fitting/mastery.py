@@ -1,0 +1,106 @@
+"""What a population masters: rates, differences between groups and correlations of attributes, with their errors.
+
+All are functions of the means of αₖ and of αₖ αₗ in each group, so their errors follow by the delta method.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from studyrunner.cdm.estimation.standard_errors import Variation, with_population
+from studyrunner.cdm.results import Columns
+
+NEARLY_NOBODY = 1e-5  # a share of the population; with such a cell in its table, a correlation has no standard error
+BISECTIONS, NODES = 45, 24  # these give a tetrachoric correlation to many more digits than its error has
+
+
+@dataclass(frozen=True, repr=False)
+class Mastery:
+    """Each array has a row for each group of persons, and if there are several, a last one for all of them together."""
+
+    variation: Variation
+    identified: np.ndarray  # (attributes,), bool: the others get no standard error
+    is_estimable: np.ndarray | bool = True  # (rows, 1): whether the design gives the group an error
+
+    @cached_property
+    def _probabilities(self) -> np.ndarray:
+        return with_population(self.variation.solution)
+
+    @property
+    def _profiles(self) -> np.ndarray:
+        return self.variation.solution.design.profiles
+
+    @cached_property
+    def rates(self) -> np.ndarray:
+        """(rows, attributes)"""
+        return self._probabilities @ self._profiles
+
+    @cached_property
+    def _covariance(self) -> np.ndarray:
+        """(attributes, rows, rows): of the rates."""
+        return np.einsum("gkhk->kgh", self.variation.of_means(self._profiles))
+
+    def _errors(self, variances: np.ndarray, identified: np.ndarray) -> np.ndarray:
+        return np.where(identified & self.is_estimable, np.sqrt(np.abs(variances)), np.nan)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """(rows, attributes): of the rates."""
+        return self._errors(np.einsum("kgg->gk", self._covariance), self.identified)
+
+    @property
+    def difference_errors(self) -> np.ndarray:
+        """(rows, attributes): of each rate less the first group's. The two share the error of the items."""
+        own, shared = np.einsum("kgg->gk", self._covariance), self._covariance[:, 0].T
+        return self._errors(own + own[0] - 2 * shared, ~np.isnan(self.errors[0]))
+
+    def correlations(self, first: np.ndarray, second: np.ndarray) -> Columns:
+        """(rows, pairs): the tetrachoric correlations of those attributes, and Pearson's, each with its error."""
+        size, both = self._profiles.shape[1], self._profiles[:, first] * self._profiles[:, second]
+        a, b, ab = self.rates[:, first], self.rates[:, second], self._probabilities @ both
+        places = np.column_stack([first, second, size + np.arange(len(first))])
+        within = np.einsum("gfgh->gfh", self.variation.of_means(np.hstack([self._profiles, both])))
+        covariance = within[:, places[:, :, None], places[:, None]]
+        is_filled = np.min([ab, a - ab, b - ab, 1 - a - b + ab], axis=0) > NEARLY_NOBODY
+        varies = np.min([a, b, 1 - a, 1 - b], axis=0) > NEARLY_NOBODY
+        a, b = np.where(varies, [a, b], 0.5)
+        columns = {}
+        for name, statistic in (("tetrachoric", _tetrachoric), ("phi", _phi)):
+            with np.errstate(all="ignore"):  # where a cell is empty
+                value, gradient = statistic(a, b, ab)
+                variances = np.einsum("igp,gpij,jgp->gp", gradient, covariance, gradient)
+            columns[name] = np.where(varies, value, np.nan)
+            columns[f"{name}_se"] = self._errors(
+                variances, is_filled & self.identified[first] & self.identified[second]
+            )
+        return columns
+
+
+def _phi(a: np.ndarray, b: np.ndarray, ab: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pearson's correlation of attributes with the rates a and b and the joint rate ab, and its gradient in those."""
+    spread = np.sqrt(a * (1 - a) * b * (1 - b))
+    phi = (ab - a * b) / spread
+    slopes = [-other / spread - phi * (0.5 - own) / (own * (1 - own)) for own, other in ((a, b), (b, a))]
+    return phi, np.array([*slopes, 1 / spread])
+
+
+def _tetrachoric(a: np.ndarray, b: np.ndarray, ab: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The correlation ρ of two normal traits that, when cut, give those rates; and its gradient in them.
+
+    With h = Φ⁻¹(a) and k = Φ⁻¹(b), ab − a b is the integral of the bivariate normal density φ(h, k; r) over r from 0 to
+    ρ (Plackett, 1954). It is taken over t = arcsin r, where it is smooth.
+    """
+    cdf, quantile = (np.vectorize(function, [float]) for function in (NormalDist().cdf, NormalDist().inv_cdf))
+    h, k, (nodes, weights) = quantile(a), quantile(b), np.polynomial.legendre.leggauss(NODES)
+
+    def density(t: np.ndarray) -> np.ndarray:
+        return np.exp(-(h**2 + k**2 - 2 * h * k * np.sin(t)) / (2 * np.cos(t) ** 2)) / (2 * np.pi)
+
+    t = np.zeros(a.shape)
+    for halvings in range(2, BISECTIONS):
+        excess = t / 2 * np.tensordot(weights, density(np.multiply.outer((nodes + 1) / 2, t)), 1)
+        t += np.where(excess < ab - a * b, np.pi, -np.pi) / 2**halvings
+    rho, root = np.sin(t), np.cos(t)
+    return rho, np.array([-cdf((k - rho * h) / root), -cdf((h - rho * k) / root), np.ones(a.shape)]) * root / density(t)
