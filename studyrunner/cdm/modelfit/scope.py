@@ -10,7 +10,7 @@ def require_one_population(fit: Fit, check: str) -> None:
             f"{check} is not available for a fit with groups, covariates or occasions. Check the model without them, "
             "on one occasion at a time."
         )
-    if fit.design.fixed_blocks:
+    if getattr(fit.design, "fixed_blocks", None):
         raise UserError(f"{check} is not available for a fit with fixed items. Check the model without fixing any.")
 
 
