@@ -113,7 +113,10 @@ def estimate(
         maximum = run_em_on_active_set(patterns, design.arrays, start, *limits)
     else:
         maximum = run_em(patterns, design.arrays, start, *limits, None)
-    return Solution(design, responses, patterns, *maximum)
+    solution = Solution(design, responses, patterns, *maximum)
+    for function, latent_groups, own in design.fixed_blocks:  # constraints hold them only to within rounding
+        solution.parameters[own], solution.expected.probabilities[latent_groups] = function.start, function.success
+    return solution
 
 
 def _run_em_with_structure(

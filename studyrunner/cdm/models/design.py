@@ -1,14 +1,20 @@
 """The design of a model: a Q-matrix joined to item models and an attribute structure."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from studyrunner.cdm.models.arrays import FREE, ModelArrays
-from studyrunner.cdm.models.items import MODELS, ItemResponseFunction, item_response_function, model_names
+from studyrunner.cdm.models.items import (
+    MODELS,
+    FixedFunction,
+    ItemResponseFunction,
+    item_response_function,
+    model_names,
+)
 from studyrunner.cdm.models.latent_trait import LatentTrait
 from studyrunner.cdm.models.profiles import Hierarchy, every_profile, reduced_numbers
 from studyrunner.cdm.models.response_functions import ResponseFunction
@@ -81,6 +87,18 @@ class Design:
     @property
     def models(self) -> list[str]:
         return [function.model for function in self.item_functions]
+
+    @cached_property
+    def fixed_blocks(self) -> list[tuple[FixedFunction, np.ndarray, np.ndarray]]:
+        """Those of the `item_blocks` whose parameters are given, and not estimated. Each has one item."""
+        if not any(isinstance(function, FixedFunction) for function, _ in self.kinds):
+            return []
+        return [(kind, groups, own) for kind, groups, own in self.item_blocks if isinstance(kind, FixedFunction)]
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """(items,), bool: whether the parameters are given."""
+        return np.array([isinstance(self.item_functions[place], FixedFunction) for place in self.function_of[0]])
 
     @property
     def has_only_rules(self) -> bool:
@@ -163,9 +181,10 @@ class Design:
     @property
     def n_parameters(self) -> int:
         """As other software counts: every profile that can occur, whether or not the items tell it apart."""
+        given = sum(own.size for _, _, own in self.fixed_blocks)
         if self.prior_model:
-            return len(self.start)
-        return self.n_item_parameters + self.n_groups * (len(self.profiles) - 1)
+            return len(self.start) - given
+        return self.n_item_parameters - given + self.n_groups * (len(self.profiles) - 1)
 
     @cached_property
     def start(self) -> np.ndarray:
@@ -187,11 +206,13 @@ def make_design(
     monotone: bool = False,
     groups: int = 1,
     separate: np.ndarray | None = None,
+    fixed: Mapping[int, np.ndarray] | None = None,
 ) -> Design:
     """The design of a model for one group of persons or several.
 
     Each group has its own class probabilities. Groups share an item's parameters unless `separate` (items,) says
-    otherwise, or `q` is (groups, items, attributes) and the item's rows differ.
+    otherwise, or `q` is (groups, items, attributes) and the item's rows differ. `fixed` holds, by an item's place, the
+    success probabilities that its latent groups keep.
     """
     items, attributes = q.shape[-2:]
     profiles = every_profile(attributes, hierarchy)
@@ -212,6 +233,8 @@ def make_design(
         names = [*names, *[names[item] for item in own] * (groups - 1)]
 
     kinds, by_profile = _kinds(rows, names, profiles, monotone, bool(hierarchy))
+    if fixed:
+        kinds = _with_fixed(kinds, fixed)
     as_bytes = by_profile.view(f"V{by_profile.strides[0]}").ravel()  # each row as one value, for `unique`
     _, firsts, class_of = np.unique(as_bytes, return_index=True, return_inverse=True)
     arrays = _as_arrays(kinds, by_profile[firsts], function_of, prior_model, class_of)
@@ -233,6 +256,17 @@ def _kinds(
     for function, items in kinds:
         offsets[items], first = first, first + len(function.latent_group)
     return kinds, np.concatenate([function.latent_group for function, _ in kinds]).astype(np.uint16)[reduced + offsets]
+
+
+def _with_fixed(kinds: Kinds, fixed: Mapping[int, np.ndarray]) -> Kinds:
+    """The same kinds, but that each fixed item is a kind of its own."""
+    result: list[tuple[ItemResponseFunction, np.ndarray]] = []
+    for function, items in kinds:
+        is_fixed = np.isin(items, list(fixed))
+        result += [(FixedFunction.of(function, fixed[item]), np.array([item])) for item in items[is_fixed].tolist()]
+        if not is_fixed.all():
+            result.append((function, items[~is_fixed]))
+    return result
 
 
 def _as_arrays(

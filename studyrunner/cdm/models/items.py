@@ -1,7 +1,7 @@
 """The table of item models, and the response function that a model gives an item."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from itertools import compress
 
@@ -88,6 +88,28 @@ class ItemResponseFunction(ResponseFunction):
     def _effects(self) -> np.ndarray:
         """A saturated item has an effect for each latent group. This is their usual order, with main effects first."""
         return np.lexsort((-np.arange(len(self.mastered)), self.mastered.sum(axis=1)))
+
+
+@dataclass(frozen=True)
+class FixedFunction(ItemResponseFunction):
+    """That of an item whose parameters are given. The opposite constraints δ ≥ δ₀ and −δ ≥ −δ₀ hold them in EM."""
+
+    success: np.ndarray  # (latent groups,)
+
+    @classmethod
+    def of(cls, function: ItemResponseFunction, success: np.ndarray) -> "FixedFunction":
+        start, identity = function.parameters(success), np.eye(len(function.start))
+        own = {
+            "link": IDENTITY if function.link == FREE else function.link,
+            "constraints": np.vstack([identity, -identity]),
+            "floor": np.append(start, -start),
+            "start": start,
+        }
+        return cls(**{field.name: getattr(function, field.name) for field in fields(function)} | own, success=success)
+
+    def derivatives(self, p: np.ndarray) -> np.ndarray:
+        """Zero, so that the item has neither scores nor errors."""
+        return np.zeros_like(super().derivatives(p))
 
 
 @lru_cache(maxsize=512)
