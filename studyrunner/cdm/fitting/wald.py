@@ -1,0 +1,27 @@
+"""Wald's intervals and tests, with a design's degrees of freedom."""
+
+import numpy as np
+from scipy.special import fdtrc, stdtr, stdtrit
+
+from studyrunner.cdm.results import Columns, chi_square_p
+from studyrunner.cdm.survey import Survey
+
+
+def wald_columns(estimate: np.ndarray, se: np.ndarray, survey: Survey | None) -> Columns:
+    """`se`, the ends of a 95% interval, and the `p_value` of 0: from Student's t under a design, or else the normal."""
+    df = survey.df if survey else np.inf
+    margin = stdtrit(df, 0.975) * se
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_value = 2 * stdtr(df, -np.abs(estimate / se))
+    return {"se": se, "lower": estimate - margin, "upper": estimate + margin, "p_value": p_value}
+
+
+def joint_p(statistic: np.ndarray, df: np.ndarray, survey: Survey | None) -> np.ndarray:
+    """The p-values of Wald statistics W on d degrees of freedom.
+
+    Under a design with ν of its own, (ν − d + 1) W / (ν d) is referred to F(d, ν − d + 1), as Hotelling's T² is.
+    """
+    if survey is None:
+        return chi_square_p(statistic, df)
+    df = np.where((df > 0) & (df <= survey.df), df, np.nan)
+    return fdtrc(df, survey.df - df + 1, statistic * (survey.df - df + 1) / (survey.df * df))
