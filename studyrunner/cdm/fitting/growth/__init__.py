@@ -1,0 +1,1 @@
+"""Growth: the same pupils on two or more occasions."""
