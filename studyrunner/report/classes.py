@@ -9,7 +9,7 @@ import numpy as np
 
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.models.profiles import labels
+from studyrunner.cdm.qmatrix.check import written
 from studyrunner.report import canvas
 from studyrunner.report.page import TEMPLATES, Block, Folded, Image, Panels, Z
 from studyrunner.report.parts import needs
@@ -44,6 +44,7 @@ class Classes:
 
     def __init__(self, fit: Fit, solutions: Sequence[Solution] | None = None) -> None:
         self.data = fit.data
+        self.attributes = (fit.data.levels or fit.data).attributes
         solutions = solutions or [fit.solution] * len(fit.data.items)
         self.is_purified = any(solution is not fit.solution for solution in solutions)
         self.by_item = [ItemClasses(solution, item) for item, solution in enumerate(solutions)]
@@ -72,10 +73,12 @@ class Classes:
             "If an item fits, each class succeeds about as often as the model expects, and nearly all dots lie in the "
             "grey band (expected ± 1.96 binomial standard errors). Persons are spread over the classes by their "
             f"posterior probabilities. Shown are up to {MOST_CLASSES} classes of {LEAST_PERSONS} persons or more. "
-            f"A class is written as its profile, in the order {', '.join(self.data.attributes)}."
+            f"A class is written as its profile, in the order {', '.join(self.attributes)}."
         )
         if any(own.merged.any() for own in self.by_item):
             lead += " Profiles that no item tells apart are one class, written as the first of them."
+        if survey := self.data.survey:
+            lead += f" The band is that of a simple random sample. Only the tests allow for {survey.describe()}."
         if self.is_purified:
             lead += " Each item is drawn as it was tested, with the other misfitting items freed."
         blocks: list[Block] = [lead]
@@ -93,7 +96,7 @@ class Classes:
         return Image.of(self._svg(item).encode(), f"Item {name}. {self.largest_gap(item)}", caption)
 
     def _svg(self, item: int) -> str:
-        own, attributes = self.by_item[item], len(self.data.attributes)
+        own, attributes = self.by_item[item], len(self.attributes)
         shown = own.shown()
         expected, half_width = own.expected[shown], Z * own.error[shown]
         shares = np.clip([expected + half_width, expected - half_width, expected, own.observed[shown]], 0, 1)
@@ -103,7 +106,7 @@ class Classes:
         return TEMPLATES.get_template("classes.svg").render(
             {"width": WIDTH, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
             height=BOTTOM + (18 if horizontal_labels else round(9 + 5.2 * attributes)),
-            steps=list(zip(labels(own.profiles[shown]), *places, strict=True)),
+            steps=list(zip(written(self.data, own.profiles[shown]), *places, strict=True)),
             step=round(float(step), 2),
             horizontal_labels=horizontal_labels,
             band=BAND,

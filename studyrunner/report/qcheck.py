@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from studyrunner.cdm.data import Data
-from studyrunner.cdm.qmatrix.check import NEEDLESS, QCheck
+from studyrunner.cdm.qmatrix.check import NEEDLESS, QCheck, entries
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Findings, Grid, Page, grid_of
@@ -20,10 +20,9 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
         "The data favour these changes. They are suggestions: adopt one only if the item's content supports it.",
         Findings([(data.items[j], _change(data, data.q[j], result.suggested_q[j], rows[j])) for j in changed]),
     ]
-    matrix = [
-        [item, *(MARKS[pair] for pair in zip(given, found, strict=True))]
-        for item, given, found in zip(data.items, data.q.tolist(), result.suggested_q.tolist(), strict=True)
-    ]
+    names, mark = (data.levels.attributes, _level) if data.levels else (data.attributes, _mark)
+    both = entries(data, data.q).tolist(), entries(data, result.suggested_q).tolist()
+    matrix = [[item, *map(mark, given, found)] for item, given, found in zip(data.items, *both, strict=True)]
     sections: dict[str, list[Block]] = {
         "Flagged items": flagged if changed else [],
         "Attributes": [
@@ -32,8 +31,10 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
             grid_of(result.tables["attributes"]),
         ],
         "The Q-matrix": [
-            "● marks an attribute that the item needs, and the words mark suggested changes.",
-            Grid(["Item", *data.attributes], matrix, [False] * (1 + len(data.attributes)), set(changed)),
+            "A number is the level that the item needs, and an arrow marks a suggested change."
+            if data.levels
+            else "● marks an attribute that the item needs, and the words mark suggested changes.",
+            Grid(["Item", *names], matrix, [False] * (1 + len(names)), set(changed)),
         ],
         "Observed against expected": Classes(result.fit).section([data.items[j] for j in changed]),
         "All items": [
@@ -47,6 +48,14 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
         "About this analysis": parts.about(data, result.notes, command),
     }
     return Page("Q-matrix check", source, result.headline, sections)
+
+
+def _mark(given: int, found: int) -> str:
+    return MARKS[bool(given), bool(found)]
+
+
+def _level(given: int, found: int) -> str:
+    return f"{given} → {found}" if given != found else str(given or "·")
 
 
 def _change(data: Data, given: np.ndarray, found: np.ndarray, row: dict[str, Any]) -> str:

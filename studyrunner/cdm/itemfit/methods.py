@@ -14,10 +14,13 @@ from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.fitting.scoring import score
 from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap, pseudo_counts
 from studyrunner.cdm.itemfit.purified import PURIFIED, purified_tests
+from studyrunner.cdm.itemfit.rao_scott import rao_scott
+from studyrunner.cdm.itemfit.replicates import Replicates
 from studyrunner.cdm.itemfit.result import ItemFit
 from studyrunner.cdm.itemfit.statistics import DEFAULT_POWER, STATISTICS, PowerDivergence, Statistic, checked
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
+from studyrunner.cdm.qmatrix.scope import require_plain_fit, steps_notes
 from studyrunner.cdm.results import ALPHA, Columns, chi_square_p
 from studyrunner.errors import UserError
 from studyrunner.phrases import listed
@@ -37,6 +40,7 @@ def built_in_methods(statistics: Mapping[str, Statistic]) -> Methods:
 
 
 METHODS = tuple(built_in_methods(STATISTICS))
+UNDER_A_DESIGN = (PURIFIED, "em_stone_q1")  # Rao and Scott's correction needs a sum of squares
 
 
 def item_fit(
@@ -100,6 +104,10 @@ def item_fit(
     rest it bootstraps Q1 under the model with those items freed. It classes each flagged item's misfit as negligible,
     moderate or large.
 
+    With partial credit each step is tested, among those who reached it. Under a survey's design the counts are
+    weighted, and Q1 is referred to Rao and Scott's F distribution, from a refit under each replicate of the design.
+    That draws no resamples, and serves only `em_purified` and `em_stone_q1`.
+
     References
     ----------
     Stone (2000). Monte Carlo based null distribution for an alternative goodness-of-fit test statistic in IRT models.
@@ -121,8 +129,7 @@ def item_fit(
     >>> cdm.item_fit(wrong, largest_residual, rng=3).misfit
     {'item3': 'large'}
     """
-    if not isinstance(fit, Fit):
-        raise UserError("Item fit takes the result of `cdm.fit`.")
+    require_plain_fit(fit, "Item fit")
     chosen, items = _choose(methods, purify, power), len(fit.data.items)
     _refuse_what_is_not_allowed_for(fit.data, chosen)
     resamples = max(1000, RESAMPLES_AN_ITEM * items) if resamples is None else resamples
@@ -134,7 +141,9 @@ def item_fit(
     resampling_seed, sampling_seed = np.random.default_rng(rng).integers(2**63, size=2)
     bootstrap = Bootstrap(resamples, resampling_seed, workers, progress)
     columns: dict[str, Columns] = {}
-    notes, failed, converged, purified = list(fit.data.notes), 0, True, None
+    notes, failed, converged, purified = [*fit.data.notes, *steps_notes(fit.data)], 0, True, None
+    if survey := fit.data.survey:
+        notes.append(f"The tests allow for {survey.describe()}, by Rao and Scott's correction.")
 
     def statistics_of(*families: str) -> dict[str, Any]:
         return {name: statistic for name, (family, statistic) in chosen.items() if family in families}
@@ -164,7 +173,11 @@ def item_fit(
     counts = pseudo_counts(fit.solution)
     if statistics := statistics_of("em"):
         columns |= _chi_square_tests(fit, statistics, notes)
-    if statistics := statistics_of("em_stone"):
+    if survey and "em_stone_q1" in chosen:
+        by_design = rao_scott(fit.solution, Replicates.of(survey, fit.n_persons), progress)
+        columns["em_stone_q1"] = {"statistic": STATISTICS["q1"](*counts), "p_value": by_design.p_values}
+        notes += by_design.notes
+    elif statistics := statistics_of("em_stone"):
         p_values, failed = bootstrap.p_values(fit.solution, statistics.values())
         for (name, statistic), p_value in zip(statistics.items(), p_values, strict=True):
             columns[name] = {"statistic": statistic(*counts), "p_value": p_value}
@@ -208,15 +221,13 @@ def _choose(methods: Any, purify: bool, power: float) -> Methods:
 
 def _refuse_what_is_not_allowed_for(data: Data, chosen: Methods) -> None:
     for name, (family, _) in chosen.items():
-        if data.survey:
+        if data.survey and name not in UNDER_A_DESIGN:
             raise UserError(
-                f"The item-fit method {name} cannot allow for {data.survey.describe()}. To test the items as if the "
-                "sample were a simple random one, leave the design out."
+                f"The item-fit method {name} does not hold its size with {data.survey.describe()}. "
+                f"Use {PURIFIED}, the default, or em_stone_q1."
             )
         if data.steps and family.startswith("ppmc"):
             raise UserError(f"The item-fit method {name} cannot allow for partial credit. Use {PURIFIED}, the default.")
-        if data.levels and family == PURIFIED:
-            raise UserError(f"The item-fit method {name} cannot allow for attributes with levels. Use em_stone_q1.")
 
 
 def _chi_square_tests(fit: Fit, statistics: Mapping[str, Statistic], notes: list[str]) -> dict[str, Columns]:

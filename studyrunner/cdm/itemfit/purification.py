@@ -7,9 +7,10 @@ Q-matrix, or the saturated G-DINA model, or both.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, fdtrc, fdtri
 
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
@@ -17,8 +18,11 @@ from studyrunner.cdm.estimation.starts import SAME_MAXIMUM, refit_as
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.items import MODELS
 from studyrunner.cdm.models.profiles import numbers
-from studyrunner.cdm.qmatrix.candidates import is_allowed, item_models, pooled, with_rows
+from studyrunner.cdm.qmatrix.candidates import is_allowed, item_models, level_moves, other_levels, pooled, with_rows
+from studyrunner.cdm.qmatrix.design_effect import design_effect
 from studyrunner.cdm.results import chi_square_p
+from studyrunner.cdm.scales import Levels
+from studyrunner.cdm.survey import Survey
 
 # The chance of freeing any item of a test that fits. It adds to the bootstrap's 0.05, so it is small. An item too
 # mild to be freed at this level distorts the others little, and the bootstrap still tests it.
@@ -35,25 +39,40 @@ FILLED = 0.5  # the expected persons from which a class counts as filled: they r
 Alternative = tuple[int, int, str]  # an item, its row of the Q-matrix as a binary number, and its model
 
 
+class Setting(NamedTuple):
+    """What a solution does not know of its data."""
+
+    survey: Survey | None = None
+    levels: Levels | None = None
+
+
+SIMPLE = Setting()
+
+
 def n_alternatives(design: Design) -> int:
     """How many each item has at most: with K attributes, K other rows and K saturated models."""
     return 2 * design.q.shape[1]
 
 
-def critical_value(design: Design, df: np.ndarray | int) -> np.ndarray:
+def critical_value(design: Design, df: np.ndarray | int, survey: Survey | None = None) -> np.ndarray:
     """The χ² that frees an item, with Bonferroni's correction for all alternatives of all items."""
-    return chdtri(df, FREEING_LEVEL / (len(design.q) * n_alternatives(design)))
+    level = FREEING_LEVEL / (len(design.q) * n_alternatives(design))
+    return df * fdtri(df, survey.df, 1 - level) if survey else chdtri(df, level)
 
 
 @dataclass(frozen=True)
 class RatioTest:
-    """The likelihood-ratio test of two fits whose specifications differ in one item."""
+    """The likelihood-ratio test of two fits whose specifications differ in one item.
+
+    Under a `survey` the ratio is divided by its design effect, and referred to df × F(df, the design's df).
+    """
 
     restricted: Solution
     freed: Solution
     item: int
+    survey: Survey | None = None
 
-    @property
+    @cached_property
     def statistic(self) -> float:
         """Twice the gain in log-likelihood, times 1 − C/N for N persons in C filled classes of free probability.
 
@@ -62,7 +81,8 @@ class RatioTest:
         """
         persons = self.restricted.expected.persons[0]
         filled = np.count_nonzero(persons >= FILLED) * (self.restricted.design.structure == "free")
-        return 2 * max(self.freed.loglik - self.restricted.loglik, 0.0) * max(1 - filled / persons.sum(), 0.0)
+        ratio = 2 * max(self.freed.loglik - self.restricted.loglik, 0.0) * max(1 - filled / persons.sum(), 0.0)
+        return ratio / design_effect(self.restricted, self.freed, self.survey) if self.survey and ratio else ratio
 
     @cached_property
     def df(self) -> int:
@@ -82,15 +102,17 @@ class RatioTest:
     @property
     def p_value(self) -> float:
         """With Bonferroni's correction for the choice among the item's alternatives."""
-        return min(float(chi_square_p(np.array(self.statistic), self.df)) * n_alternatives(self.freed.design), 1.0)
+        statistic, df = np.array(self.statistic), self.df
+        p_value = fdtrc(df, self.survey.df, statistic / df) if self.survey else chi_square_p(statistic, df)
+        return min(float(p_value) * n_alternatives(self.freed.design), 1.0)
 
     @property
     def margin(self) -> float:
         """How far the statistic is above the value that frees an item."""
-        return self.statistic - float(critical_value(self.freed.design, self.df))
+        return self.statistic - float(critical_value(self.freed.design, self.df, self.survey))
 
 
-def purify(solution: Solution) -> tuple[Solution, dict[int, RatioTest]]:
+def purify(solution: Solution, setting: Setting = SIMPLE) -> tuple[Solution, dict[int, RatioTest]]:
     """Free the significant items one at a time, and restore any that was significant only through another's misfit.
 
     Returns
@@ -103,48 +125,59 @@ def purify(solution: Solution) -> tuple[Solution, dict[int, RatioTest]]:
     given, visited = solution.design, set()
     while (specification := (solution.design.q.tobytes(), *solution.design.models)) not in visited:
         visited.add(specification)
-        if step := _best_step(given, solution):
+        if step := _best_step(given, solution, setting):
             solution = _best_of_two_starts(step.freed)
             continue
-        tests = _tests_of_freed_items(given, solution)
+        tests = _tests_of_freed_items(given, solution, setting)
         weakest = min(tests.values(), key=lambda test: test.margin, default=None)
         if weakest is None or weakest.margin > 0:
             return solution, tests
         solution = weakest.restricted
-    return solution, _tests_of_freed_items(given, solution)  # the steps went in a circle
+    return solution, _tests_of_freed_items(given, solution, setting)  # the steps went in a circle
 
 
-def best_alternative(solution: Solution, item: int) -> RatioTest | None:
+def best_alternative(solution: Solution, item: int, setting: Setting) -> RatioTest | None:
     """The test that comes nearest to freeing an item, if any of its alternatives is expected to gain enough."""
-    return _best_test(solution, _screened_rows(solution, item) + _screened_saturated(solution, item), least=-np.inf)
+    alternatives = _screened_rows(solution, setting, item) + _screened_saturated(solution, setting, item)
+    return _best_test(solution, alternatives, setting, least=-np.inf)
 
 
-def _best_step(given: Design, solution: Solution) -> RatioTest | None:
+def _best_step(given: Design, solution: Solution, setting: Setting) -> RatioTest | None:
     """The most significant change to one item, if any is significant.
 
     Other rows come first. G-DINA gains on a sound item too while the classes are distorted, and its freedom then lets
     them drift further, whereas another row only makes a sound item worse. So before the first item is saturated every
     other row is refitted, without screening: wrong rows can bend an attribute with few items until they look right.
     """
-    if step := _best_test(solution, _screened_rows(solution)):
+    if step := _best_test(solution, _screened_rows(solution, setting), setting):
         return step
-    step, models = _best_test(solution, _screened_saturated(solution)), solution.design.models
+    models = solution.design.models
+    moves = [(j, row, models[j]) for j, row in level_moves(solution.design.q, setting.levels)]
+    if step := _best_test(solution, moves, setting):
+        return step
+    step = _best_test(solution, _screened_saturated(solution, setting), setting)
     if step and models == given.models:
-        rows, is_tried = _neighbouring_rows(solution.design)
-        return _best_test(solution, [(j, rows[j, k], models[j]) for j, k in np.argwhere(is_tried).tolist()]) or step
+        rows, is_tried = _neighbouring_rows(solution.design, setting.levels)
+        alternatives = [(j, rows[j, k], models[j]) for j, k in np.argwhere(is_tried).tolist()]
+        return _best_test(solution, alternatives, setting) or step
     return step
 
 
-def _best_test(solution: Solution, alternatives: list[Alternative], least: float = 0.0) -> RatioTest | None:
+def _best_test(
+    solution: Solution, alternatives: list[Alternative], setting: Setting, least: float = 0.0
+) -> RatioTest | None:
     """The test with the largest margin, if that is above `least`."""
-    tests = (RatioTest(solution, _refit(solution, item, row, model), item) for item, row, model in alternatives)
+    tests = (
+        RatioTest(solution, _refit(solution, item, row, model), item, setting.survey)
+        for item, row, model in alternatives
+    )
     return max((test for test in tests if test.margin > least), key=lambda test: test.margin, default=None)
 
 
-def _tests_of_freed_items(given: Design, solution: Solution) -> dict[int, RatioTest]:
+def _tests_of_freed_items(given: Design, solution: Solution, setting: Setting) -> dict[int, RatioTest]:
     rows, models = numbers(given.q), given.models
     freed = np.flatnonzero((numbers(solution.design.q) != rows) | (np.array(solution.design.models) != models))
-    return {j: RatioTest(_refit(solution, j, rows[j], models[j]), solution, j) for j in freed.tolist()}
+    return {j: RatioTest(_refit(solution, j, rows[j], models[j]), solution, j, setting.survey) for j in freed.tolist()}
 
 
 def _refit(solution: Solution, item: int, row: int, model: str) -> Solution:
@@ -160,28 +193,32 @@ def _best_of_two_starts(solution: Solution) -> Solution:
     return fresh if fresh.loglik > solution.loglik + SAME_MAXIMUM else solution
 
 
-def _neighbouring_rows(design: Design) -> tuple[np.ndarray, np.ndarray]:
+def _neighbouring_rows(design: Design, levels: Levels | None) -> tuple[np.ndarray, np.ndarray]:
     """(items, 1 + attributes): each item's row, then that with each attribute flipped; and which of these to try.
 
     With main effects a shorter row cannot fit better. A saturated item's longer rows are `_screened_saturated`'s.
+    With `levels`, a level that is added takes the place of any other of its attribute, and that is always tried.
     """
     rows = numbers(design.q)[:, None] ^ np.append(0, numbers(np.eye(design.q.shape[1], dtype=int)))
     can_drop = ~item_models(design).has_main_effects & (design.q.sum(axis=0) > 1)
-    can_add = [[not MODELS[name].is_saturated] for name in design.models]
+    can_add = np.array([[not MODELS[name].is_saturated] for name in design.models])
+    if levels:
+        can_add = can_add | (rows[:, :1] & other_levels(levels) > 0)
+        rows[:, 1:] &= ~other_levels(levels)
     return rows, is_allowed(design, rows) & np.pad(np.where(design.q, can_drop, can_add), [(0, 0), (1, 0)])
 
 
-def _screened_rows(solution: Solution, item: int | None = None) -> list[Alternative]:
+def _screened_rows(solution: Solution, setting: Setting, item: int | None = None) -> list[Alternative]:
     """The neighbouring rows that the pseudo-counts favour most under the items' own models, for all items or one."""
-    rows, is_tried = _neighbouring_rows(solution.design)
+    rows, is_tried = _neighbouring_rows(solution.design, setting.levels)
     expected = pooled(solution, rows)
     shares = 2 * (expected - expected[:, :1]) / critical_value(solution.design, 1)
     return _largest(shares * is_tried, rows, solution.design.models, item)
 
 
-def _screened_saturated(solution: Solution, item: int | None = None) -> list[Alternative]:
+def _screened_saturated(solution: Solution, setting: Setting, item: int | None = None) -> list[Alternative]:
     """The same for G-DINA, on an item's own attributes or on those and one more."""
-    rows = _neighbouring_rows(solution.design)[0]
+    rows = _neighbouring_rows(solution.design, setting.levels)[0]
     sizes = np.bitwise_count(rows).astype(int)
     added = 2**sizes - solution.design.parameter_counts[0, :, None]
     is_tried = (added > 0) & (sizes >= sizes[:, :1]) & (sizes <= MODELS["gdina"].most_attributes)

@@ -10,7 +10,9 @@ from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.starts import start_like
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap, pseudo_counts
-from studyrunner.cdm.itemfit.purification import RatioTest, best_alternative, purify
+from studyrunner.cdm.itemfit.purification import RatioTest, Setting, best_alternative, purify
+from studyrunner.cdm.itemfit.rao_scott import rao_scott
+from studyrunner.cdm.itemfit.replicates import Replicates
 from studyrunner.cdm.itemfit.statistics import Statistic, mad, rmsea
 from studyrunner.cdm.results import ALPHA, Columns, holm
 from studyrunner.phrases import joined, listed
@@ -39,17 +41,20 @@ class PurifiedTests(NamedTuple):
 
 
 def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Bootstrap) -> PurifiedTests:
-    """Likelihood-ratio tests of the freed items, the bootstrap of each statistic for the others, and misfits' sizes."""
-    purified, tests = purify(fit.solution)
+    """Likelihood-ratio tests of the freed items, the bootstrap of each statistic for the others, and misfits' sizes.
+
+    Under a survey's design the only statistic is Q1, and Rao and Scott's test takes the place of the bootstrap.
+    """
+    setting = Setting(survey := fit.data.survey, fit.data.levels)
+    purified, tests = purify(fit.solution, setting)
     if purified is not fit.solution:  # the search's tolerance is too rough for a statistic
         purified = estimate(purified.design, purified.responses, patterns=purified.patterns, start=purified.parameters)
     items, resamples = len(fit.data.items), bootstrap.resamples
-    squares = np.zeros(items, dtype=np.int64)
-
-    def add_squares(refit: Solution) -> None:
-        squares[:] += (rmsea(*pseudo_counts(refit)) ** 2 / UNIT).astype(np.int64)
-
-    p_values, failed = bootstrap.p_values(purified, statistics.values(), add_squares)
+    if survey:
+        by_design = rao_scott(purified, Replicates.of(survey, fit.n_persons), bootstrap.progress)
+        p_values, chance, failed, notes = by_design.p_values[None], by_design.chance, 0, by_design.notes
+    else:
+        (p_values, chance, failed), notes = _resampled(purified, statistics, bootstrap), []
     # (statistics + 2, items): the last two rows are RMSEA and MAD, which every method shows.
     values = np.array([statistic(*pseudo_counts(purified)) for statistic in (*statistics.values(), rmsea, mad)])
     df, solutions = np.full(items, np.nan), [purified] * items
@@ -61,15 +66,15 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
     is_flagged = np.array([holm(row) < ALPHA for row in p_values])
     sizes, classes = np.full(items, np.nan), np.full(items, None)
     for item in np.flatnonzero(is_flagged.any(axis=0)).tolist():
-        chance = squares[item] * UNIT / max(resamples - failed, 1)
-        sizes[item] = _misfit_size(purified, item, tests.get(item) or best_alternative(purified, item), chance)
+        best = tests.get(item) or best_alternative(purified, item, setting)
+        sizes[item] = _misfit_size(purified, item, best, chance[item])
         classes[item] = [name for name, least in MISFIT_CLASSES.items() if sizes[item] >= least][-1]
 
     methods = {}
     for name, own, p_value, shown in zip(statistics, values[:-2], p_values, is_flagged, strict=True):
         size = {"misfit_class": np.where(shown, classes, np.array(None)), "misfit_size": np.where(shown, sizes, np.nan)}
         methods[name] = {"statistic": own, "df": df, "p_value": p_value, **size, "rmsea": values[-2], "mad": values[-1]}
-    notes, names = [], joined(statistics)
+    names = joined(statistics)
     if tests:
         notes.append(
             f"So as not to distort the other items' tests, {names} freed {listed(fit.data.items[j] for j in tests)}. "
@@ -78,7 +83,7 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
         )
     if failed:
         notes.append(f"{failed:,} of {resamples:,} refits did not converge, and are left out of {names}'s p-values.")
-    if (items - len(tests)) / (resamples - failed + 1) >= ALPHA:
+    if not survey and (items - len(tests)) / (resamples - failed + 1) >= ALPHA:
         enough = RESAMPLES_AN_ITEM * items
         notes.append(f"With so few resamples {names} can flag only the items that it frees. Ask for {enough:,}.")
     if purified is not fit.solution and not purified.converged:
@@ -86,11 +91,24 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
     return PurifiedTests(methods, solutions, notes, failed, purified.converged)
 
 
+def _resampled(
+    purified: Solution, statistics: Mapping[str, Statistic], bootstrap: Bootstrap
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The p-values (statistics, items), each item's mean RMSEA² in the resamples, and the refits that failed."""
+    squares = np.zeros(len(purified.design.q), dtype=np.int64)
+
+    def add_squares(refit: Solution) -> None:
+        squares[:] += (rmsea(*pseudo_counts(refit)) ** 2 / UNIT).astype(np.int64)
+
+    p_values, failed = bootstrap.p_values(purified, statistics.values(), add_squares)
+    return p_values, squares * UNIT / max(bootstrap.resamples - failed, 1), failed
+
+
 def _misfit_size(purified: Solution, item: int, test: RatioTest | None, chance: float) -> float:
     """The root mean square gap between an item's true success and the nearest that its given model allows.
 
     `test` is of the item as given against the item freed, or None if no alternative is expected to gain enough.
-    `chance` is the mean of RMSEA² in the resamples.
+    `chance` is the mean of RMSEA² for an item that fits.
 
     RMSEA itself is too small where items discriminate weakly, as pseudo-counts then lean on the model under test, and
     too large where classes hold few persons. So the gap is taken between two models:

@@ -6,6 +6,7 @@ import numpy as np
 
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.purified import MISFIT_CLASSES, PurifiedTests
+from studyrunner.cdm.qmatrix.scope import tested
 from studyrunner.cdm.results import ItemTests
 from studyrunner.phrases import MOST_NAMED, joined, named
 
@@ -50,20 +51,20 @@ class ItemFit(ItemTests):
     @property
     def summary(self) -> str:
         """What was found, in sentences: by `em_purified`, or else the first purified method, or else any method."""
-        table, total = self.columns(), len(self.items)
+        table, total, noun = self.columns(), len(self.items), tested(self.fit.data)
         if self.purified:
-            text, p_values = _by_class(self.misfit, total), self.purified.columns["p_value"][None]
+            text, p_values = _by_class(self.misfit, total, noun), self.purified.columns["p_value"][None]
         else:
             order = np.lexsort((-table["statistic"], table["p_adjusted"]))
             flagged = list(dict.fromkeys(table["item"][order][table["flagged"][order]].tolist()))
-            text = _do_not_fit(len(flagged), total, named(flagged) if flagged else "")
+            text = _do_not_fit(len(flagged), total, noun, named(flagged) if flagged else "")
             p_values = table["p_value"].reshape(-1, total)
         untested = np.isnan(p_values).all(axis=0).sum()
         text = f"{text} {untested} could not be tested." if untested else text
         return f"{text} {TOO_SMALL}" if self.fit.calibration.sample_notes else text
 
 
-def _by_class(misfit: dict[str, str], total: int) -> str:
+def _by_class(misfit: dict[str, str], total: int, noun: str) -> str:
     classes = {name: [item for item in misfit if misfit[item] == name] for name in reversed(MISFIT_CLASSES)}
     negligible = len(classes.pop("negligible"))
     count = len(misfit) - negligible
@@ -72,9 +73,9 @@ def _by_class(misfit: dict[str, str], total: int) -> str:
         for name, items in classes.items()
         if items
     )
-    text = _do_not_fit(count, total, f": {details}")
+    text = _do_not_fit(count, total, noun, f": {details}")
     if negligible:
-        text = text if count else f"None of the {total} items misfits by a moderate or large amount."
+        text = text if count else f"None of the {total} {noun} misfits by a moderate or large amount."
         verb = "is" if negligible == 1 else "are"
         text += f" {negligible}{' more' if count else ''} {verb} flagged, with negligible misfit."
     if len(misfit) > MANY_FLAGGED * total:
@@ -82,7 +83,7 @@ def _by_class(misfit: dict[str, str], total: int) -> str:
     return text
 
 
-def _do_not_fit(count: int, total: int, details: str) -> str:
+def _do_not_fit(count: int, total: int, noun: str, details: str) -> str:
     if not count:
-        return f"None of the {total} items is flagged for misfit."
-    return f"{count} of {total} items {'does' if count == 1 else 'do'} not fit the model{details}."
+        return f"None of the {total} {noun} is flagged for misfit."
+    return f"{count} of {total} {noun} {'does' if count == 1 else 'do'} not fit the model{details}."

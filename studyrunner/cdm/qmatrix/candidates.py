@@ -14,17 +14,50 @@ from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.models.design import Design, make_design
 from studyrunner.cdm.models.items import MODELS, item_response_function
 from studyrunner.cdm.models.profiles import bits, numbers
+from studyrunner.cdm.scales import Levels
 
 # Attributes. Trying every row takes 4^K steps an item, so past this only rows within two changes are candidates.
 EVERY_ROW_UP_TO = 8
 
 
-def candidate_rows(q: np.ndarray) -> np.ndarray:
+def candidate_rows(q: np.ndarray, levels: Levels | None = None) -> np.ndarray:
     """(items, candidates), with each item's own row first. The empty row may be among them."""
+    if levels:
+        return _rows_of_levels(q, levels)
     changes = np.argsort(np.bitwise_count(np.arange(2 ** q.shape[1])), kind="stable")
     if q.shape[1] > EVERY_ROW_UP_TO:
         changes = changes[np.bitwise_count(changes) <= 2]
     return numbers(q)[:, None] ^ changes
+
+
+def other_levels(levels: Levels) -> np.ndarray:
+    """(binary attributes,): for each, the row that has all the other levels of its attribute."""
+    return numbers((levels.attribute[:, None] == levels.attribute) & ~np.eye(len(levels.level), dtype=bool))
+
+
+def level_moves(q: np.ndarray, levels: Levels | None) -> list[tuple[int, int]]:
+    """Each item with each row in which one of its attributes has another level.
+
+    A wrong level moves persons between the levels until it looks right, so only a refit shows what these rows gain.
+    """
+    if levels is None:
+        return []
+    rows, others, each = numbers(q), other_levels(levels), numbers(np.eye(q.shape[1], dtype=int))
+    return [(j, rows[j] & ~others[k] | each[k]) for j, k in np.argwhere(rows[:, None] & others).tolist()]
+
+
+def _rows_of_levels(q: np.ndarray, levels: Levels) -> np.ndarray:
+    """The candidates that have at most one level of each attribute. Any move within an attribute is one change."""
+    rows, masks = np.zeros(1, dtype=np.intp), numbers(np.unique(levels.attribute)[:, None] == levels.attribute)
+    each = numbers(np.eye(q.shape[1], dtype=int))
+    for mask in masks:
+        rows = (rows[:, None] | np.append(0, each[each & mask > 0])).ravel()
+    candidates = []
+    for own in numbers(q):
+        changes = np.count_nonzero((rows ^ own)[:, None] & masks, axis=1)
+        order = np.argsort(changes, kind="stable")
+        candidates.append(rows[order if len(rows) <= 2**EVERY_ROW_UP_TO else order[changes[order] <= 2]])
+    return np.array(candidates)
 
 
 def with_rows(design: Design, rows: np.ndarray, structure: str = "", models: Sequence[str] = ()) -> Design:
@@ -101,11 +134,11 @@ def pooled(solution: Solution, rows: np.ndarray, *, saturated: bool = False, as_
     return pool_counts(counts, numbers(design.profiles[filled]), rows, rules, as_variance)
 
 
-def expected_gains(solution: Solution, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+def expected_gains(solution: Solution, penalty: float, levels: Levels | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Candidate rows (items, candidates), and each one's gain in the expected complete-data log-likelihood.
 
     An item without a rule loses `penalty` for each latent group. The gain is −∞ for a row that is not allowed.
     """
-    design, rows = solution.design, candidate_rows(solution.design.q)
+    design, rows = solution.design, candidate_rows(solution.design.q, levels)
     penalised = pooled(solution, rows) - penalty * 2.0 ** np.bitwise_count(rows) * ~item_models(design).has_rule
     return rows, np.where(is_allowed(design, rows), penalised - penalised[:, :1], -np.inf)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from studyrunner.cdm.data import Data
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.identifiability import obstacles, undetermined
 from studyrunner.cdm.models.profiles import bits, labels
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.candidates import candidate_rows, item_models, pooled
+from studyrunner.cdm.qmatrix.scope import require_plain_fit, steps_notes, tested
 from studyrunner.cdm.qmatrix.suggestion import suggest
 from studyrunner.cdm.results import Columns, Result, frame
 from studyrunner.errors import UserError
@@ -37,10 +39,10 @@ class QCheck(Result):
         table, data = self.columns(), self.fit.data
         order = np.argsort(-table["gain"], kind="stable")
         sentences = [
-            f"{len(found)} of {len(order)} items fit{'s' * (len(found) == 1)} {words}{named(found)}."
+            f"{len(found)} of {len(order)} {tested(data)} fit{'s' * (len(found) == 1)} {words}{named(found)}."
             for finding, words in FINDINGS.items()
             if (found := [data.items[j] for j in order if table["finding"][j] == finding])
-        ] or [f"No row of the Q-matrix is flagged, among {len(order)} items."]
+        ] or [f"No row of the Q-matrix is flagged, among {len(order)} {tested(data)}."]
         if unidentified := np.array(data.attributes)[~self.fit.calibration.identified].tolist():
             sentences.append(f"The Q-matrix cannot identify {joined(unidentified)}.")
         return " ".join(sentences)
@@ -48,6 +50,15 @@ class QCheck(Result):
     def columns(self) -> Columns:
         """Each item's row and its PVAF, the row that PVAF picks, and the search's row with its gain and its finding."""
         return self.tables["items"]
+
+    def q_table(self) -> Columns:
+        """The suggested Q-matrix as `fit` reads it: with a column `step` if there are steps, and with any levels."""
+        data, steps = self.fit.data, self.fit.data.steps
+        table: Columns = (
+            {"item": np.array(steps.items)[steps.item], "step": steps.number} if steps else {"item": data.items}
+        )
+        names = data.levels.attributes if data.levels else data.attributes
+        return table | dict(zip(names, entries(data, self.suggested_q).T, strict=True))
 
     @property
     def attributes(self) -> "pd.DataFrame":
@@ -58,6 +69,18 @@ class QCheck(Result):
     def candidates(self) -> "pd.DataFrame":
         """The PVAF of every candidate row."""
         return frame(self.tables["candidates"])
+
+
+def entries(data: Data, rows: np.ndarray) -> np.ndarray:
+    """Binary `rows` of the Q-matrix as the user writes them, which is in levels if attributes have them."""
+    return data.levels.highest(rows) if data.levels else rows.astype(int)
+
+
+def written(data: Data, rows: np.ndarray) -> np.ndarray:
+    """Rows as text, such as `0210`. Levels of two digits need a space between entries."""
+    if data.levels and data.levels.level.max() > 9:
+        return np.array([" ".join(map(str, row)) for row in entries(data, rows).tolist()])
+    return labels(entries(data, rows))
 
 
 def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) -> QCheck:
@@ -80,7 +103,9 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
         `to_frame()` has a row for each item, and `suggested_q` is the search's Q-matrix. The column `finding` says
         why a row is flagged: a `better fit`, or a `needless attribute`, without which the item fits about as well.
         Only the second can have a negative `gain`. `attributes` says which attributes are identified, and
-        `candidates` has the PVAF of every row that was tried.
+        `candidates` has the PVAF of every row that was tried. With partial credit each step has its own row. With
+        levels the tables write rows in levels, and `suggested_q` has the binary columns of `fit.data.q`.
+        `q_table()` is the suggested Q-matrix in the form that `fit` reads.
 
     Notes
     -----
@@ -93,7 +118,8 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
 
     The search, which `dif` uses too, changes a row if the log-likelihood rises by more than ½ max(z², log N), and by
     ½ log N more for each added parameter. Here N counts persons, and z is the normal quantile with 0.05 / items above
-    it. The search also drops an attribute that is shown to have no material effect.
+    it. The search also drops an attribute that is shown to have no material effect. Under a survey's design the
+    log-likelihood is weighted, each gain is divided by its design effect, and Student's t takes the place of z.
 
     References
     ----------
@@ -111,35 +137,30 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     >>> result.suggested_q[2].tolist()
     [True, True]
     """
+    require_plain_fit(fit, "qcheck")
     if not 0 < cutoff <= 1:
         raise UserError("The cutoff for PVAF must be above 0 and at most 1.")
     data, (items, attributes) = fit.data, fit.data.q.shape
-    if data.survey:
-        raise UserError(
-            f"qcheck cannot allow for {data.survey.describe()}. To check the Q-matrix as if the sample were a simple "
-            "random one, leave the design out."
-        )
-    if data.steps or data.levels:
-        what = "partial credit" if data.steps else "attributes with levels"
-        raise UserError(f"qcheck cannot allow for {what}. Find the items that misfit with the method em_stone_q1.")
     solution = fit.by_em().solution
-    rows = candidate_rows(data.q)
+    rows = candidate_rows(data.q, data.levels)
     with_full_row = np.column_stack([rows, np.full(items, 2**attributes - 1)])
     variance = pooled(solution, with_full_row, saturated=True, as_variance=True)
+    if data.levels:  # no row can have every level of every attribute
+        variance[:, -1] = variance[:, :-1].max(axis=1)
     pvaf = np.where(variance[:, -1:] > 1e-12, variance[:, :-1] / (variance[:, -1:] + 1e-300), 1)
     # Length counts first, and PVAF breaks ties. Its rounding errors are kept from deciding anything.
     rank = np.where((pvaf >= cutoff - 1e-12) & (rows > 0), np.bitwise_count(rows) - np.round(pvaf, 9) / 2, np.inf)
     picked = np.arange(items), rank.argmin(axis=1)  # the given row comes first, and so wins a tie
-    found, gains = suggest(solution, progress)
+    found, gains = suggest(solution, progress, survey=data.survey, levels=data.levels)
     is_changed = (found != data.q).any(axis=1)
     is_simpler = is_changed & (item_models(solution.design).has_main_effects & (found <= data.q)).all(axis=1)
     table = {
         "item": data.items,
-        "q_vector": labels(data.q),
+        "q_vector": written(data, data.q),
         "pvaf": pvaf[:, 0],
-        "pvaf_q_vector": labels(bits(rows[picked], attributes)),
+        "pvaf_q_vector": written(data, bits(rows[picked], attributes)),
         "pvaf_best": pvaf[picked],
-        "suggested": labels(found),
+        "suggested": written(data, found),
         "gain": gains,
         "flagged": is_changed,
         "finding": np.select([is_simpler, is_changed], [NEEDLESS, BETTER], ""),
@@ -147,7 +168,7 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     every = np.nonzero(rows)
     candidates = {
         "item": np.array(data.items)[every[0]],
-        "q_vector": labels(bits(rows[every], attributes)),
+        "q_vector": written(data, bits(rows[every], attributes)),
         "pvaf": pvaf[every],
     }
     identification = {
@@ -158,7 +179,9 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
         "identified": fit.calibration.identified,
         "reason": obstacles(fit.design, data.attributes),
     }
-    notes = list(data.notes)
+    notes = [*data.notes, *steps_notes(data)]
+    if data.survey:
+        notes.append(f"A row changes only if its gain stands when {data.survey.describe()} are allowed for.")
     if unidentified := np.array(data.attributes)[~fit.calibration.identified].tolist():
         notes.append(f"The Q-matrix cannot identify {listed(unidentified)}.")
     return QCheck(fit, found, {"items": table, "attributes": identification, "candidates": candidates}, tuple(notes))

@@ -23,9 +23,10 @@ from studyrunner.cdm.estimation.tolerances import SEARCH
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
-from studyrunner.cdm.qmatrix.candidates import expected_gains, item_models, parameter_counts, with_rows
+from studyrunner.cdm.qmatrix.candidates import expected_gains, item_models, level_moves, parameter_counts, with_rows
 from studyrunner.cdm.qmatrix.gains import row_gains
 from studyrunner.cdm.results import ALPHA
+from studyrunner.cdm.scales import Levels
 
 MATERIAL_EFFECT = 0.15  # of an attribute on the chance of success: a quarter of a usual item's rise from 0.2 to 0.8
 
@@ -85,9 +86,15 @@ def covers_every_attribute(rows: np.ndarray, attributes: int) -> bool:
 
 
 class Search:
-    """A search from the `given` model and the groups' `sizes`. Only `separable` (items,) can differ by group."""
+    """A search from the `given` model and the groups' `sizes`. Only `separable` (items,) can differ by group.
 
-    def __init__(self, given: Design, sizes: Sequence[int], separable: np.ndarray | bool = False) -> None:
+    With `levels`, no row gets two levels of one attribute.
+    """
+
+    def __init__(
+        self, given: Design, sizes: Sequence[int], separable: np.ndarray | bool = False, levels: Levels | None = None
+    ) -> None:
+        self.levels = levels
         self.design, self.given, self.models = given, numbers(given.q), item_models(given)
         self.given_parameters = parameter_counts(given, self.given[:, None])
         items, focal_groups = len(self.given), max(len(sizes) - 1, 1)
@@ -98,7 +105,8 @@ class Search:
         """Improve on `state`, round by round, until no change raises the objective."""
         for done in range(MOST_ROUNDS):
             candidates = self._candidates(state)
-            if (candidates == state.common[:, None]).all() or (better := self._round(state, candidates)) is state:
+            better = state if (candidates == state.common[:, None]).all() else self._round(state, candidates)
+            if better is state and (better := self._other_levels(state)) is state:
                 break
             state = better
             if progress:
@@ -135,7 +143,7 @@ class Search:
         columns = [state.common, self.given, state.rows.T]
         is_one_group, has_changed = len(state.solutions) == 1, (state.rows != self.given).any()
         for solution in state.solutions:
-            rows, expected = expected_gains(solution, self.parameter_penalty)
+            rows, expected = expected_gains(solution, self.parameter_penalty, self.levels)
             if is_one_group:
                 is_shorter = has_changed & (rows & ~rows[:, :1] == 0)
                 expected[expected < np.where(is_shorter, LEAST_IF_SHORTER, LEAST_EXPECTED_GAIN)] = -np.inf
@@ -178,6 +186,15 @@ class Search:
         for g, j, c in np.argwhere((gain > -NEAR_MISS) & is_new & (present == state.common)[:, :, None]):
             moves[j, state.common[j], *present[:g, j], candidates[j, c], *present[g + 1 :, j]] = gain[g, j, c]
         return self._one_by_one(state, sorted(moves, key=moves.__getitem__, reverse=True))
+
+    def _other_levels(self, state: State) -> State:
+        """Refit with each other level in each row, and make the changes that gain, the largest first."""
+        gains, items = {}, np.arange(len(self.given))
+        for item, row in level_moves(state.solutions[0].design.q, self.levels) if len(state.rows) == 1 else ():
+            rows = np.where(items == item, row, state.common)
+            if better := self._if_better(state, rows, rows[None]):
+                gains[item, row, row] = self.objective(better)
+        return self._one_by_one(state, sorted(gains, key=gains.__getitem__, reverse=True))
 
     def _one_by_one(self, state: State, moves: Sequence[tuple[int, ...]]) -> State:
         """Try each move in turn: an item, its common row, and its row in every group."""

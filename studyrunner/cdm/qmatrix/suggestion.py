@@ -1,13 +1,14 @@
 """The Q-matrix that the search suggests for a fit to one group, and what each changed row gains."""
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, stdtrit
 
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.starts import refit_as
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.candidates import item_models, parameter_counts, with_rows
+from studyrunner.cdm.qmatrix.design_effect import design_effect
 from studyrunner.cdm.qmatrix.gains import row_gains
 from studyrunner.cdm.qmatrix.search import (
     MATERIAL_EFFECT,
@@ -18,20 +19,25 @@ from studyrunner.cdm.qmatrix.search import (
     covers_every_attribute,
 )
 from studyrunner.cdm.results import ALPHA
+from studyrunner.cdm.scales import Levels
+from studyrunner.cdm.survey import Survey
 
 
-def suggest(solution: Solution, progress: Progress | None = None) -> tuple[np.ndarray, np.ndarray]:
+def suggest(
+    solution: Solution, progress: Progress | None = None, *, survey: Survey | None = None, levels: Levels | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The suggested Q-matrix, and each row's gain in log-likelihood over the given row.
 
-    A gain is negative only where a row has lost needless attributes and gained none.
+    A gain is negative only where a row has lost needless attributes and gained none. Under a `survey`, whose weights
+    the solution must have, the search runs as usual, and each of its changes must then stand under the design.
     """
-    search = Search(solution.design, [len(solution.responses)])
+    search = Search(solution.design, [len(solution.responses)], levels=levels)
     state = search.run(State(search.given, [solution]), progress)
-    state, gains = _verify_changes(search, state)
+    state, gains = _verify_under_design(search, state, survey) if survey else _verify_changes(search, state)
     solution = state.solutions[0]
     while (
         not solution.design.has_only_rules
-        and (shorter := _drop_needless_attributes(search, solution, gains)) is not solution
+        and (shorter := _drop_needless_attributes(search, solution, gains, survey)) is not solution
     ):
         solution = shorter
     return solution.design.q, gains
@@ -62,7 +68,23 @@ def _verify_changes(search: Search, state: State) -> tuple[State, np.ndarray]:
             return state, gains
 
 
-def _drop_needless_attributes(search: Search, solution: Solution, gains: np.ndarray) -> Solution:
+def _verify_under_design(search: Search, state: State, survey: Survey) -> tuple[State, np.ndarray]:
+    """As `_verify_changes`, with each gain divided by its design effect, and Student's t in the penalty."""
+    extra = max(stdtrit(survey.df, ALPHA / len(search.given)) ** 2 / 2 - search.penalty, 0)
+    while True:
+        gains, before = np.zeros(len(search.given)), state
+        for item in np.flatnonzero(state.common != search.given):
+            rows = np.where(np.arange(len(gains)) == item, search.given, state.common)
+            restored = search.refitted(state, rows, rows[None])
+            gains[item] = state.solutions[0].loglik - restored.solutions[0].loglik
+            penalty = gains[item] - (search.objective(state) - search.objective(restored)) + extra
+            if gains[item] <= penalty * design_effect(restored.solutions[0], state.solutions[0], survey):
+                state = restored
+        if state is before:
+            return state, gains
+
+
+def _drop_needless_attributes(search: Search, solution: Solution, gains: np.ndarray, survey: Survey | None) -> Solution:
     """Drop at most one needless attribute from each item, and add what the log-likelihood loses to `gains`.
 
     With main effects, a shorter row is a special case of the longer, and so never fits better. An attribute is
@@ -79,7 +101,9 @@ def _drop_needless_attributes(search: Search, solution: Solution, gains: np.ndar
     is_needless = screened > -allowed - NEAR_MISS
     in_doubt = is_needless & (search.given[item] & attribute > 0)
     material = row_gains(solution, item[in_doubt], row[in_doubt], effect=(attribute[in_doubt], MATERIAL_EFFECT))
-    is_needless[in_doubt] = screened[in_doubt] - material > search.penalty
+    evidence = np.full(len(item), np.inf)  # for no effect, against a material one
+    evidence[in_doubt] = screened[in_doubt] - material
+    is_needless &= evidence > search.penalty
     changed = set()
     for k in np.flatnonzero(is_needless)[np.argsort(-(screened + allowed)[is_needless])]:
         rows = np.where(np.arange(len(gains)) == item[k], row[k], numbers(solution.design.q))
@@ -88,7 +112,9 @@ def _drop_needless_attributes(search: Search, solution: Solution, gains: np.ndar
         other = refit_as(solution, with_rows(design, rows))
         gain = other.loglik - solution.loglik
         is_nested = row[k] & ~search.given[item[k]] == 0
-        if gain > -allowed[k] and (is_nested or gains[item[k]] + gain > search.penalty):
+        effect = design_effect(solution, other, survey) if survey else 1.0
+        is_shown = gain > -allowed[k] * effect and evidence[k] > search.penalty * effect
+        if is_shown and (is_nested or gains[item[k]] + gain > search.penalty * effect):
             gains[item[k]] = (gains[item[k]] + gain) * (row[k] != search.given[item[k]])
             solution = other
             changed.add(item[k])
