@@ -35,7 +35,8 @@ app = typer.Typer()
 
 TABLES = (
     "items, probabilities, coefficients, profiles, attributes, correlations or persons; with --group, groups or "
-    "differences; after MCMC, posterior"
+    "differences; with --covariate, regression; with --occasion, growth, transitions or stability; "
+    "after MCMC, posterior"
 )
 
 
@@ -53,6 +54,15 @@ def fit(
         option(
             metavar="LEVEL", help="The group to compare with. By default, one called reference, or the first sorted."
         ),
+    ] = None,
+    covariate: Annotated[
+        list[str] | None, option(metavar="COLUMN", help="Regress mastery on this column. May be repeated.")
+    ] = None,
+    occasion: Annotated[
+        str | None, option(metavar="COLUMN", help="Estimate growth over this column. A pupil's rows share an id.")
+    ] = None,
+    fixed: Annotated[
+        Path | None, option(metavar="FIT.json", help="A saved fit, whose items keep their parameters.")
     ] = None,
     estimator: Annotated[str, option(metavar="em|mcmc", help="Maximum likelihood, or the Gibbs sampler.")] = "em",
     standard_errors: Annotated[
@@ -88,11 +98,14 @@ def fit(
 ) -> None:
     """Estimate a model's item parameters and the persons' mastery."""
     outputs = (report, HTML), (persons, TABLE_SUFFIXES), (save, [".json"])
-    data = files.read(*outputs, group=group, reference=reference)
+    if fixed:
+        check_outputs(outputs, [fixed])
+    data = files.read(*outputs, group=group, reference=reference, covariate=covariate, occasion=occasion)
     with progress("Sampling") as advance:
         result = cdm.fit(
             data,
             group=group is not None,
+            fixed=fixed,
             estimator=estimator,
             standard_errors=standard_errors,
             draws=draws,
@@ -104,7 +117,7 @@ def fit(
         )
     if table not in (None, "persons", *result.TABLES):
         raise UserError(f"There is no table {table!r}. Choose {TABLES}.")
-    files.finish(result, data, report, "fit")
+    files.finish(result, data, report, "growth" if data.occasions else "fit")
     if persons:
         write_table(persons, result.scores.columns())
         note(f"Wrote {persons}.")

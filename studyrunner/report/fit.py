@@ -10,7 +10,7 @@ from studyrunner.cdm.fitting.posterior import PosteriorFit
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.results import ALPHA
 from studyrunner.phrases import counted, listed
-from studyrunner.report import canvas, parts
+from studyrunner.report import canvas, parts, regression
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Facts, Findings, Folded, Page, Panels, Z, grid_of
 
@@ -49,6 +49,7 @@ def page(fit: Fit, source: str = "", command: str = "") -> Page:
         "The model": [Facts(facts)],
         "Mastery": parts.mastery(fit),
         "Mastery by group": _groups(fit) if fit.is_grouped else [],
+        "Mastery and the covariates": regression.section(fit),
         "Guess and slip": _parameters(fit),
         "Observed against expected": Classes(fit).section(names),
         "Markov chains": _chains(fit) if isinstance(fit, PosteriorFit) else [],

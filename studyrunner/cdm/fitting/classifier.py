@@ -22,6 +22,8 @@ LARGE_SAMPLE, ACCURACY_ERROR, AMPLE = 1000, 0.04, 100
 
 def choose_classifier(estimates: Calibration, solution: Solution, data: Data, seed: int) -> Calibration:
     """The `estimates`, with draws from their posterior wherever their error matters."""
+    if solution.design.fixed_blocks:  # draws would move the fixed items too
+        return estimates
     assert estimates.sample
     persons, parameters = estimates.sample
     affordable = int(BUDGET / (data.responses.size * solution.design.classes * THINNING * 1.25))

@@ -1,6 +1,7 @@
 """`fit`: from a user's data and choices to a fitted model."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -10,7 +11,10 @@ from studyrunner.cdm.data import Data, check
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.standard_errors import check_kind
 from studyrunner.cdm.estimation.starts import best_of_starts
+from studyrunner.cdm.fitting.covariates import RegressionFit, make_terms
+from studyrunner.cdm.fitting.fixed import fix_items
 from studyrunner.cdm.fitting.groups import fit_groups
+from studyrunner.cdm.fitting.growth.result import fit_growth
 from studyrunner.cdm.fitting.posterior import posterior_fit, sample_posterior
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.design import make_design
@@ -29,6 +33,7 @@ def fit(
     model: ModelChoice = "dina",
     group: Any = None,
     reference: Any = None,
+    fixed: Any = None,
     estimator: str = "em",
     structure: str = "free",
     hierarchy: Iterable[Sequence[str | int]] | None = None,
@@ -59,6 +64,8 @@ def fit(
         of profiles. `True` takes the groups that `Data` were read with, which are otherwise not used.
     reference : optional
         The group that the others are compared with. By default it is the one called so, or the first in sorted order.
+    fixed : Fit, Calibration or path, optional
+        An earlier fit. Items of the same name keep its models and parameters, and the others are calibrated.
     estimator : {"em", "mcmc"}
         Maximum likelihood, or the Gibbs sampler, which takes no groups or sampling design. An option of the other
         estimator is refused.
@@ -86,7 +93,8 @@ def fit(
         Called with the sweeps that MCMC has done, and their total.
     **declared
         What `check` takes: `weight`, `count`, `cluster`, `jackknife`, `replicate_weights`, `fay`, `partial_credit` and
-        `levels`.
+        `levels`. With `covariate`, the fit has a `regression` of mastery on those columns. With `occasion`, the rows
+        that share an id are one pupil's, and the fit has their `growth` and `transitions`.
 
     Returns
     -------
@@ -122,13 +130,21 @@ def fit(
         _refuse_options_of("em", {"starts": starts, "standard errors": standard_errors})
     data = _checked(responses, q, group, reference, declared)
     check_kind(standard_errors, data.survey)
-    if data.covariates or data.occasion is not None:
-        raise UserError("fit takes no covariates or occasions. Leave them out.")
+    if data.covariates and group is not None:
+        raise UserError("A fit takes groups or covariates, not both. Give the group as a covariate.")
+    if estimator == "mcmc" and (data.covariates or data.occasions or fixed is not None):
+        raise UserError("The estimator mcmc cannot take covariates, occasions or fixed items. Choose em.")
     if estimator == "mcmc" and group is not None:
         raise UserError("The estimator mcmc cannot allow for groups. Choose em.")
     hierarchy = check_hierarchy([*(hierarchy or ()), *(data.levels.hierarchy if data.levels else ())], data.attributes)
-    models = check_models(model, data.items)
-    design_for = partial(make_design, data.q, models, structure=structure, hierarchy=hierarchy, monotone=monotone)
+    models, given = fix_items(data, check_models(model, data.items), hierarchy, fixed)
+    design_for = partial(
+        make_design, data.q, models, structure=structure, hierarchy=hierarchy, monotone=monotone, fixed=given
+    )
+    if data.occasions:
+        data = replace(data, group=None, groups=()) if group is None else data
+        return fit_growth(data, design_for(), starts, rng, standard_errors)
+    result = partial(RegressionFit, terms=make_terms(data)) if data.covariates else Fit
     if group is not None:
         return fit_groups(data, design_for, starts, 0 if rng is None else rng, standard_errors, _seed(rng))
     design = design_for()
@@ -146,7 +162,7 @@ def fit(
         return posterior_fit(data, drawn, _seed(rng), has_own_priors=bool(priors))
     patterns = pack(data.responses, design.classes, weights=data.survey.weight if data.survey else None)
     solution, logliks = best_of_starts(design, data.responses, starts, 0 if rng is None else rng, patterns=patterns)
-    return Fit(data, solution, standard_errors, tuple(logliks), _seed(rng))
+    return result(data, solution, standard_errors, tuple(logliks), _seed(rng))
 
 
 def _checked(responses: Any, q: Any, group: Any, reference: Any, declared: Declared) -> Data:

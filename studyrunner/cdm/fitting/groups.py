@@ -53,7 +53,7 @@ class GroupFit(Fit):
     @property
     def n_estimated(self) -> int:
         """Those that classify a person, which are the same in every group."""
-        return self.design.n_item_parameters + self.design.classes - 1
+        return self.design.n_parameters - len(self.design.profiles) + self.design.classes
 
     @cached_property
     def group_sizes(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from studyrunner.cdm.estimation.starts import SAME_MAXIMUM
 from studyrunner.cdm.fitting import tables
 from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.fitting.classifier import choose_classifier
+from studyrunner.cdm.fitting.fixed import fixed_notes
 from studyrunner.cdm.fitting.item_checks import is_reversed, item_notes
 from studyrunner.cdm.fitting.mastery import Mastery
 from studyrunner.cdm.fitting.saved import save
@@ -285,7 +286,7 @@ class Fit:
     @property
     def model_notes(self) -> tuple[str, ...]:
         """Those that bear on any use of the model. They need no standard errors."""
-        notes = [*self.data.notes, *self._estimation_notes()]
+        notes = [*self.data.notes, *self._estimation_notes(), *fixed_notes(self.design, self.data)]
         if self.design.classes < len(self.design.profiles):
             classes, profiles = self.design.classes, len(self.design.profiles)
             split = (
