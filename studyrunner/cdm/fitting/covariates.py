@@ -11,7 +11,7 @@ from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.influence import Linearisation
 from studyrunner.cdm.estimation.regression import regress
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.fitting.wald import wald_columns
+from studyrunner.cdm.fitting.wald import df_within, wald_columns
 from studyrunner.cdm.frames import factorize, key
 from studyrunner.cdm.results import Columns, frame
 from studyrunner.cdm.survey import Survey
@@ -35,6 +35,7 @@ class Terms:
     values: np.ndarray  # (rows, terms), with numbers standardised
     to_units: np.ndarray  # (terms, terms): it turns their coefficients into those of the covariates as given
     rows: np.ndarray
+    df: np.ndarray  # (terms,): the design's, within the smaller of the two categories that a term compares
     notes: tuple[str, ...]
 
 
@@ -90,6 +91,8 @@ def make_terms(data: Data) -> Terms:
             f"and rests on {len(rows):,}. Everything else rests on everyone."
         )
     names, columns, scales = ["intercept"], [np.ones(len(rows))], [(0.0, 1.0)]
+    survey = data.survey and data.survey.take(rows)
+    df = [whole := df_within(survey, np.zeros(len(rows), np.intp))[0]]
     for name, given in data.covariates.items():
         own = given[rows]
         labels, codes = _categories(own) if own.dtype == object else ([], own)
@@ -110,13 +113,23 @@ def make_terms(data: Data) -> Terms:
             names.append(name)
             columns.append((own - own.mean()) / own.std())
             scales.append((own.mean(), own.std()))
+        if labels or np.isin(own, [own.min(), own.max()]).all():
+            reference, *others = df_within(survey, codes if labels else (own > own.min()).astype(np.intp))
+            df = [min(df[0], reference), *df[1:], *np.minimum(others, reference)]
+        else:
+            df.append(whole)
         values = np.column_stack(columns)
         if np.linalg.matrix_rank(values.T @ values, 1e-9 * len(rows)) < len(names):
             raise UserError(f"The covariate {name} follows from those before it. Leave it, or one of them, out.")
     mean, sd = np.array(scales).T
     to_units = np.diag(1 / sd)
     to_units[0] -= mean / sd
-    return Terms(tuple(names), values, to_units, rows, tuple(notes))
+    if lone := [name for name, own in zip(names[1:], df[1:], strict=True) if not own]:
+        notes.append(
+            f"There is no standard error of {listed(lone)}: a category lies in one cluster, or a replicate leaves it "
+            "out. Merge it with another."
+        )
+    return Terms(tuple(names), values, to_units, rows, np.array(df), tuple(notes))
 
 
 def _categories(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -140,7 +153,7 @@ def _regress(data: Data, terms: Terms, solution: Solution, identified: np.ndarra
     is_separated = (found.variance_if_seen * weight.mean() > SEPARATED) & identified[:, None]
     is_unknown = (is_separated | ~identified[:, None] | (not found.converged)).ravel()
     estimate = np.where(is_unknown, np.nan, (found.coefficients @ terms.to_units.T).ravel())
-    tests = wald_columns(estimate, np.where(is_unknown, np.nan, se), data.survey)
+    tests = wald_columns(estimate, np.where(is_unknown, np.nan, se), np.tile(terms.df, len(identified)))
     with np.errstate(over="ignore"):
         table = {
             "attribute": np.repeat(data.attributes, len(terms.names)),

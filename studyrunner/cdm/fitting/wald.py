@@ -7,9 +7,24 @@ from studyrunner.cdm.results import Columns, chi_square_p
 from studyrunner.cdm.survey import Survey
 
 
-def wald_columns(estimate: np.ndarray, se: np.ndarray, survey: Survey | None) -> Columns:
-    """`se`, the ends of a 95% interval, and the `p_value` of 0: from Student's t under a design, or else the normal."""
-    df = survey.df if survey else np.inf
+def df_within(survey: Survey | None, places: np.ndarray) -> np.ndarray:
+    """(groups,): the design's degrees of freedom within each group, from each person's place among the groups.
+
+    They are 0 where a group lies in one cluster or a replicate leaves it out, and infinite without a design.
+    """
+    if survey is None:
+        return np.full(places.max() + 1, np.inf)
+    if not survey.n_replicates:
+        return np.array([survey.take(np.flatnonzero(places == group)).df for group in range(places.max() + 1)])
+    totals, changes = np.array(
+        [[np.bincount(places, own), np.bincount(places, own != survey.weight)] for own in survey.replicate_weights()]
+    ).transpose(1, 0, 2)
+    return np.count_nonzero(changes, axis=0) * totals.all(axis=0)
+
+
+def wald_columns(estimate: np.ndarray, se: np.ndarray, df: np.ndarray) -> Columns:
+    """`se`, the ends of a 95% interval, and the `p_value` of 0, from Student's t. With no `df`, all are empty."""
+    se = np.where(df > 0, se, np.nan)
     margin = stdtrit(df, 0.975) * se
     with np.errstate(divide="ignore", invalid="ignore"):
         p_value = 2 * stdtr(df, -np.abs(estimate / se))

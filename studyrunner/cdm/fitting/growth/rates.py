@@ -23,6 +23,7 @@ class Rates:
     data: Data  # as read, for its names
     linear: Linearisation  # of the tied design
     survey: Survey | None  # of the pupils
+    df: np.ndarray  # (groups,): the design's, within each
 
     @cached_property
     def profiles(self) -> np.ndarray:
@@ -54,7 +55,9 @@ class Rates:
         own[:] = 2 * np.sqrt(prior) * (part - result[0] * whole) / (whole @ prior)
         return result
 
-    def table(self, names: list[tuple], heads: list[str], shares: list[np.ndarray], known: list[bool]) -> Columns:
+    def table(
+        self, names: list[tuple], heads: list[str], shares: list[np.ndarray], known: list[bool], df: np.ndarray
+    ) -> Columns:
         """A row has its `names`, led by its group; its estimate, under the last of the `heads`; and its error."""
         estimate, gradient = np.array(shares)[:, 0], np.array(shares)[:, 1:]
         survey = self.survey or Survey(np.ones(len(self.linear.solution.responses)))
@@ -63,7 +66,7 @@ class Rates:
         return {
             **({"group": [self.data.groups[group] for group in groups]} if self.data.groups else {}),
             **dict(zip(heads, [*columns, estimate], strict=True)),
-            **wald_columns(estimate, np.where(known, se, np.nan), self.survey),
+            **wald_columns(estimate, np.where(known, se, np.nan), df[groups]),
         }
 
     def _probabilities(self, names: list[tuple], heads: list[str], events: list[tuple], known: list[bool]) -> Columns:
@@ -72,7 +75,7 @@ class Rates:
         for (group, event, among), is_known in zip(events, known, strict=True):
             pupils = solution.profile_probabilities[group] * solution.expected.persons[group].sum()
             has_error.append(is_known and min(pupils @ (event & among), pupils @ (~event & among)) >= LEAST_PUPILS)
-        table = self.table(names, heads, [self.share(*own) for own in events], has_error)
+        table = self.table(names, heads, [self.share(*own) for own in events], has_error, self.df)
         del table["p_value"]
         return table | {end: table[end].clip(0, 1) for end in ("lower", "upper")}
 
@@ -117,4 +120,5 @@ class Rates:
             ["attribute", "from", "to", "difference" if less_reference else "growth"],
             [change(g, k, *pair) - (change(0, k, *pair) if less_reference else 0) for g, k, pair in rows],
             [self.identified[list(pair), k].all() for _, k, pair in rows],
+            np.minimum(self.df, self.df[0]) if less_reference else self.df,
         )

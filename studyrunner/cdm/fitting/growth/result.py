@@ -19,6 +19,7 @@ from studyrunner.cdm.fitting.growth.stability import stability
 from studyrunner.cdm.fitting.item_checks import item_notes
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.fitting.scoring import Scores, score
+from studyrunner.cdm.fitting.wald import df_within
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.occasions import Transitions, make_transitions
 from studyrunner.cdm.models.profiles import labels
@@ -101,7 +102,8 @@ class GrowthFit(Fit):
 
     @cached_property
     def rates(self) -> Rates:
-        return Rates(self.data, Linearisation(self.joint), self.survey)
+        group = np.arange(len(self.pupils.sizes)).repeat(self.pupils.sizes)
+        return Rates(self.data, Linearisation(self.joint), self.survey, df_within(self.survey, group))
 
     @cached_property
     def classifier(self) -> Calibration:
@@ -192,7 +194,11 @@ class GrowthFit(Fit):
                 "row in the Q-matrix for each, or leave it out."
             )
         notes += [*self.pupils.data.notes, *self.model_notes]
-        if unknown := np.array(self.pupils.data.attributes)[~self.rates.identified.ravel()].tolist():
+        if lone := [name for name, df in zip(self.data.groups, self.rates.df, strict=False) if not df]:
+            notes.append(
+                f"Group {listed(lone)} lies in one cluster, or a replicate leaves it out, and so has no errors."
+            )
+        elif unknown := np.array(self.pupils.data.attributes)[~self.rates.identified.ravel()].tolist():
             notes.append(
                 f"The items of that occasion cannot identify {listed(unknown)}. Its mastery, growth and transitions "
                 "rest partly on assumption, and get no error."
