@@ -99,6 +99,8 @@ def check(
     notes = [*q.notes, *table.notes]
     x, items, ids, steps = _responses(table, q, notes, declared.get("partial_credit", False))
     columns = persons.own_table(table, given)
+    if "occasion" not in columns:
+        _account_for_repeated_ids(ids, table, notes)
     rows = _persons_kept(x, table, columns, notes)
     if not isinstance(rows, slice):
         x, ids = x[rows], (np.arange(1, len(x) + 1).astype(str) if ids is None else ids)[rows]
@@ -171,6 +173,7 @@ def check_new(
         known = replace(known, values=q[steps.first], items=steps.items, step_counts=steps.counts)
     notes = list(table.notes)
     x, names, ids, steps = _responses(table, known, notes)
+    _account_for_repeated_ids(ids, table, notes)
     if silent := int((x.max(axis=1) == MISSING).sum()):
         notes.append(f"{counted(silent, 'person')} gave no answers, and so got no profile.")
     return Data(x, q, names, known.attributes, ids, notes=tuple(notes), steps=steps)
@@ -237,11 +240,14 @@ def _responses(
     if ids is None:
         return x, items, None, steps
     texts = [value.strip() if type(value) is str else label(value) for value in ids.tolist()]
-    if "occasion" not in table.roles and (repeated := len(texts) - len(set(texts))):
+    return x, items, np.array(texts, dtype=object), steps
+
+
+def _account_for_repeated_ids(ids: np.ndarray | None, table: Table, notes: list[str]) -> None:
+    if ids is not None and (repeated := len(ids) - len(set(ids.tolist()))):
         notes.append(
             f"{table.source}: an earlier id is repeated in {counted(repeated, 'row')}. Each row counts as a person."
         )
-    return x, items, np.array(texts, dtype=object), steps
 
 
 def _account_for_constant_items(x: np.ndarray, items: tuple[str, ...], table: Table, notes: list[str]) -> None:

@@ -143,11 +143,10 @@ def qcheck(
     with progress("Searching") as advance:
         result = cdm.qcheck(cdm.fit(data, **fitting.arguments(data, model)), cutoff=cutoff, progress=advance)
     if save_q:
-        entries = map(Column, data.attributes, result.suggested_q.astype(int).T)
-        write_table(save_q, [Column("item", data.items), *entries])
+        write_table(save_q, [Column(name, values) for name, values in result.q_table().items()])
         note(f"Wrote {save_q}.")
     files.finish(result, data, report, "qcheck")
-    note(f"A row is written in the order {', '.join(data.attributes)}.")
+    note(f"A row is written in the order {', '.join((data.levels or data).attributes)}.")
     show(result.tables[table], format)
 
 

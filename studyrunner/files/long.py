@@ -38,6 +38,10 @@ def widen(table: FileTable, places: list[int], ignore: Collection[str], has_step
     An absent row is a missing answer. The items whose keys are in `ignore` may hold any value.
     """
     ids, person = _labels(table, places[0], label)
+    if "occasion" in table.roles:  # a pupil gets a row for each occasion
+        occasions, occasion = table.values[table.roles["occasion"]].distinct(key)
+        pairs, person = np.unique(person * len(occasions) + occasion, return_inverse=True)
+        ids = ids[pairs // len(occasions)]
     items, item = _labels(table, places[1], key)
     if len(items) > MAX_ITEMS:
         raise UserError(f"{table.source} names {len(items):,} items, and the limit is {MAX_ITEMS:,}. Check --long.")

@@ -82,6 +82,15 @@ def test_a_step_is_missing_until_it_is_reached(files, responses, options):
     assert data.steps.scores(data.responses).tolist() == [[0, 1, 2], [2, 0, -1], [1, 1, 0], [2, 0, 1]]
 
 
+def test_a_long_file_gets_a_row_for_each_pupil_and_occasion(files):
+    rows = [("7", "pre", "100"), ("7", "post", "111"), ("8", "post", "010"), ("8", "pre", "001")]
+    lines = [f"{id},{time},{item},{x}\n" for id, time, answers in rows for item, x in zip("abc", answers, strict=True)]
+    data = files("id,time,item,score\n" + "".join(lines), occasion="time")
+    assert (data.ids.tolist(), data.occasions, data.notes) == (["7", "7", "8", "8"], ("pre", "post"), ())
+    assert data.occasion.tolist() == [0, 1, 0, 1]
+    assert data.responses.tolist() == [[1, 0, 0], [1, 1, 1], [0, 0, 1], [0, 1, 0]]
+
+
 def test_levels_become_binary_attributes_in_a_chain():
     q = pd.DataFrame({"A": [1, 2, 0], "B": [0, 1, 1]}, index=list("abc"))
     data = check(pd.DataFrame(np.eye(3), columns=list("abc")), q, levels=True)
