@@ -19,6 +19,10 @@ MEANING = (
     "On these items, persons of the same proficiency have different chances, depending on their group. "
     "That is a reason to review an item's content; whether the difference is unfair depends on that content."
 )
+STEPS = (
+    "Step s leads from a score of s − 1 to s, and its effect is among the persons who reach it. "
+    "An item's own effect is that of its main step: the one with the largest clear difference."
+)
 UNRELIABLE = (
     "Where groups differ in proficiency, methods that are asked for by name can flag fair items. "
     f"The default, {DEFAULT}, guards against that."
@@ -52,6 +56,8 @@ def page(result: Dif, source: str = "", command: str = "") -> Page:
         compared = _pass_rates(data, names)
     else:
         compared = _effects(data, own, names) if own else _differences(data, differences, names)
+        if steps := result.table("steps"):
+            compared.append(Folded("Each step of the items with partial credit", [STEPS, grid_of(steps)]))
         compared.append(Folded("Guess and slip in each group", [parts.GUESS_AND_SLIP, grid_of(differences)]))
     sections: dict[str, list[Block]] = {
         "Flagged items": flagged,

@@ -9,7 +9,7 @@ from scipy.stats import poisson
 from studies import worlds
 from studyrunner import cdm
 from studyrunner.cdm._kernels.propensity import item_scores, score_moments
-from studyrunner.cdm.differential.propensity import score_test
+from studyrunner.cdm.differential.propensity import distribution
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.method import NO_SURE_ANCHORS
 from studyrunner.report import dif as report
@@ -217,12 +217,12 @@ def test_the_weighted_chi_square_tail_is_that_of_its_definition(df):
     """P(X + wY > t) is the mean over Y of X's tail."""
     statistic = np.array([1.0, 1.5, 2.5]) * 1.5 * df**0.97 + 2
     y = rng().chisquare(df, 400_000)
-    expected = [chdtrc(df, np.maximum(t - score_test.NONUNIFORM_WEIGHT * y, 0)).mean() for t in statistic]
-    np.testing.assert_allclose(score_test._upper_tail(statistic, np.full(3, df)), expected, rtol=0.02, atol=1e-6)
+    expected = [chdtrc(df, np.maximum(t - distribution.NONUNIFORM_WEIGHT * y, 0)).mean() for t in statistic]
+    np.testing.assert_allclose(distribution.upper_tail(statistic, np.full(3, df)), expected, rtol=0.02, atol=1e-6)
 
 
 def test_a_skewed_sum_gets_about_the_tail_of_a_poisson_count():
-    z = score_test._skewness_corrected(np.array([(12 - 4) / 2]), np.array([1 / 2]))
+    z = distribution.skewness_corrected(np.array([(12 - 4) / 2]), np.array([1 / 2]))
     assert poisson.sf(12, 4) < chdtrc(1, z[0] ** 2) / 2 < poisson.sf(11, 4)
 
 

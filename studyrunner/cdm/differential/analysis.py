@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from studyrunner.cdm.data import Data, check
+from studyrunner.cdm.data import check
 from studyrunner.cdm.differential.findings.result import Dif
 from studyrunner.cdm.differential.methods import (
     DEFAULT,
@@ -16,10 +16,11 @@ from studyrunner.cdm.differential.methods import (
     refuse_unsuited,
     run_methods,
 )
-from studyrunner.cdm.differential.sample import Sample
+from studyrunner.cdm.differential.sample import Sample, steps_of
 from studyrunner.cdm.models.items import ModelChoice, check_models
 from studyrunner.cdm.models.profiles import check_hierarchy
 from studyrunner.cdm.persons import Declared
+from studyrunner.cdm.scales import Steps
 from studyrunner.errors import UserError
 from studyrunner.phrases import listed
 
@@ -66,6 +67,9 @@ def dif(
     rng : int or numpy.random.Generator, default 0
         It draws the intervals of `mastery`, and drops answers where the groups omit too differently to be compared,
         which a note then says.
+    **declared
+        A survey design (`weight`, `cluster`, `jackknife`, `replicate_weights`, `fay`), `count`, `partial_credit` or
+        `levels`, as for `check`. Only the default method allows for a design or for partial credit.
 
     Returns
     -------
@@ -82,6 +86,9 @@ def dif(
     proficiency, and x the answer, it tests a = b = 0 by the score
 
         U = Σᵢ (groupᵢ − πᵢ) (xᵢ − mᵢ) / (mᵢ (1 − mᵢ)) × (1, mᵢ − m̄).
+
+    Under a survey design that sum is weighted, and its covariance is the design's. An item with partial credit has an
+    a and a b for each step, among those who reach it, and one test of them all.
 
     A function of your own gets those of these arguments that it names:
 
@@ -131,15 +138,17 @@ def dif(
         raise UserError("DIF takes no occasions or covariates. Leave them out, and test one occasion's rows at a time.")
     if len(data.groups) > MAX_GROUPS:
         raise UserError(f"There are {len(data.groups):,} groups, and the limit is {MAX_GROUPS}. Merge some of them.")
+    hierarchy = [*(hierarchy or ()), *(data.levels.hierarchy if data.levels else ())]
     models, prerequisites = check_models(model, data.items), check_hierarchy(hierarchy, data.attributes)
-    sample = Sample(data, models, prerequisites, _check_anchors(anchors, data), 0 if rng is None else rng)
+    sample = Sample(data, models, prerequisites, _check_anchors(anchors, steps_of(data)), 0 if rng is None else rng)
     chosen = check_methods(DEFAULT if methods is None else methods)
     refuse_unsuited(chosen, data)
     outcomes = run_methods(sample, chosen)
-    columns = {name: outcome.columns(sample.tested) for name, outcome in outcomes.items()}
-    items, notes = tuple(compress(data.items, sample.tested)), [*data.notes, *sample.notes]
+    names, tested = sample.steps.items, sample.tested[sample.steps.first]
+    columns = {name: outcome.columns(tested) for name, outcome in outcomes.items()}
+    items, notes = tuple(compress(names, tested)), [*data.notes, *sample.notes]
     if sample.anchors is not None:
-        notes.append(f"Taken to be free of DIF, and not tested: {listed(compress(data.items, sample.anchors))}.")
+        notes.append(f"Taken to be free of DIF, and not tested: {listed(compress(names, ~tested))}.")
     for name, own in columns.items():
         if (untested := np.isnan(own["p_value"])).any():
             reason = NOTHING_TO_COMPARE if name in METHODS else "it gave no p-value."
@@ -147,15 +156,16 @@ def dif(
     return Dif(items, columns, tuple(dict.fromkeys(notes)), sample, outcomes)
 
 
-def _check_anchors(anchors: Iterable[str | int] | None, data: Data) -> np.ndarray | None:
+def _check_anchors(anchors: Iterable[str | int] | None, steps: Steps) -> np.ndarray | None:
+    """(steps,), bool, from whole items."""
     if anchors is None:
         return None
-    places: dict[str | int, int] = {key: j for j, item in enumerate(data.items) for key in (item, j)}
-    is_anchor = np.zeros(len(data.items), bool)
+    places: dict[str | int, int] = {key: j for j, item in enumerate(steps.items) for key in (item, j)}
+    is_anchor = np.zeros(len(steps.items), bool)
     for anchor in [anchors] if isinstance(anchors, str) else anchors:
         if isinstance(anchor, bool | np.bool_) or anchor not in places:
-            raise UserError(f"The anchor {anchor!r} is not an item. Name anchors from {listed(data.items)}.")
+            raise UserError(f"The anchor {anchor!r} is not an item. Name anchors from {listed(steps.items)}.")
         is_anchor[places[anchor]] = True
     if is_anchor.all():
         raise UserError("Every item is an anchor, so none is left to test. Name fewer anchors.")
-    return is_anchor if is_anchor.any() else None
+    return is_anchor[steps.item] if is_anchor.any() else None

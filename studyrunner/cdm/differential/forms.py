@@ -56,9 +56,9 @@ def _best_split(answered: np.ndarray, group: np.ndarray, n_groups: int) -> np.nd
     return splits[:, best] if chdtrc(n_groups - 1, pearson[best]) < ALPHA / len(pearson) else None
 
 
-def group_counts(form: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
-    """(forms, groups): the number of persons."""
-    return np.bincount(form * n_groups + group, minlength=(form.max() + 1) * n_groups).reshape(-1, n_groups)
+def group_counts(form: np.ndarray, group: np.ndarray, n_groups: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """(forms, groups): the number of persons, or the sum of their weights."""
+    return np.bincount(form * n_groups + group, weights, minlength=(form.max() + 1) * n_groups).reshape(-1, n_groups)
 
 
 def omit_alike(responses: np.ndarray, group: np.ndarray, anchors: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -59,13 +59,10 @@ def check_methods(choice: Any) -> dict[str, Method]:
 
 def refuse_unsuited(methods: Mapping[str, Method], data: Data) -> None:
     """Refuse the methods whose p-values would be wrong for these data."""
-    for declared, what, cure in (
-        (data.survey, "a survey design", "Leave the design out only if the persons are a simple random sample."),
-        (data.steps, "partial credit", "Score each item as right or wrong."),
-        (data.levels, "attributes with levels", "Give each level a column of the Q-matrix, and a hierarchy."),
-    ):
-        if declared:
-            raise UserError(f"The DIF method {listed(methods)} does not allow for {what}. {cure}")
+    others = [name for name, method in methods.items() if method is not propensity_test]
+    if others and (data.survey or data.steps):
+        what = f"the survey design ({data.survey.describe()})" if data.survey else "partial credit"
+        raise UserError(f"{listed(others)} cannot allow for {what}. Use the default DIF method, {DEFAULT}, which does.")
 
 
 def run_methods(sample: Sample, methods: Mapping[str, Method]) -> dict[str, Outcome]:

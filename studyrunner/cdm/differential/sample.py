@@ -19,6 +19,8 @@ from studyrunner.cdm.models.profiles import Hierarchy, bits
 from studyrunner.cdm.qmatrix.groups import departures, groups_disagree
 from studyrunner.cdm.qmatrix.search import smooth_structure
 from studyrunner.cdm.qmatrix.suggestion import suggest
+from studyrunner.cdm.scales import Steps
+from studyrunner.cdm.survey import Survey
 
 T = TypeVar("T")
 PERSONS_PER_PROFILE = 5  # with fewer, free profile probabilities fit noise, and tests that rest on them flag too much
@@ -26,7 +28,10 @@ PERSONS_PER_PROFILE = 5  # with fewer, free profile probabilities fit noise, and
 
 @dataclass(frozen=True, repr=False)
 class Sample:
-    """The checked arguments of `dif`. A method adds to `notes` what its user should know."""
+    """The checked arguments of `dif`. A method adds to `notes` what its user should know.
+
+    With partial credit, arrays of items are arrays of `steps`, as in `Data`.
+    """
 
     data: Data
     models: Sequence[str]  # one for each item
@@ -45,6 +50,18 @@ class Sample:
     def candidate_anchors(self) -> np.ndarray:
         """(items,), bool: those that persons may be matched on, which are all unless the user named anchors."""
         return self.tested if self.anchors is None else self.anchors
+
+    @cached_property
+    def steps(self) -> Steps:
+        """One for each item, unless there is partial credit."""
+        return steps_of(self.data)
+
+    @cached_property
+    def survey(self) -> Survey | None:
+        """For the rows of `responses`."""
+        if self.data.survey is None or self.data.group is None:
+            return None
+        return self.data.survey.take(np.argsort(self.data.group, kind="stable")[-len(self.group) :])
 
     @cached_property
     def by_group(self) -> list[np.ndarray]:
@@ -95,12 +112,17 @@ class Sample:
     @cached_property
     def patterns(self) -> Patterns:
         """For the fit of a `joint_design`."""
-        return pack(self.responses, self.design.classes, self.sizes)
+        return pack(
+            self.responses, self.design.classes, self.sizes, weights=self.survey.weight if self.survey else None
+        )
 
     @cached_property
     def pooled(self) -> Solution:
         """What `fit` gives for the persons of all groups as one. They stand in the data's order, not by group."""
-        return best_of_starts(self.design, self.data.responses[self.data.group != MISSING], None, 0)[0]
+        has_group, survey = self.data.group != MISSING, self.data.survey
+        responses = self.data.responses[has_group]
+        patterns = pack(responses, self.design.classes, weights=survey.weight[has_group] if survey else None)
+        return best_of_starts(self.design, responses, None, 0, patterns=patterns)[0]
 
     @cached_property
     def common_q(self) -> np.ndarray:
@@ -109,7 +131,10 @@ class Sample:
         They are those that `qcheck` suggests for the pooled responses. Where it changes a row and some group has rows
         of its own, that group's answers to those items are left out, so that their misfit moves no other row.
         A saturated or additive item keeps an attribute that `qcheck` finds needless, as it includes the shorter row.
+        The search's likelihood ratios assume a simple random sample, so under a design the rows stay as given.
         """
+        if self.survey:
+            return self.data.q
         q = suggest(self.pooled)[0]
         if (q != self.data.q).any() and groups_disagree(self.pooled, self.by_group, q) and self._departures.any():
             shared = np.where(self._departures[self.group] > 0, np.int8(MISSING), self.responses)
@@ -120,7 +145,7 @@ class Sample:
     def own_rows(self, items: np.ndarray) -> np.ndarray:
         """(groups, items, attributes), bool: `common_q`, but for a group's own rows among `items` (items,), bool."""
         rows = np.tile(self.common_q, (len(self.sizes), 1, 1))
-        if items.any():
+        if items.any() and not self.survey:
             is_own = (self._departures > 0) & items
             rows[is_own] = bits(self._departures[is_own], rows.shape[2])
         return rows
@@ -132,6 +157,10 @@ class Sample:
         The search covers every tested item, so that one which was not asked about cannot distort the others.
         """
         return departures(self.pooled, self.by_group, self.tested, self.affordable_structure)
+
+
+def steps_of(data: Data) -> Steps:
+    return data.steps or Steps(data.items, np.ones(len(data.items), np.intp))
 
 
 def once(function: Callable[[Sample], T]) -> Callable[[Sample], T]:

@@ -33,6 +33,8 @@ def changed_rows(data: Data, q: np.ndarray) -> str:
 
 
 def _attribute_names(data: Data, row: np.ndarray) -> str:
+    if data.levels:  # a level implies those below it
+        row = data.levels.binary_q(data.levels.highest(row[None]))[0]
     return " + ".join(compress(data.attributes, row))
 
 

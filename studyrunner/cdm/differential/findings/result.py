@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,7 @@ from studyrunner.cdm.differential.findings import sentences
 from studyrunner.cdm.differential.findings.mastery import mastery_by_group
 from studyrunner.cdm.differential.methods import DEFAULT, METHODS
 from studyrunner.cdm.differential.outcome import Outcome
-from studyrunner.cdm.differential.propensity.effects import guess_slip_differences
+from studyrunner.cdm.differential.propensity.effects import critical_values, guess_slip_differences
 from studyrunner.cdm.differential.propensity.method import NO_SURE_ANCHORS, PropensityOutcome, propensity_test
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.intervals import Z_95
@@ -67,8 +68,13 @@ class Dif(ItemTests):
         """The share of each group that masters each attribute, with a 95% interval, from the items that they share."""
         return self._frame("mastery")
 
+    @property
+    def steps(self) -> "pd.DataFrame | None":
+        """With partial credit, each step's effect among those who reach it; otherwise None."""
+        return self._frame("steps")
+
     def table(self, name: str) -> Columns | None:
-        """`verdicts`, `differences` or `mastery` as plain columns; None if no method that was run has a model."""
+        """`verdicts`, `differences`, `mastery` or `steps` as plain columns; None if the methods or data give none."""
         return None if self._leading_method is None else getattr(self, f"_{name}")
 
     def _frame(self, name: str) -> "pd.DataFrame | None":
@@ -86,26 +92,42 @@ class Dif(ItemTests):
         """Items with more than negligible DIF are not shared. Only the default can be trusted to say which they are."""
         outcome = propensity_test(self._sample)
         separate = np.isin(outcome.effects["dif_class"], ["moderate", "large"])
-        return mastery_by_group(self._sample, outcome.rows, separate)
+        return mastery_by_group(self._sample, outcome.rows, separate[self._sample.steps.item])
+
+    @cached_property
+    def _steps(self) -> Columns | None:
+        if not (steps := self.data.steps):
+            return None
+        columns = {"item": np.array(steps.items)[steps.item], "step": steps.number}
+        return {
+            name: own[self._sample.tested] for name, own in (columns | propensity_test(self._sample).by_step).items()
+        }
 
     @cached_property
     def _verdicts(self) -> Columns | None:
         if "verdict" not in self.methods[str(self._leading_method)]:
             return None
         rows = [row for row in records(self.columns()) if row["method"] == self._leading_method]
-        by_item = {name: column.reshape(len(rows), -1) for name, column in self._differences.items()}
-        explanations = []
-        for j, row in enumerate(rows):
-            differences = records({name: column[j] for name, column in by_item.items()}) if row["flagged"] else []
-            explanations.append(sentences.explanation(row, differences, self.data.groups))
+        counts = self._sample.steps.counts[self._sample.tested[self._sample.steps.first]]
+        by_step = {name: column.reshape(counts.sum(), -1) for name, column in self._differences.items()}
+        explanations, steps = [], records(self._steps or {})
+        for row, first, count in zip(rows, counts.cumsum() - counts, counts, strict=True):
+            j, own = first + int(row.get("step") or 1) - 1, steps[first : first + count] if count > 1 else []
+            differences = records({name: column[j] for name, column in by_step.items()}) if row["flagged"] else []
+            explanations.append(sentences.explanation(row, differences, self.data.groups, own))
         return {"item": self.items, "verdict": [row["verdict"] for row in rows], "explanation": explanations}
 
     @cached_property
     def _differences(self) -> Columns:
         outcome, tested = self._outcomes[str(self._leading_method)], self._sample.tested
         base, deltas, errors = (values[tested] for values in _guess_slip_differences(outcome))
-        reference, difference, margin = base * [1, -1] + [0, 1], deltas * [1, -1], Z_95 * errors  # 1 − slip to slip
-        item, group, parameter = np.meshgrid(self.items, self.data.groups[1:], ["guess", "slip"], indexing="ij")
+        reference, difference = base * [1, -1] + [0, 1], deltas * [1, -1]  # 1 − slip to slip
+        is_default = isinstance(outcome, PropensityOutcome)
+        margin = errors * (
+            critical_values(propensity_test(self._sample).tests)[tested, 1:, None] if is_default else Z_95
+        )
+        names = list(compress(self.data.items, tested))
+        item, group, parameter = np.meshgrid(names, self.data.groups[1:], ["guess", "slip"], indexing="ij")
         columns = {"item": item, "group": group, "parameter": parameter, "reference": reference}
         columns |= {"focal": reference + difference, "difference": difference}
         columns |= {"lower": (difference - margin).clip(min=-1), "upper": (difference + margin).clip(max=1)}

@@ -60,8 +60,8 @@ def sorted_flags(rows: Sequence[Row]) -> tuple[list[str], list[str], list[str]]:
     return found, [item for item in is_small if is_small[item]], [item for item in items if item not in is_small]
 
 
-def explanation(row: Row, differences: Sequence[Row], groups: Sequence[str]) -> str:
-    """Of one item's verdict. `differences` are those of its guess and slip, if it is flagged."""
+def explanation(row: Row, differences: Sequence[Row], groups: Sequence[str], steps: Sequence[Row] = ()) -> str:
+    """Of one item's verdict, with the `differences` in its guess and slip if it is flagged, and any `steps`."""
     if row["verdict"] == NO_DIFFERENCE and _may_be_large(row):
         return "No difference was found, but the data cannot rule out a large one."
     if row["verdict"] == NO_DIFFERENCE:
@@ -73,9 +73,16 @@ def explanation(row: Row, differences: Sequence[Row], groups: Sequence[str]) -> 
         parts = [f"The item asks for different attributes ({row['attributes']})."]
     if row.get("effect") is not None:
         focal, reference = row.get("focal_group") or groups[1], row.get("reference_group") or groups[0]
+        if steps:
+            step = int(row["step"])
+            parts.append(f"The main difference is in step {step}, from a score of {step - 1} to {step}.")
         parts.append(_effect(row, focal, reference))
         differences = [each for each in differences if each["group"] == focal and row["verdict"] == PARAMETERS]
-    return " ".join([*parts, *clear_differences(differences, groups[0])[:2]])
+    parts += clear_differences(differences, groups[0])[:2]
+    for own in steps:
+        if own["step"] != row["step"] and own["dif_class"] in ("moderate", "large"):
+            parts.append(f"Step {own['step']} differs too, by a {own['dif_class']} amount.")
+    return " ".join(parts)
 
 
 def clear_differences(differences: Sequence[Row], reference: str) -> list[str]:

@@ -62,6 +62,21 @@ class ClassModel:
         predicted -= is_wrong
         return mastery, np.abs(predicted, out=predicted)
 
+    def predict_steps(self, anchors: np.ndarray, steps: np.ndarray, responses: np.ndarray) -> np.ndarray:
+        """(steps, persons): success on one item's `steps`, each predicted from the other anchors and the earlier steps.
+
+        A later step would give the answer away, as only those who passed reach it. So the posterior is divided by the
+        probability of a person's answers from that step on, which depends only on the item's score.
+        """
+        chance, score = self.success[0, steps], (responses == 1).sum(axis=0)
+        step, end = np.triu_indices(len(steps), m=len(steps) + 1)  # each step, with each score that reaches it
+        stopping = np.vstack([1 - chance, np.ones(chance.shape[1])])
+        onward = np.array([chance[s:y].prod(axis=0) * stopping[y] for s, y in zip(step, end, strict=True)])
+        means = self._posterior_means(self._informative(anchors), np.vstack([chance[step] / onward, 1 / onward]))
+        by_score = np.full((len(steps), len(steps) + 1, len(score)), UNINFORMATIVE)
+        by_score[step, end] = np.divide(*np.split(means, 2))
+        return by_score[:, score, np.arange(len(score))]
+
     def departure(self, anchors: np.ndarray, item: int, group: int) -> np.ndarray:
         """(persons,): what a `group`'s own parameters add to success on an `item`, as predicted from the others."""
         success, by_group = self._informative(anchors), self.success[:, item]

@@ -14,6 +14,8 @@ from scipy.special import chdtri
 
 from studyrunner.cdm.differential.forms import group_counts
 from studyrunner.cdm.differential.propensity.factors import Traits
+from studyrunner.cdm.differential.sampling import Sampling
+from studyrunner.cdm.survey import Survey
 
 # A lower level for entering keeps power, and a higher one lets less impact pass for DIF.
 ATTRIBUTE_ALPHA = 0.01  # at which the groups must differ in an attribute for its first covariate to enter
@@ -21,6 +23,7 @@ FURTHER_ALPHA = 0.1  # for its other covariates, for those of overall proficienc
 CLEAR_IMPACT = 6  # times its critical value: impact this clear needs the other attributes too, to say where it lies
 OVERALL = -1  # in place of an attribute
 LEAST_PERSONS = 5  # of a group, for it to be compared on an item; a sum of fewer scores is far from normal
+LEAST_DF = 2  # of the design, for a group to be compared; one that lies in one or two clusters has fewer
 MOST_CHANGE = 4.0  # the share by which an item's weight may change with a unit of easiness; guessing gives up to 2
 CHANGE_ERRORS = 3  # the standard errors by which an estimate of that change may exceed it by chance
 COLLINEAR = 1e-5  # a covariate with less than this share of its variance left adds nothing
@@ -33,30 +36,48 @@ class Groups:
     form: np.ndarray  # (persons,)
     shares: np.ndarray  # (groups, persons): of the person's form
     centred: np.ndarray  # (groups, persons)
+    sampling: Sampling | None
+    df: np.ndarray  # (groups,): the design's effective degrees of freedom, against the other groups; or infinite
 
     @classmethod
-    def of(cls, group: np.ndarray, n_groups: int, form: np.ndarray) -> "Groups":
-        counts = group_counts(form, group, n_groups)
-        shares = (counts.T / np.maximum(counts.sum(axis=1), 1)).take(form, axis=1)
-        return cls(form, shares, (np.arange(n_groups)[:, None] == group) - shares)
+    def of(cls, group: np.ndarray, n_groups: int, form: np.ndarray, survey: Survey | None = None) -> "Groups":
+        sampling = Sampling.of(survey) if survey else None
+        counts = group_counts(form, group, n_groups, sampling.weight if sampling else None)
+        shares = (counts.T / np.maximum(counts.sum(axis=1), 1e-300)).take(form, axis=1)
+        centred = (np.arange(n_groups)[:, None] == group) - shares
+        df = np.array([sampling.effective_df(own) if sampling else np.inf for own in centred])
+        return cls(form, shares, centred, sampling, df)
+
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        """`values` (..., persons) times the sampling weights."""
+        return values * self.sampling.weight if self.sampling else values
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """`values` (..., persons) times the weights' roots, after which least squares is weighted least squares."""
+        return values * np.sqrt(self.sampling.weight) if self.sampling else values
+
+    @property
+    def weighting_effect(self) -> float:
+        """Kish's factor, by which unequal weights raise a variance."""
+        return float((self.sampling.weight**2).mean()) if self.sampling else 1.0
 
     def compared(self, responses: np.ndarray) -> np.ndarray:
         """(items, groups): the persons who answered, of `responses` (items, persons), and whose form has other groups.
 
-        It is 0 where they are too few, and for an item whose answers do not vary.
+        It is 0 where they are too few, and for an item whose answers do not vary. Under a design it is their weight.
         """
         persons = np.column_stack([np.count_nonzero(responses[:, own > 0] >= 0, axis=1) for own in self.centred])
-        persons[(persons < LEAST_PERSONS) | ~varies(responses)[:, None]] = 0
-        return persons
+        is_enough = (persons >= LEAST_PERSONS) & varies(responses)[:, None] & (self.df >= LEAST_DF)
+        return is_enough * ((responses >= 0) @ self.weighted(self.centred > 0).T if self.sampling else persons)
 
     def within_forms(self, covariates: np.ndarray) -> np.ndarray:
         """Centre (covariates, persons) in each form, and scale them by how mixed it is, as a propensity's slope is."""
         if not self.form.any():
-            covariates -= covariates.mean(axis=1, keepdims=True)
-            return covariates
-        sizes = np.maximum(np.bincount(self.form), 1)
-        means = np.array([np.bincount(self.form, row) / sizes for row in covariates])
-        return (covariates - means[:, self.form]) * (1 - (self.shares**2).sum(axis=0))
+            covariates -= self.weighted(covariates).mean(axis=1, keepdims=True)
+            return self.scaled(covariates)
+        sizes = np.maximum(np.bincount(self.form, self.sampling.weight if self.sampling else None), 1e-300)
+        means = np.array([np.bincount(self.form, row) / sizes for row in self.weighted(covariates)])
+        return (covariates - means[:, self.form]) * self.scaled(1 - (self.shares**2).sum(axis=0))
 
 
 @dataclass(frozen=True)
@@ -113,6 +134,9 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Propensity:
+    """The covariates and the residuals are `Groups.scaled`."""
+
+    groups: Groups
     basis: np.ndarray  # (n, persons): orthonormal, for the covariates that are always in
     further: Candidates  # those that entered
     residuals: np.ndarray  # (groups, persons): after `basis` alone
@@ -167,7 +191,8 @@ def regress(groups: Groups, mastery: np.ndarray, traits: Traits, kind: str) -> P
     by_count, by_trait = [count, count**2], [trait, trait**2, trait * trait**2]
     always, other = {"count": (by_count, by_trait), "trait": (by_trait, by_count), "linear": ([trait], [])}[kind]
     basis = _orthonormal(groups.within_forms(np.array(always)))
-    residuals = groups.centred - groups.centred @ basis.T @ basis
+    centred = groups.scaled(groups.centred)
+    residuals = centred - centred @ basis.T @ basis
 
     # The candidates: each attribute's trait and mastery beyond the overall ones, which enter first, and their products.
     specific = means - np.outer(means @ trait / persons, trait)
@@ -183,21 +208,22 @@ def regress(groups: Groups, mastery: np.ndarray, traits: Traits, kind: str) -> P
 
     # Forward selection among them, and the fitted propensity.
     squares = (residuals**2).sum(axis=1)
-    weights = (1 - groups.shares.mean(axis=1)) * persons / np.where(squares > 1e-6, squares, np.inf)
+    effective = persons / groups.weighting_effect
+    weights = (1 - groups.shares.mean(axis=1)) * effective / np.where(squares > 1e-6, squares, np.inf)
     nothing = np.empty((1, len(attribute), 0)), np.empty((1, 0, len(weights)))
     further = candidates.only(candidates.select(ATTRIBUTE_ALPHA, weights, *nothing)[0])
     left = residuals - np.linalg.solve(further.gram, further.with_groups).T @ further.values
-    explained = groups.centred - left
+    explained = groups.centred - left / groups.scaled(np.ones(persons))
     fitted = (groups.shares + explained).clip(0, 1) * (groups.shares > 0)
 
     # Least squares spreads π too widely where it nears 0 or 1, so the variances are topped up to the residuals' own.
     variance, unexplained = fitted * (1 - fitted), groups.shares * (1 - groups.shares)
     df = max(persons - len(basis) - len(further.gram) - groups.form.max() - 1, 1)
-    lacking = (left**2).sum(axis=1) * persons / df - variance.sum(axis=1)
-    variance += unexplained * (lacking.clip(0) / (unexplained.sum(axis=1) + 1e-12))[:, None]
-    slopes = np.linalg.solve(ridged(means @ means.T), means @ explained.T)
+    lacking = (left**2).sum(axis=1) * persons / df - groups.weighted(variance).sum(axis=1)
+    variance += unexplained * (lacking.clip(0) / (groups.weighted(unexplained).sum(axis=1) + 1e-12))[:, None]
+    slopes = np.linalg.solve(ridged(groups.weighted(means) @ means.T), groups.weighted(means) @ explained.T)
     slopes = traits.covariance.mean(axis=0) @ slopes
-    return Propensity(basis, further, residuals, left, weights, fitted, variance, slopes)
+    return Propensity(groups, basis, further, residuals, left, weights, fitted, variance, slopes)
 
 
 def _easiness_contrasts(groups: Groups, traits: Traits) -> np.ndarray:
@@ -206,12 +232,14 @@ def _easiness_contrasts(groups: Groups, traits: Traits) -> np.ndarray:
     These covariates only correct the items' weights under impact. Groups that differ in one by far more than their
     impact explains have DIF in the easy or in the hard items, which the covariate would hide, so it is set to zero.
     """
-    means, contrasts = traits.means.T, np.vstack([traits.easy_less_hard.T, traits.easy_less_hard.sum(axis=1)])
+    contrasts = np.vstack([traits.easy_less_hard.T, traits.easy_less_hard.sum(axis=1)])
+    means, scaled, centred = map(groups.scaled, (traits.means.T, contrasts, groups.centred))
     inverse = np.linalg.inv(ridged(means @ means.T))
-    impact = np.abs(traits.covariance.mean(axis=0) @ inverse @ (means @ groups.centred.T))
-    left = contrasts - contrasts @ means.T @ inverse @ means
+    impact = np.abs(traits.covariance.mean(axis=0) @ inverse @ (means @ centred.T))
+    left = scaled - scaled @ means.T @ inverse @ means
     squares = (left**2).sum(axis=1, keepdims=True) + 1e-12
-    least = np.abs(left @ groups.centred.T) / squares - CHANGE_ERRORS * groups.centred.std(axis=1) / np.sqrt(squares)
+    errors = centred.std(axis=1) * np.sqrt(groups.weighting_effect / squares)
+    least = np.abs(left @ centred.T) / squares - CHANGE_ERRORS * errors
     return contrasts * (least < MOST_CHANGE * np.vstack([impact, impact.mean(axis=0)])).all(axis=1, keepdims=True)
 
 

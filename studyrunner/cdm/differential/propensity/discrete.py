@@ -12,7 +12,12 @@ from studyrunner.cdm.differential.model_based import wald
 from studyrunner.cdm.differential.propensity.classes import ClassModel
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher, class_weight
-from studyrunner.cdm.differential.propensity.score_test import ScoreTests, group_shares, widest_gap
+from studyrunner.cdm.differential.propensity.score_test import (
+    ScoreTests,
+    baseline_correlation,
+    group_shares,
+    widest_gap,
+)
 from studyrunner.cdm.differential.sample import PERSONS_PER_PROFILE, Sample
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
@@ -26,7 +31,7 @@ LEAST_DISCRIMINATION = 0.05  # 1 − slip − guess, by which b is divided, so t
 
 def with_own_rows(sample: Sample) -> Solution | None:
     """A fit in which the groups have the rows that the search gives them, if those differ and mastery is discrete."""
-    if not _is_large(sample):
+    if not _is_possible(sample):
         return None
     rows = sample.own_rows(sample.tested)
     if (rows == rows[0]).all() or not _is_discrete(sample, rows):
@@ -37,7 +42,11 @@ def with_own_rows(sample: Sample) -> Solution | None:
 
 def without_anchors(sample: Sample, centre: np.ndarray) -> ScoreTests | None:
     """Wald's tests of the groups' separate fits, if mastery is discrete. `centre` (items,) is the mean success."""
-    if sample.anchors is not None or not _is_large(sample) or not _is_discrete(sample, sample.own_rows(sample.tested)):
+    if (
+        sample.anchors is not None
+        or not _is_possible(sample)
+        or not _is_discrete(sample, sample.own_rows(sample.tested))
+    ):
         return None
     outcome = wald.compare(sample)
     guess_slip, groups = outcome.guess_slip, np.arange(len(sample.sizes))
@@ -55,10 +64,14 @@ def without_anchors(sample: Sample, centre: np.ndarray) -> ScoreTests | None:
     covariance = line @ np.einsum("jgh,hjst->jgst", from_mean**2, own) @ line.mT
     z, deviation = estimates[..., 0] / np.sqrt(covariance[..., 0, 0] + 1e-12), rise * np.sqrt(masters * (1 - masters))
     tests = outcome.statistic, outcome.df, outcome.p_value
-    return ScoreTests(*tests, z, shares, estimates, covariance, centre, deviation, widest_gap(estimates, deviation))
+    rest = widest_gap(estimates, deviation), baseline_correlation(shares), np.full(shares.shape, np.inf)
+    return ScoreTests(*tests, z, shares, estimates, covariance, centre, deviation, *rest)
 
 
-def _is_large(sample: Sample) -> bool:
+def _is_possible(sample: Sample) -> bool:
+    """These tests need a simple random sample that is large, and are of items with one step."""
+    if sample.data.survey or sample.data.steps:
+        return False
     return bool(sample.sizes.min() >= PERSONS_PER_PROFILE * len(sample.design.profiles))
 
 

@@ -10,10 +10,20 @@ which is solved for a and b. The item is part of its own match, so the covariate
 that they leave: the covariance of t with `surprises` after partialling, over that before.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from studyrunner.cdm._kernels.propensity import score_moments
 from studyrunner.cdm.differential.propensity.covariates import Propensity, ridged
+from studyrunner.cdm.differential.propensity.totals import (
+    block_diagonal,
+    by_step,
+    correlations,
+    cross_products,
+    design_changes,
+    step_blocks,
+    totals,
+)
 
 
 def surprises(residuals: np.ndarray, predictors: list[np.ndarray], overlap: np.ndarray) -> np.ndarray:
@@ -29,28 +39,47 @@ def surprises(residuals: np.ndarray, predictors: list[np.ndarray], overlap: np.n
     )
 
 
-def line_information(responses: np.ndarray, distance: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """(items, groups, 2, 2): Σ `variance` (1, d)(1, d)' over those who answered, for the `distance` d = m − m̄."""
-    power, sums = (responses >= 0).astype(float), []
+def _information(answered: np.ndarray, distance: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """(steps, groups, 2, 2): Σ `variance` (1, d)(1, d)' over those who answered, for the `distance` d = m − m̄."""
+    power, sums = answered.astype(float), []
     for _ in range(3):
         sums.append(power @ variance.T)
         power *= distance
     return np.stack(sums, axis=2)[..., [[0, 1], [1, 2]]]
 
 
-def estimate_lines(
-    terms: np.ndarray, slope: np.ndarray, allowance: np.ndarray, propensity: Propensity
-) -> tuple[np.ndarray, np.ndarray]:
-    """a and b (items, groups, 2) and their covariance, from the partialled `terms` (items, 2, persons).
+class Lines(NamedTuple):
+    estimates: np.ndarray  # (steps of all items, groups, 2): a and b, against all the other groups
+    covariance: np.ndarray  # (steps, groups, 2, 2)
+    correlations: np.ndarray | None  # (steps, groups, groups): of the groups' a, under a design
 
-    `slope` (items, groups, 2, 2) is that of the terms' totals in a and b, and `allowance` is added to their covariance.
-    That covariance is the larger of a fair item's and the sandwich. The first is too small where DIF makes a small
-    group's answers vary more, and the second where a few persons all happen to answer alike.
+
+def estimate_lines(
+    terms: np.ndarray,
+    kept: np.ndarray,
+    answered: np.ndarray,
+    distance: np.ndarray,
+    allowance: np.ndarray,
+    propensity: Propensity,
+) -> Lines:
+    """From the partialled `terms` (items, 2 × steps, persons) and K, `kept`. An item's steps are estimated together.
+
+    `answered` and `distance` m − m̄ are (all steps, persons), and `allowance` is added to the totals' covariance.
+    Without a design that covariance is the larger of a fair item's and the sandwich. The first is too small where DIF
+    makes a small group's answers vary more, and the second where a few persons all happen to answer alike.
     """
-    fair, observed = (
-        score_moments(terms, propensity.residuals, variance, propensity.fitted).transpose(1, 2, 0)
-        for variance in (propensity.variance, propensity.left**2)
-    )
-    covariance = np.where(observed[..., 2:3] > fair[..., 2:3], observed, fair)[..., 2:6].reshape(slope.shape)
-    inverse = np.linalg.inv(ridged(slope))
-    return (inverse @ fair[..., :2, None])[..., 0], inverse @ (covariance + allowance) @ inverse.mT
+    groups, steps = propensity.groups, terms.shape[1] // 2
+    slope = kept @ block_diagonal(_information(answered, distance, groups.weighted(propensity.variance)), steps)
+    inverse, fair = np.linalg.inv(ridged(slope)), totals(terms, propensity, propensity.variance)
+    estimates, between = by_step((inverse @ fair.values[..., None])[..., 0], steps), None
+    if groups.sampling:
+        line = (estimates[..., :1] + estimates[..., 1:] * distance[:, None]) * answered[:, None]
+        line = np.stack([line, line * distance[:, None]], axis=2).reshape(len(terms), steps, len(groups.df), 2, -1)
+        changes = design_changes(terms, propensity, fair, kept @ line.swapaxes(1, 2).reshape(*slope.shape[:3], -1))
+        if not groups.sampling.has_replicates:  # the estimate takes one degree of freedom of the clusters that count
+            changes *= np.sqrt((1 + 1 / groups.df.clip(1)) * (1 - 1 / groups.sampling.units))[:, None, None]
+        covariance, between = cross_products(changes), correlations(by_step(inverse @ changes, steps)[:, :, 0])
+    else:
+        observed = totals(terms, propensity, propensity.left**2).covariance
+        covariance = np.where(observed[..., :1, :1] > fair.covariance[..., :1, :1], observed, fair.covariance)
+    return Lines(estimates, step_blocks(inverse @ (covariance + allowance) @ inverse.mT), between)

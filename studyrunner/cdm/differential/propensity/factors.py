@@ -27,9 +27,10 @@ START_CORRELATION, START_COMMUNALITY = 0.6, 0.25  # where Fisher scoring starts
 
 @dataclass(frozen=True)
 class FactorModel:
-    centred: np.ndarray  # (items, persons): answers less `easiness`, and 0 where missing
+    centred: np.ndarray  # (items, persons): answers less `easiness`, plus `offset`, and 0 where missing
     answered: np.ndarray  # (sets, items), 0 or 1
     easiness: np.ndarray  # (items,): the share of right answers
+    offset: np.ndarray  # (items,): for a later step, the mean of Λθ among those who reach it; otherwise 0
     loadings: np.ndarray  # (items, attributes): Λ
     unique: np.ndarray  # (items,): ψ
     correlation: np.ndarray  # (attributes, attributes): Φ
@@ -41,9 +42,10 @@ class FactorModel:
         """(items, attributes): Ψ⁻¹Λ"""
         return self.loadings / self.unique[:, None]
 
-    def applied_to(self, responses: np.ndarray) -> "FactorModel":
+    def applied_to(self, responses: np.ndarray, weights: np.ndarray | None = None) -> "FactorModel":
         """The same model for other persons' `responses` (persons, items)."""
-        centred, answered, easiness, _ = _centred(responses)
+        centred, answered, easiness, _ = _centred(responses, weights)
+        centred += self.offset[:, None] * answered.T
         return replace(self, centred=centred, answered=answered, easiness=easiness)
 
     def scores(self, anchors: np.ndarray) -> "Traits":
@@ -70,19 +72,49 @@ class Traits:
         With the leverage h = λ'Vλ / ψ, leaving an item out divides its residual by 1 − h.
         """
         model = self.model
-        loadings, centred, easiness = model.loadings[items], model.centred[items], model.easiness[items, None]
+        loadings, centred = model.loadings[items], model.centred[items]
         leverage = (_quadratic(self.covariance, loadings) / model.unique[items] * model.answered[:, items]).T
         # A new array of this size costs more than the arithmetic, so the steps are made in place.
-        half_logit = loadings @ self.means.T
-        half_logit -= np.multiply(centred, leverage, out=centred)
-        half_logit *= LOGISTIC_SLOPE / (2 * easiness * (1 - easiness) * (1 - leverage))
-        half_logit += LOGISTIC_SLOPE / 2 * np.log(easiness / (1 - easiness))
-        return (np.tanh(half_logit, out=half_logit) + 1) / 2  # the logistic function, in a form that NumPy vectorises
+        linear = loadings @ self.means.T
+        linear -= np.multiply(centred, leverage, out=centred)
+        linear /= 1 - leverage
+        return self._success(items, linear)
+
+    def predict_steps(self, steps: np.ndarray) -> np.ndarray:
+        """(steps, persons): success on one item's `steps`, each predicted from the other anchors and the earlier steps.
+
+        The answers are taken out of the traits' posterior one at a time, from the last step back.
+        """
+        model = self.model
+        linear = model.loadings[steps] @ self.means.T
+        shared = (model.loadings[steps] @ self.covariance @ model.loadings[steps].T).transpose(1, 2, 0).copy()
+        for s in range(len(steps) - 1, -1, -1):
+            gain = shared[: s + 1, s] * model.answered[:, steps[s]]
+            gain /= model.unique[steps[s]] - gain[s]
+            linear[: s + 1] -= gain * (model.centred[steps[s]] - linear[s])
+            shared[:s, :s] += gain[:s, None] * shared[s, :s]
+        return self._success(steps, linear)
+
+    def _success(self, items: np.ndarray, linear: np.ndarray) -> np.ndarray:
+        """The logistic curve that follows the `linear` prediction Λθ (items, persons), which is overwritten."""
+        easiness, offset = self.model.easiness[items, None], self.model.offset[items, None]
+        slope = LOGISTIC_SLOPE / (2 * easiness * (1 - easiness))
+        linear *= slope
+        linear += LOGISTIC_SLOPE / 2 * np.log(easiness / (1 - easiness)) - slope * offset
+        return (np.tanh(linear, out=linear) + 1) / 2  # the logistic function, in a form that NumPy vectorises
 
 
-def fit_factors(responses: np.ndarray, q: np.ndarray) -> FactorModel:
-    """Fit responses (persons, items) by normal-theory Fisher scoring, one block for each item and one for Φ."""
-    centred, answered, easiness, answers = _centred(responses)
+def fit_factors(
+    responses: np.ndarray, q: np.ndarray, weights: np.ndarray | None = None, is_later: np.ndarray | None = None
+) -> FactorModel:
+    """Fit responses (persons, items) by normal-theory Fisher scoring, one block for each item and one for Φ.
+
+    `weights` (persons,) are sampling weights. A step that `is_later` (items,) than its item's first is reached by the
+    abler persons, so its intercept is not its mean, and is estimated too.
+    """
+    weights = None if weights is None else weights / weights.mean()
+    centred, answered, easiness, answers = _centred(responses, weights)
+    offset, later = np.zeros(len(q)), np.flatnonzero([] if is_later is None else is_later)
     q = q[:, q.any(axis=0)]  # an attribute that no item asks for has no trait
     variance, attributes = easiness * (1 - easiness), q.shape[1]
     identity, equal = np.eye(attributes), q / q.sum(axis=1, keepdims=True)
@@ -92,7 +124,15 @@ def fit_factors(responses: np.ndarray, q: np.ndarray) -> FactorModel:
     loadings = equal * np.sqrt(START_COMMUNALITY * variance / _quadratic(correlation[None], equal)[0])[:, None]
     for _ in range(ITERATIONS):
         scaled = prior / (loadings.sum(axis=1) ** 2 + 1e-3)[:, None, None]
-        phi_step, step, covariance = _scoring_step(centred, answered, answers, loadings, unique, correlation, scaled)
+        phi_step, step, covariance, traits = _scoring_step(
+            centred, answered, answers, weights, loadings, unique, correlation, scaled
+        )
+        if len(later):
+            residuals = (centred[later] - loadings[later] @ traits.T) * answered.T[later]
+            shift = np.average(residuals, axis=1, weights=weights) * len(traits) / answers[later]
+            centred[later] -= shift[:, None] * answered.T[later]
+            offset[later] -= shift
+            variance = easiness * (1 - easiness) + offset**2
         values, vectors = np.linalg.eigh(correlation + DAMPING * phi_step)
         correlation = vectors * np.maximum(values, LEAST_EIGENVALUE) @ vectors.T
         scale = np.sqrt(correlation.diagonal())
@@ -100,18 +140,25 @@ def fit_factors(responses: np.ndarray, q: np.ndarray) -> FactorModel:
         common = _quadratic(correlation[None], loadings)[0]
         allowed = np.minimum(common, (1 - LEAST_UNIQUE) * variance)
         loadings, unique = loadings * np.sqrt(allowed / (common + 1e-300))[:, None], variance - allowed
-    weight_covariance = covariance / unique[:, None, None] ** 2
+    weight_covariance = covariance / unique[:, None, None] ** 2 * (1 if weights is None else (weights**2).mean())
     is_cross = np.abs(loadings * ~q).max(axis=1) > CROSS_LOADING * np.abs((loadings * q).sum(axis=1))
-    return FactorModel(centred, answered, easiness, loadings, unique, correlation, weight_covariance, is_cross.sum())
+    return FactorModel(
+        centred, answered, easiness, offset, loadings, unique, correlation, weight_covariance, is_cross.sum()
+    )
 
 
-def _centred(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _centred(
+    responses: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """A `FactorModel`'s `centred`, `answered` and `easiness`, and each item's number of answers."""
     responses = responses.T.copy()
     is_answered = responses >= 0
     answered = (is_answered[:, :1] if is_answered.all() else is_answered).T.astype(float)
-    answers = np.maximum(np.count_nonzero(is_answered, axis=1), 1)
-    easiness = (np.count_nonzero(responses == 1, axis=1) / answers).clip(0.001, 0.999)
+    answers, right = (
+        np.count_nonzero(x, axis=1) if weights is None else x @ weights for x in (is_answered, responses == 1)
+    )
+    answers = np.maximum(answers, 1)
+    easiness = (right / answers).clip(0.001, 0.999)
     return (responses - easiness[:, None]) * is_answered, answered, easiness, answers
 
 
@@ -119,12 +166,13 @@ def _scoring_step(
     centred: np.ndarray,
     answered: np.ndarray,
     answers: np.ndarray,
+    person_weights: np.ndarray | None,
     loadings: np.ndarray,
     unique: np.ndarray,
     phi: np.ndarray,
     prior: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The step for Φ, that for each item's loadings, and their covariance, given their `prior` precision.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The step for Φ, that for each item's loadings, their covariance given their `prior` precision, and the traits.
 
     With Σ = ΛΦΛ' + Ψ over the items that a person answered, the step for Φ is P⁻¹ (S − P) P⁻¹, where S is the
     covariance of Λ'Σ⁻¹x, and P = Λ'Σ⁻¹Λ is what the model expects of it. An item's information is that of its
@@ -136,11 +184,17 @@ def _scoring_step(
 
     weights, ridge = loadings / unique[:, None], np.eye(len(phi))
     shrinkage, precision = _shrinkage(answered, loadings, weights, phi)
-    whitened, expected = _by_set(centred.T @ weights, shrinkage.mT), (shrinkage @ precision).mean(axis=0)
+    whitened = _by_set(centred.T @ weights, shrinkage.mT)
+    means = traits = whitened @ phi
+    if person_weights is not None:
+        root = np.sqrt(person_weights)[:, None]
+        centred, whitened, traits = centred * root.T, whitened * root, traits * root
+        shrinkage = shrinkage * person_weights.reshape(len(answered), -1).mean(axis=1)[:, None, None]
+    expected = (shrinkage @ precision).mean(axis=0)
     inverse = np.linalg.inv(expected + 0.01 * ridge)
     phi_step = inverse @ (whitened.T @ whitened / len(whitened) - expected) @ inverse
 
-    loadings, unique, traits = loadings[:, :, None], unique[:, None, None], whitened @ phi
+    loadings, unique = loadings[:, :, None], unique[:, None, None]
     by_set, scale = traits.reshape(len(answered), -1, len(phi)), unique * answers[:, None, None]
     products = by_item(by_set.mT @ by_set)
     own = by_item(phi @ shrinkage) @ loadings * by_set.shape[1]  # the sum of Vλ
@@ -151,7 +205,7 @@ def _scoring_step(
     share = np.einsum("jkk->j", np.linalg.solve(products + ridge, own_part))[:, None, None]
     others = products - own_part * (MOST_FROM_ONE_ITEM / np.maximum(share, MOST_FROM_ONE_ITEM))
     covariance = np.linalg.inv(others * unexplained / unique + prior + ridge)
-    return phi_step, (covariance @ gradient)[:, :, 0], covariance
+    return phi_step, (covariance @ gradient)[:, :, 0], covariance, means
 
 
 def _shrinkage(

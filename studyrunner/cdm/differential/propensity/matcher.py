@@ -23,9 +23,21 @@ def class_weight(responses: np.ndarray, by_classes: np.ndarray, by_traits: np.nd
 
 
 class Matcher:
-    """The weight of the blend is set once, from the items that are `candidates` (items,) for anchors."""
+    """The weight of the blend is set once, from the items that are `candidates` (items,) for anchors.
 
-    def __init__(self, comparison: Comparison, classes: ClassModel, factors: FactorModel, candidates: np.ndarray):
+    With partial credit every array of items is one of steps, `item` says whose each is, and a choice of items has
+    all of an item's steps or none.
+    """
+
+    def __init__(
+        self,
+        comparison: Comparison,
+        classes: ClassModel,
+        factors: FactorModel,
+        candidates: np.ndarray,
+        item: np.ndarray,
+    ):
+        self.item, self.is_first, self.n_steps = item, np.diff(item, prepend=-1) > 0, np.bincount(item)[item]
         self.responses, self.groups = comparison.responses.T.copy(), comparison.groups  # (items, persons)
         self.classes, self.factors = classes, factors
         self.compared, self.candidates = self.groups.compared(self.responses), candidates & ~classes.by_group
@@ -37,7 +49,23 @@ class Matcher:
     def _predictions(self, anchors: np.ndarray, items: np.ndarray) -> tuple[Traits, np.ndarray, np.ndarray, np.ndarray]:
         """Persons' traits and mastery, and their success on `items` by the class model and by the factor model."""
         traits = self.factors.scores(anchors)
-        return traits, *self.classes.predict(anchors, items, self.responses[items]), traits.predict(items)
+        (mastery, by_classes), by_traits = (
+            self.classes.predict(anchors, items, self.responses[items]),
+            traits.predict(items),
+        )
+        for first in np.flatnonzero((self.is_first & (self.n_steps > 1))[items]):
+            own = slice(first, first + self.n_steps[items[first]])
+            by_classes[own] = self.classes.predict_steps(anchors, items[own], self.responses[items[own]])
+            by_traits[own] = traits.predict_steps(items[own])
+        return traits, mastery, by_classes, by_traits
+
+    def count(self, items: np.ndarray) -> int:
+        """The number of whole items among `items` (all items,), bool."""
+        return np.count_nonzero(items & self.is_first)
+
+    def steps_of(self, places: np.ndarray | list[int]) -> np.ndarray:
+        """(all items,), bool: every step of the items that have a step at these `places`."""
+        return np.bincount(self.item[places], minlength=self.item[-1] + 1)[self.item] > 0
 
     def test(self, anchors: np.ndarray, items: np.ndarray, direction: np.ndarray | None = None) -> ScoreTests:
         """Test `items`, which are places among the `anchors` (all items,), with persons matched on those."""
@@ -50,17 +78,23 @@ class Matcher:
         m += by_traits  # in place, since a new array of this size costs more than the arithmetic
         basis = "linear" if anchors.sum() < FEW_ANCHORS else "count" if self.weight > CLASSES_BETTER else "trait"
         propensity = regress(self.groups, mastery, traits, basis)
-        if len(items) > 1:
+        if self.item[items[0]] != self.item[items[-1]]:
             self.impact = propensity.impact
         errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)[:, items]
-        persons, width = self.compared[items], max(BLOCK_ANSWERS // responses.shape[1], 1)
-        blocks = (slice(first, first + width) for first in range(0, len(items), width))
-        parts = [
-            score_test(responses[b], m[b], disagreement[b], persons[b], propensity, errors[:, b], direction)
-            for b in blocks
-        ]
-        return ScoreTests(*map(np.concatenate, zip(*parts, strict=True)))
+        persons, n_steps, tests = (
+            self.compared[items],
+            self.n_steps[items],
+            ScoreTests.empty(len(items), len(self.groups.df)),
+        )
+        size = responses.shape[1] * (len(self.groups.df) if self.groups.sampling else 1)
+        for steps in set(n_steps.tolist()):
+            alike, width = np.flatnonzero(n_steps == steps), steps * max(BLOCK_ANSWERS // (size * steps), 1)
+            for b in (alike[first : first + width] for first in range(0, len(alike), width)):
+                own = responses[b], m[b], disagreement[b], persons[b]
+                tests.put(b, score_test(*own, propensity, errors[:, b], direction, steps))
+        return tests
 
     def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ScoreTests:
         """Test an item that is no anchor. Like any other, it is part of the match in its own test."""
-        return self.test(anchors | (np.arange(len(anchors)) == item), np.array([item]), direction)
+        own = self.steps_of([item])
+        return self.test(anchors | own, np.flatnonzero(own), direction)

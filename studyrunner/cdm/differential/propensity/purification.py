@@ -32,9 +32,9 @@ def purify(matcher: Matcher, tested: np.ndarray) -> tuple[ScoreTests, np.ndarray
     starts again without the items whose pass rates are outliers, and the result with the lower `_cost` stands.
     """
     tests, anchors = _purified(matcher, matcher.candidates, tested)
-    removed = np.count_nonzero(matcher.candidates & ~anchors)
-    if (removed and matcher.impact) or removed > MANY_REMOVED * anchors.sum() or not tests.df[tested].all():
-        is_outlier = _outliers(matcher)
+    removed = matcher.count(matcher.candidates & ~anchors)
+    if (removed and matcher.impact) or removed > MANY_REMOVED * matcher.count(anchors) or not tests.df[tested].all():
+        is_outlier = matcher.steps_of(np.flatnonzero(_outliers(matcher)))
         start = matcher.candidates & ~(tested & is_outlier)
         if (start != anchors).any() and (start != matcher.candidates).any():
             cost, other = _cost(matcher, tests, anchors, tested, is_outlier), _purified(matcher, start, tested)
@@ -45,7 +45,7 @@ def purify(matcher: Matcher, tested: np.ndarray) -> tuple[ScoreTests, np.ndarray
 
 def _outliers(matcher: Matcher) -> np.ndarray:
     """(items,): whose log odds of success differ between some group and the rest unlike most items' do."""
-    is_member = (matcher.groups.centred > 0).T.astype(float)
+    is_member = matcher.groups.weighted(matcher.groups.centred > 0).T / matcher.groups.weighting_effect
     counts = np.array([(matcher.responses == answer) @ is_member for answer in (1, 0)])
     own, rest = counts + 0.5, counts.sum(axis=2, keepdims=True) - counts + 0.5
     log_odds = np.log(own[0] * rest[1] / (own[1] * rest[0]))
@@ -65,7 +65,9 @@ def _cost(matcher: Matcher, tests: ScoreTests, anchors: np.ndarray, tested: np.n
     loadings = np.abs(matcher.factors.loadings[:, matcher.impact])
     unsupported = ~anchors @ loadings / loadings.sum(axis=0)
     cancels = ~anchors & ~outliers & np.isin(matcher.factors.loadings.argmax(axis=1), matcher.impact)
-    return float((np.nan_to_num(share, nan=1) + cancels)[tested].sum() + IMPACT_COST * unsupported.sum())
+    return float(
+        (np.nan_to_num(share, nan=1) + cancels)[tested & matcher.is_first].sum() + IMPACT_COST * unsupported.sum()
+    )
 
 
 def _purified(matcher: Matcher, anchors: np.ndarray, tested: np.ndarray) -> tuple[ScoreTests, np.ndarray]:
@@ -75,29 +77,31 @@ def _purified(matcher: Matcher, anchors: np.ndarray, tested: np.ndarray) -> tupl
     """
     candidates = matcher.candidates
     anchors, tests = anchors.copy(), ScoreTests.empty(len(tested), len(matcher.groups.shares))
-    alpha, fewest = REMOVAL_ALPHA / tested.sum(), (candidates.sum() + 1) // 2
-    bonferroni = -np.log(ALPHA / tested.sum())  # once some anchors are gone, it takes this much to remove another
+    alpha, fewest = REMOVAL_ALPHA / matcher.count(tested), (matcher.count(candidates) + 1) // 2
+    bonferroni = -np.log(
+        ALPHA / matcher.count(tested)
+    )  # once some anchors are gone, it takes this much to remove another
     for readmissions_left in range(MOST_READMISSIONS, -1, -1):
         while len(places := np.flatnonzero(anchors & tested)):
             tests.put(places, matcher.test(anchors, places))
-            evidence, room = _evidence(tests, alpha) * anchors, anchors.sum() - fewest
+            evidence, room = _evidence(tests, alpha) * (anchors & matcher.is_first), matcher.count(anchors) - fewest
             if evidence.max() <= (0 if (anchors == candidates).all() else bonferroni) or room <= 0:
                 break
             leaving = min(room, np.count_nonzero(evidence >= SAME_ROUND * evidence.max()))
-            anchors[np.argsort(-evidence)[:leaving]] = False
+            anchors[matcher.steps_of(np.argsort(-evidence)[:leaving])] = False
         # The least suspect go first: once some return, the others' tests would have to be made again.
         returning = []
-        removed = np.flatnonzero(tested & ~anchors)
+        removed = np.flatnonzero(tested & ~anchors & matcher.is_first)
         for item in removed[np.argsort(_evidence(tests, alpha)[removed], kind="stable")]:
             found = matcher.test_outside(anchors, item)
-            tests.put(item[None], found)
-            if readmissions_left and candidates[item] and found.df[0] and not _evidence(found, alpha):
+            tests.put(np.flatnonzero(matcher.steps_of([item])), found)
+            if readmissions_left and candidates[item] and found.df[0] and not _evidence(found, alpha)[0]:
                 returning.append(item)
-            elif len(returning) > FEW_RETURN * anchors.sum():
+            elif len(returning) > FEW_RETURN * matcher.count(anchors):
                 break
-        if len(returning) <= FEW_RETURN * anchors.sum():
+        if len(returning) <= FEW_RETURN * matcher.count(anchors):
             break
-        anchors[returning] = True
+        anchors[matcher.steps_of(returning)] = True
     return tests, anchors
 
 

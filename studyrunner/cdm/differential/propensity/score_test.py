@@ -8,21 +8,37 @@ be m + a + b (m − m̄). Then a is uniform DIF and b is nonuniform DIF. Their s
 With the covariates of the propensity π partialled out of both sides, U = Σ (group − π) z has the covariance
 V = Σ π (1 − π) z z'. U is biased only by the product of the errors in π and in m, as in the generalised covariance
 measure of Shah and Peters (2020). `matching_errors` adds an allowance for that bias to V.
+
+An item with partial credit has an a and a b for each step, among those who reached it, and they are tested together.
+Under a survey design the sums are weighted, and V is the design's covariance of U.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, xlogy
 
-from studyrunner.cdm._kernels.propensity import item_scores, score_moments
+from studyrunner.cdm._kernels.propensity import item_scores
 from studyrunner.cdm.differential.propensity.covariates import Propensity, ridged
-from studyrunner.cdm.differential.propensity.estimation import estimate_lines, line_information, surprises
+from studyrunner.cdm.differential.propensity.distribution import (
+    NONUNIFORM_WEIGHT,
+    independent_z,
+    normal_from_t,
+    rao_scott_df,
+    skewness_corrected,
+    upper_tail,
+)
+from studyrunner.cdm.differential.propensity.estimation import estimate_lines, surprises
 from studyrunner.cdm.differential.propensity.factors import FactorModel
+from studyrunner.cdm.differential.propensity.totals import (
+    by_step,
+    correlations,
+    cross_products,
+    design_changes,
+    step_blocks,
+    totals,
+)
 
 WEIGHT_BOUND = 0.1  # m stays this far from 0 and 1 in the weights, or one surprising answer could outweigh a group
-NONUNIFORM_WEIGHT = 0.5  # of b's χ² beside a's. Most DIF runs one way, and this keeps the power of a test of a alone
 # Under impact, an item's answer moves π by some A through the covariates. Neither model is the true one, so A is
 # taken to be wrong by these shares of itself, in a and in b. They are about its errors in `product` of dif_worlds.
 UNIFORM_ERROR, NONUNIFORM_ERROR = 0.15, 0.2
@@ -34,11 +50,13 @@ DISCRETE_RANGE = 0.65, 0.9
 MODEL_ERROR_LEFT, SAMPLING_ERROR_LEFT = 0.04, 0.6
 LARGEST_ERROR = 0.5  # a standard error of a; past it, a group has no counterparts, or the match leaves nothing to test
 MOST_LEVERAGE = 0.6  # past it an attribute has too few other anchors for the hat matrix to mean much
-QUADRATURE_POINTS = 32  # with these, a p-value is exact to four digits
 
 
 class ScoreTests(NamedTuple):
-    """Some items' tests, as arrays that start with (items,). Each group is set against all the others."""
+    """Some items' tests, as arrays that start with (items,). Each group is set against all the others.
+
+    With partial credit there is a row for each step. The first three arrays and `largest_difference` are the item's.
+    """
 
     statistic: np.ndarray
     df: np.ndarray
@@ -50,14 +68,17 @@ class ScoreTests(NamedTuple):
     centre: np.ndarray  # (items,): m̄
     deviation: np.ndarray  # (items,): the standard deviation of m
     largest_difference: np.ndarray  # (items,): see `widest_gap`; by the one-step estimate V⁻¹U, for purification
+    correlation: np.ndarray  # (items, groups): see `baseline_correlation`
+    design_df: np.ndarray  # (items, groups): of the covariance; infinite without a design
 
     @classmethod
     def empty(cls, items: int, groups: int) -> "ScoreTests":
         """Of items that are not tested."""
         statistic, p_value, centre, deviation, gap = np.full((5, items), np.nan)
-        z, shares = np.zeros((2, items, groups))
+        z, shares, correlation = np.zeros((3, items, groups))
         estimates, covariance = np.zeros((items, groups, 2)), np.zeros((items, groups, 2, 2))
-        return cls(statistic, np.zeros(items, int), p_value, z, shares, estimates, covariance, centre, deviation, gap)
+        tests, design_df = (statistic, np.zeros(items, int), p_value), np.full((items, groups), np.inf)
+        return cls(*tests, z, shares, estimates, covariance, centre, deviation, gap, correlation, design_df)
 
     def put(self, places: np.ndarray, part: "ScoreTests") -> None:
         for array, values in zip(self, part, strict=True):
@@ -81,58 +102,92 @@ def score_test(
     propensity: Propensity,
     errors: np.ndarray,
     direction: np.ndarray | None = None,
+    steps: int = 1,
 ) -> ScoreTests:
-    """Test the items with these `responses` and `predicted` success, (items, persons), and `matching_errors`.
+    """Test items of so many `steps` each, from their `responses` and `predicted` success, (all steps, persons).
 
-    `disagreement` is that of the two models' predictions, and `persons` (items, groups) are those compared on each.
-    With a `direction` (persons,), a group's success changes by a times that, and not by a for everybody.
+    `disagreement` is that of the two models' predictions, `persons` (all steps, groups) are those compared, and
+    `errors` are `matching_errors`. With a `direction` (persons,), success changes by a times that, and not by a.
     """
+    groups, by_item = propensity.groups, (-1, 2 * steps, responses.shape[1])
     terms, scores = np.empty((2, len(responses), 2, responses.shape[1]))
     overlap = propensity.variance.sum(axis=0)  # persons count as far as they have counterparts in other groups
-    centre, deviation = item_scores(responses, predicted, overlap, WEIGHT_BOUND, terms, scores)
+    centre, deviation = item_scores(responses, predicted, groups.weighted(overlap), WEIGHT_BOUND, terms, scores)
     if direction is not None:
         scores[:, 0] *= direction
     distance, bounded = predicted - centre[:, None], predicted.clip(WEIGHT_BOUND, 1 - WEIGHT_BOUND)
-    surprise = surprises(terms[:, 0], [distance, disagreement], overlap) * overlap / (bounded * (1 - bounded))
+    surprise = surprises(terms[:, 0], [distance, disagreement], groups.weighted(overlap))
+    surprise *= overlap / (bounded * (1 - bounded))
     counted = np.stack([surprise, surprise * distance], axis=1)
+    terms, scores, counted = (groups.scaled(columns).reshape(by_item) for columns in (terms, scores, counted))
     whole = terms @ counted.mT
     chosen = propensity.partial_out(scores)
-    sums = score_moments(scores, propensity.residuals, propensity.variance, propensity.fitted).transpose(1, 2, 0)
-    totals, information = sums[..., :2], ridged(sums[..., 2:6].reshape(*persons.shape, 2, 2))
     propensity.partial_out(terms, chosen)
-    covariance = information + _allowance(scores, terms, deviation, errors)
-
-    # The z of a, and that of b given a. They are independent, so their squares add up.
-    error = np.sqrt(covariance[..., 0, 0])
-    z_uniform = _skewness_corrected(totals[..., 0] / error, sums[..., 6] / error**3)
-    regression = covariance[..., 0, 1] / covariance[..., 0, 0]
-    rest = covariance[..., 1, 1] - regression * covariance[..., 0, 1]
-    z_nonuniform = (totals[..., 1] - regression * totals[..., 0]) / np.sqrt(np.maximum(rest, 1e-12))
 
     # A group is compared only if its a is known well enough, and so is another group's.
+    fair = totals(scores, propensity, propensity.variance)
+    information = ridged(fair.covariance)
     inverse = np.linalg.inv(information)
-    shares = group_shares(persons * (inverse[..., 0, 0] < LARGEST_ERROR**2))
+    shares = group_shares(persons * (step_blocks(inverse)[..., 0, 0] < LARGEST_ERROR**2))
     against_rest = (1 - shares) * (shares > 0)  # as in Pearson's χ², so that the groups' terms add up to G − 1 df
-    df = np.maximum(np.count_nonzero(shares, axis=1) - 1, 0)
-    statistic = np.where(
-        df > 0, (against_rest * (z_uniform**2 + NONUNIFORM_WEIGHT * z_nonuniform**2)).sum(axis=1), np.nan
-    )
-    gap = widest_gap((inverse @ totals[..., None])[..., 0] * against_rest[..., None], deviation)
+    df = np.maximum(np.count_nonzero(shares, axis=1) - 1, 0).reshape(-1, steps).sum(axis=1)
 
-    kept = terms @ counted.mT @ np.linalg.inv(ridged(whole))
-    slope = kept[:, None] @ line_information(responses, distance, propensity.variance)
-    slope *= propensity.left_by(chosen)[..., None, None]
-    estimates, covariance = estimate_lines(terms, slope, _allowance(terms, terms, deviation, errors), propensity)
-    estimates, covariance = estimates * against_rest[..., None], covariance * against_rest[..., None, None] ** 2
-    p_value = _upper_tail(statistic, df)
-    return ScoreTests(statistic, 2 * df, p_value, z_uniform, shares, estimates, covariance, centre, deviation, gap)
+    changes = design_changes(scores, propensity, fair) if groups.sampling else None
+    covariance = information if changes is None else cross_products(changes)
+    covariance = covariance + _allowance(scores, terms, deviation, errors)
+    z = independent_z(fair.values, covariance, (shares > 0).reshape(len(df), steps, -1).mT)
+    if groups.sampling:
+        z = normal_from_t(z, groups.df if groups.sampling.has_replicates else groups.sampling.units - 1.0)
+    else:
+        skewness = fair.third / covariance.diagonal(axis1=2, axis2=3)[..., ::2] ** 1.5
+        z[..., :steps] = skewness_corrected(z[..., :steps], skewness)
+    z_uniform, z_nonuniform = (by_step(part, steps)[..., 0] for part in np.split(z, 2, axis=2))
+    squares = against_rest * (z_uniform**2 + NONUNIFORM_WEIGHT * z_nonuniform**2)
+    statistic = np.where(df > 0, squares.reshape(len(df), -1).sum(axis=1), np.nan)
+    effective = df
+    if changes is not None and len(groups.df) > 2:
+        between = correlations(by_step(changes, steps)[:, :, 0])
+        effective = rao_scott_df(df, against_rest, between, groups.df.max())
+    p_value = upper_tail(statistic * (effective / np.maximum(df, 1)), effective)
+
+    one_step = by_step((inverse @ fair.values[..., None])[..., 0], steps)
+    gap = widest_gap(one_step * against_rest[..., None], deviation).reshape(-1, steps).max(axis=1)
+    kept = (terms @ counted.mT @ np.linalg.inv(ridged(whole)))[:, None] * propensity.left_by(chosen)[..., None, None]
+    allowance = _allowance(terms, terms, deviation, errors)
+    lines = estimate_lines(terms, kept, responses >= 0, distance, allowance, propensity)
+    return ScoreTests(
+        *(of_item.repeat(steps) for of_item in (statistic, 2 * df, p_value)),
+        z_uniform,
+        shares,
+        lines.estimates * against_rest[..., None],
+        lines.covariance * against_rest[..., None, None] ** 2,
+        centre,
+        deviation,
+        gap.repeat(steps),
+        baseline_correlation(shares, lines.correlations),
+        np.broadcast_to(groups.df, shares.shape),
+    )
 
 
 def _allowance(columns: np.ndarray, terms: np.ndarray, deviation: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """(items, groups, 2, 2): what the `matching_errors` add to the covariance of Σ (group − π) × `columns`."""
-    sensitivity = columns @ terms.mT  # what the sum gains from a unit of error in A, and in its change with m
-    sensitivity[:, :, 1] /= deviation[:, None]
-    return np.einsum("jse,jte,ejg->jgst", sensitivity, sensitivity, errors)
+    """(items, groups, columns, columns): what the `matching_errors` add to the covariance of the `columns`' totals."""
+    sensitivity = columns @ terms.mT  # what a total gains from a unit of error in A, and in its change with m
+    sensitivity[:, :, 1::2] /= deviation.reshape(len(columns), 1, -1)
+    return np.einsum("jse,jte,jeg->jgst", sensitivity, sensitivity, errors.swapaxes(0, 1).reshape(*terms.shape[:2], -1))
+
+
+def baseline(shares: np.ndarray) -> np.ndarray:
+    """(items,): the reference group, or where that was not compared on the item, the first group that was."""
+    return (shares > 0).argmax(axis=1)
+
+
+def baseline_correlation(shares: np.ndarray, between: np.ndarray | None = None) -> np.ndarray:
+    """(items, groups): of each group's estimates with the baseline's, from all correlations `between` the groups.
+
+    In a simple random sample, two groups' departures from the mean correlate as two multinomial counts do.
+    """
+    base, odds = (np.arange(len(shares)), baseline(shares)), shares / (1 - shares)
+    return -np.sqrt(odds * odds[base][:, None]) if between is None else between[base]
 
 
 def group_shares(persons: np.ndarray) -> np.ndarray:
@@ -160,31 +215,3 @@ def matching_errors(factors: FactorModel, anchors: np.ndarray, slopes: np.ndarra
     leverage = (axes**2).sum(axis=1, keepdims=True)
     inherited = (pairs @ (pairs.T @ own) - leverage**2 * own) / (1 - np.minimum(leverage, MOST_LEVERAGE)) ** 2
     return (own + inherited.clip(0)) / factors.unique[:, None]
-
-
-def _skewness_corrected(z: np.ndarray, skewness: np.ndarray) -> np.ndarray:
-    """z corrected for its skewness: in the long tail, the deviance residual of a Poisson count of that skewness.
-
-    A small group's sum of scores is skewed as such a count is, and the normal tail would flag it too often.
-    """
-    mean = 1 / np.maximum(skewness**2, 1e-6)
-    count = mean + np.abs(z) * np.sqrt(mean)
-    root = np.sqrt(2 * np.maximum(xlogy(count, count / mean) - count + mean, 0))
-    return np.where(z * skewness > 0, np.sign(z) * root, z)
-
-
-def _upper_tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """Of X + wY, where both are χ² with `df`: the χ² tail of their sum, averaged over X's share, which is Beta."""
-    p_value = np.full(len(df), np.nan)
-    for own in set(df.tolist()) - {0}:
-        scales, weights = _quadrature(own)
-        p_value[df == own] = chdtrc(2 * own, statistic[df == own, None] / scales) @ weights
-    return np.minimum(p_value, 1)
-
-
-@lru_cache
-def _quadrature(df: int) -> tuple[np.ndarray, np.ndarray]:
-    """The midpoint rule in the angle whose squared cosine is X's share."""
-    angle = (np.arange(QUADRATURE_POINTS) + 0.5) * np.pi / (2 * QUADRATURE_POINTS)
-    density = np.sin(2 * angle) ** (df - 1)
-    return np.cos(angle) ** 2 + NONUNIFORM_WEIGHT * np.sin(angle) ** 2, density / density.sum()
