@@ -131,14 +131,14 @@ class Sample:
         They are those that `qcheck` suggests for the pooled responses. Where it changes a row and some group has rows
         of its own, that group's answers to those items are left out, so that their misfit moves no other row.
         A saturated or additive item keeps an attribute that `qcheck` finds needless, as it includes the shorter row.
-        The search's likelihood ratios assume a simple random sample, so under a design the rows stay as given.
+        The search by group assumes a simple random sample, so under a design no group has rows of its own.
         """
-        if self.survey:
-            return self.data.q
-        q = suggest(self.pooled)[0]
-        if (q != self.data.q).any() and groups_disagree(self.pooled, self.by_group, q) and self._departures.any():
+        survey = self.data.survey and self.data.survey.take(np.flatnonzero(self.data.group != MISSING))
+        q = suggest(self.pooled, survey=survey, levels=self.data.levels)[0]
+        may_differ = not survey and (q != self.data.q).any()
+        if may_differ and groups_disagree(self.pooled, self.by_group, q) and self._departures.any():
             shared = np.where(self._departures[self.group] > 0, np.int8(MISSING), self.responses)
-            q = suggest(best_of_starts(self.design, shared, None, 0)[0])[0]
+            q = suggest(best_of_starts(self.design, shared, None, 0)[0], levels=self.data.levels)[0]
         is_general = np.array([MODELS[model].is_saturated or MODELS[model].additive for model in self.models])
         return np.where(((q <= self.data.q).all(axis=1) & is_general)[:, None], self.data.q, q)
 

@@ -56,6 +56,11 @@ class Groups:
         """`values` (..., persons) times the weights' roots, after which least squares is weighted least squares."""
         return values * np.sqrt(self.sampling.weight) if self.sampling else values
 
+    def standard(self, values: np.ndarray) -> np.ndarray:
+        """`values` (persons,) with a weighted mean of 0 and variance of 1."""
+        values = values - self.weighted(values).mean()
+        return values / (np.sqrt(self.weighted(values**2).mean()) + 1e-9)
+
     @property
     def weighting_effect(self) -> float:
         """Kish's factor, by which unequal weights raise a variance."""
@@ -187,7 +192,7 @@ def regress(groups: Groups, mastery: np.ndarray, traits: Traits, kind: str) -> P
     overall "trait", or that trait's "linear" term alone.
     """
     (attributes, persons), means = mastery.shape, traits.means.T.copy()
-    count, trait = _standard(mastery.sum(axis=0)), _standard(means.sum(axis=0))
+    count, trait = groups.standard(mastery.sum(axis=0)), groups.standard(means.sum(axis=0))
     by_count, by_trait = [count, count**2], [trait, trait**2, trait * trait**2]
     always, other = {"count": (by_count, by_trait), "trait": (by_trait, by_count), "linear": ([trait], [])}[kind]
     basis = _orthonormal(groups.within_forms(np.array(always)))
@@ -195,8 +200,9 @@ def regress(groups: Groups, mastery: np.ndarray, traits: Traits, kind: str) -> P
     residuals = centred - centred @ basis.T @ basis
 
     # The candidates: each attribute's trait and mastery beyond the overall ones, which enter first, and their products.
-    specific = means - np.outer(means @ trait / persons, trait)
-    mastered = mastery - mastery.mean(axis=1, keepdims=True) - np.outer(mastery @ count / persons, count)
+    specific = means - np.outer(means @ groups.weighted(trait) / persons, trait)
+    mastered = mastery - groups.weighted(mastery).mean(axis=1, keepdims=True)
+    mastered -= np.outer(mastery @ groups.weighted(count) / persons, count)
     squared, contrasts = specific**2, _easiness_contrasts(groups, traits)
     by_attribute = [specific, mastered, contrasts[:-1], squared, specific * squared, specific * trait, mastered * count]
     overall = [*other, contrasts[-1]]
@@ -252,10 +258,6 @@ def ridged(matrices: np.ndarray) -> np.ndarray:
     """Cross-products (..., n, n) that can be inverted, though a column is constant or repeats another."""
     identity = np.eye(matrices.shape[-1])
     return matrices * (1 + 1e-6 * identity) + 1e-12 * identity
-
-
-def _standard(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() + 1e-9)
 
 
 def _orthonormal(covariates: np.ndarray) -> np.ndarray:

@@ -16,10 +16,13 @@ CLASSES_BETTER = 0.5  # the class model's weight in the blend, above which it is
 FEW_ANCHORS = 6  # with fewer, polynomials in their score would leave nothing of an item to test
 
 
-def class_weight(responses: np.ndarray, by_classes: np.ndarray, by_traits: np.ndarray) -> float:
+def class_weight(
+    responses: np.ndarray, by_classes: np.ndarray, by_traits: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """The class model's weight in the blend of both models' predictions that is nearest to the `responses`."""
     difference = (by_classes - by_traits) * (responses >= 0)
-    return float(np.clip(np.vdot(difference, responses - by_traits) / (np.vdot(difference, difference) + 1e-12), 0, 1))
+    weighted = difference if weights is None else difference * weights
+    return float(np.clip(np.vdot(weighted, responses - by_traits) / (np.vdot(weighted, difference) + 1e-12), 0, 1))
 
 
 class Matcher:
@@ -44,7 +47,8 @@ class Matcher:
         items = np.flatnonzero(self.candidates)
         self.impact: list[int] = []  # the attributes with impact, by the last test of several items
         self._with_all_candidates = self._predictions(self.candidates, items)
-        self.weight = class_weight(self.responses[items], *self._with_all_candidates[2:]) if len(items) else 1.0
+        predictions = self._with_all_candidates[2:]
+        self.weight = class_weight(self.responses[items], *predictions, comparison.weights) if len(items) else 1.0
 
     def _predictions(self, anchors: np.ndarray, items: np.ndarray) -> tuple[Traits, np.ndarray, np.ndarray, np.ndarray]:
         """Persons' traits and mastery, and their success on `items` by the class model and by the factor model."""

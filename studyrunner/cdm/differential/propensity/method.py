@@ -44,9 +44,9 @@ FITTED_SEPARATELY = (
     "Over a third of the items differ, so no anchors could be trusted. As mastery is discrete in these data, each "
     "group was fitted alone instead, and the tests are those of wald_complete."
 )
-ROWS_AS_GIVEN = (
-    "Under a survey design the Q-matrix is taken as given, so an item that asks for other attributes in some group has "
-    "the verdict `different parameters` too."
+ROWS_ARE_SHARED = (
+    "Under a survey design the groups share one Q-matrix, so an item that asks for other attributes in some group is "
+    "also said to have different parameters."
 )
 NO_SURE_ANCHORS = (
     "Over a third of the items differ, so the data cannot say which are the fair ones: each effect is measured from "
@@ -89,7 +89,7 @@ def propensity_test(sample: Sample) -> PropensityOutcome:
         differs = rows_differ(own)
         rows[:, differs] = used[:, differs] = own[:, differs]
     if is_flagged.any() and sample.survey:
-        sample.notes.append(ROWS_AS_GIVEN)
+        sample.notes.append(ROWS_ARE_SHARED)
     if changes := changed_rows(data, used):
         sample.notes.append(f"These rows of the Q-matrix were changed, on the evidence that qcheck asks for. {changes}")
 
