@@ -98,7 +98,7 @@ def dif(
     model: ModelName = "dina",
     seed: Seed = 0,
     table: Annotated[
-        str, option(metavar="NAME", help="What to print: tests, verdicts, differences or mastery.")
+        str, option(metavar="NAME", help="What to print: tests, verdicts, differences, mastery or steps.")
     ] = "tests",
     report: Report = None,
     format: FormatOption = Format.table,
@@ -109,16 +109,18 @@ def dif(
     roughly right. Others include wald_q_aware, wald_complete, wald_itemwise, lr, mh, mh_purified, mh_profile,
     logistic, logistic_purified and sibtest.
     """
-    if table not in ("tests", "verdicts", "differences", "mastery"):
-        raise UserError(f"There is no table {table!r}. Choose tests, verdicts, differences or mastery.")
+    if table not in ("tests", "verdicts", "differences", "mastery", "steps"):
+        raise UserError(f"There is no table {table!r}. Choose tests, verdicts, differences, mastery or steps.")
     data = files.read((report, HTML), group=group, reference=reference)
-    anchors = [named(name, data.items, "item") for name in anchor] if anchor else None
+    anchors = [named(name, (data.steps or data).items, "item") for name in anchor] if anchor else None
     result = cdm.dif(data, methods=method, anchors=anchors, rng=seed, **items.arguments(data, model))
     files.finish(result, data, report, "dif")
     if table == "tests":
         _show_tests(result, format)
     elif (columns := result.table(table)) is not None:
         show(columns, format)
+    elif table == "steps":
+        raise UserError("No item has partial credit, so there is no table of steps.")
     else:
         raise UserError(f"These methods give no table of {table}. Leave --method out, or add --method propensity.")
     note(result.summary)

@@ -142,7 +142,11 @@ class ItemModels:
     def arguments(self, data: "Data", model: str) -> dict[str, Any]:
         models = dict.fromkeys(data.items, model)
         for item, name in pairs(self.item_model, "--item-model", "ITEM=MODEL"):
-            models[named(item, data.items, "item")] = name
+            if data.steps and item not in data.items:  # an item's name stands for all its steps
+                whole = data.steps.items.index(named(item, data.steps.items, "item"))
+                models |= {step: name for step, own in zip(data.items, data.steps.item, strict=True) if own == whole}
+            else:
+                models[named(item, data.items, "item")] = name
         chains = [
             [named(name, data.attributes, "attribute") for name in text.split(",")] for text in self.hierarchy or ()
         ]
