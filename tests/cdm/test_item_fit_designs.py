@@ -126,3 +126,11 @@ def test_a_wrong_level_is_found_and_shown_in_levels():
     assert pd.DataFrame(check.q_table()).set_index("item").equals(q)
     assert "2 → 1" in repr(qcheck.page(check).sections["The Q-matrix"])
     assert "in the order A1, A2, A3" in itemfit.page(tests).sections["Observed against expected"][0]
+
+
+def test_answers_that_are_too_rare_to_vary_between_replicates_flag_nothing():
+    found = []
+    for seed in range(0, 20, 2):
+        x = cdm.simulate(cdm.draw_profiles(150, 3, rng=seed), Q, guess=0.02, slip=0.02, rng=seed + 1)
+        found.append(p_values(cdm.fit(x, Q, cluster=np.arange(150) % 50, starts=1)))
+    assert np.mean(np.array(found) < 0.01) < 0.02
