@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.fitting.calibration import labels_in_levels
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.qmatrix.check import written
 from studyrunner.report import canvas
 from studyrunner.report.page import TEMPLATES, Block, Folded, Image, Panels, Z
 from studyrunner.report.parts import needs
@@ -106,7 +106,7 @@ class Classes:
         return TEMPLATES.get_template("classes.svg").render(
             {"width": WIDTH, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
             height=BOTTOM + (18 if horizontal_labels else round(9 + 5.2 * attributes)),
-            steps=list(zip(written(self.data, own.profiles[shown]), *places, strict=True)),
+            steps=list(zip(labels_in_levels(own.profiles[shown], self.data.levels), *places, strict=True)),
             step=round(float(step), 2),
             horizontal_labels=horizontal_labels,
             band=BAND,

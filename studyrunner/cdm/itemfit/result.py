@@ -6,7 +6,7 @@ import numpy as np
 
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.purified import MISFIT_CLASSES, PurifiedTests
-from studyrunner.cdm.qmatrix.scope import tested
+from studyrunner.cdm.qmatrix.scope import noun_of
 from studyrunner.cdm.results import ItemTests
 from studyrunner.phrases import MOST_NAMED, joined, named
 
@@ -51,7 +51,7 @@ class ItemFit(ItemTests):
     @property
     def summary(self) -> str:
         """What was found, in sentences: by `em_purified`, or else the first purified method, or else any method."""
-        table, total, noun = self.columns(), len(self.items), tested(self.fit.data)
+        table, total, noun = self.columns(), len(self.items), noun_of(self.fit.data)
         if self.purified:
             text, p_values = _by_class(self.misfit, total, noun), self.purified.columns["p_value"][None]
         else:

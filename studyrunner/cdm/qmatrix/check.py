@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from studyrunner.cdm.data import Data
+from studyrunner.cdm.fitting.calibration import labels_in_levels
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.identifiability import obstacles, undetermined
-from studyrunner.cdm.models.profiles import bits, labels
+from studyrunner.cdm.models.profiles import bits
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.candidates import candidate_rows, item_models, pooled
-from studyrunner.cdm.qmatrix.scope import require_plain_fit, steps_notes, tested
+from studyrunner.cdm.qmatrix.scope import noun_of, require_plain_fit, steps_notes
 from studyrunner.cdm.qmatrix.suggestion import suggest
 from studyrunner.cdm.results import Columns, Result, frame
 from studyrunner.errors import UserError
@@ -39,10 +40,10 @@ class QCheck(Result):
         table, data = self.columns(), self.fit.data
         order = np.argsort(-table["gain"], kind="stable")
         sentences = [
-            f"{len(found)} of {len(order)} {tested(data)} fit{'s' * (len(found) == 1)} {words}{named(found)}."
+            f"{len(found)} of {len(order)} {noun_of(data)} fit{'s' * (len(found) == 1)} {words}{named(found)}."
             for finding, words in FINDINGS.items()
             if (found := [data.items[j] for j in order if table["finding"][j] == finding])
-        ] or [f"No row of the Q-matrix is flagged, among {len(order)} {tested(data)}."]
+        ] or [f"No row of the Q-matrix is flagged, among {len(order)} {noun_of(data)}."]
         if unidentified := np.array(data.attributes)[~self.fit.calibration.identified].tolist():
             sentences.append(f"The Q-matrix cannot identify {joined(unidentified)}.")
         return " ".join(sentences)
@@ -74,13 +75,6 @@ class QCheck(Result):
 def entries(data: Data, rows: np.ndarray) -> np.ndarray:
     """Binary `rows` of the Q-matrix as the user writes them, which is in levels if attributes have them."""
     return data.levels.highest(rows) if data.levels else rows.astype(int)
-
-
-def written(data: Data, rows: np.ndarray) -> np.ndarray:
-    """Rows as text, such as `0210`. Levels of two digits need a space between entries."""
-    if data.levels and data.levels.level.max() > 9:
-        return np.array([" ".join(map(str, row)) for row in entries(data, rows).tolist()])
-    return labels(entries(data, rows))
 
 
 def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) -> QCheck:
@@ -156,11 +150,11 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     is_simpler = is_changed & (item_models(solution.design).has_main_effects & (found <= data.q)).all(axis=1)
     table = {
         "item": data.items,
-        "q_vector": written(data, data.q),
+        "q_vector": labels_in_levels(data.q, data.levels),
         "pvaf": pvaf[:, 0],
-        "pvaf_q_vector": written(data, bits(rows[picked], attributes)),
+        "pvaf_q_vector": labels_in_levels(bits(rows[picked], attributes), data.levels),
         "pvaf_best": pvaf[picked],
-        "suggested": written(data, found),
+        "suggested": labels_in_levels(found, data.levels),
         "gain": gains,
         "flagged": is_changed,
         "finding": np.select([is_simpler, is_changed], [NEEDLESS, BETTER], ""),
@@ -168,7 +162,7 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
     every = np.nonzero(rows)
     candidates = {
         "item": np.array(data.items)[every[0]],
-        "q_vector": written(data, bits(rows[every], attributes)),
+        "q_vector": labels_in_levels(bits(rows[every], attributes), data.levels),
         "pvaf": pvaf[every],
     }
     identification = {

@@ -15,7 +15,7 @@ def require_plain_fit(fit: object, check: str) -> None:
         raise UserError(f"{check} is not available for a fit with fixed items. Check the model without fixing any.")
 
 
-def tested(data: Data) -> str:
+def noun_of(data: Data) -> str:
     """What the columns of the responses are called."""
     return "steps" if data.steps else "items"
 
