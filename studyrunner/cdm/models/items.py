@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -99,7 +100,7 @@ class FixedFunction(ItemResponseFunction):
     @classmethod
     def of(cls, function: ItemResponseFunction, success: np.ndarray) -> "FixedFunction":
         start, identity = function.parameters(success), np.eye(len(function.start))
-        own = {
+        own: dict[str, Any] = {
             "link": IDENTITY if function.link == FREE else function.link,
             "constraints": np.vstack([identity, -identity]),
             "floor": np.append(start, -start),

@@ -34,7 +34,7 @@ def make_transitions(single: Design, given: np.ndarray, groups: int = 1) -> Tran
     hierarchy = tuple((first + before, first + after) for first in firsts for before, after in single.hierarchy)
     models = np.array(single.models)[item].tolist()
     untied = make_design(q, models, hierarchy=hierarchy, monotone=single.monotone, groups=groups)
-    shared = np.r_[tuple(single.latent_groups(j) for j in item)].astype(np.uint32)
+    shared = np.r_[tuple(single.latent_groups(j) for j in item.tolist())].astype(np.uint32)
     arrays = single.arrays._replace(latent_group=shared[untied.latent_group], class_of=untied.class_of)
     tied = replace(untied, kinds=single.kinds, function_of=np.tile(item, (groups, 1)), arrays=arrays)
     return Transitions(single, tied, untied, item)

@@ -103,7 +103,7 @@ class Rates:
             ],
             ["attribute", "from", "to", "before", "after", "probability"],
             [(g, self.profiles[t, k] == after, self.profiles[s, k] == before) for g, k, (s, t), before, after in rows],
-            [self.identified[[s, t], k].all() for _, k, (s, t), _, _ in rows],
+            [all(self.identified[[s, t], k]) for _, k, (s, t), _, _ in rows],
         )
 
     def growth(self, less_reference: bool = False) -> Columns:
@@ -119,6 +119,6 @@ class Rates:
             [(g, data.attributes[k], data.occasions[s], data.occasions[t]) for g, k, (s, t) in rows],
             ["attribute", "from", "to", "difference" if less_reference else "growth"],
             [change(g, k, *pair) - (change(0, k, *pair) if less_reference else 0) for g, k, pair in rows],
-            [self.identified[list(pair), k].all() for _, k, pair in rows],
+            [all(self.identified[list(pair), k]) for _, k, pair in rows],
             np.minimum(self.df, self.df[0]) if less_reference else self.df,
         )

@@ -33,7 +33,8 @@ def stability(model: Transitions, solution: Solution, survey: Survey | None, ite
 
     gradients, change = [], np.full(len(shared), np.nan)
     for row, item in enumerate(shared):
-        groups = np.array([np.r_[untied.latent_groups(column)] for column in np.flatnonzero(model.item == item)])
+        columns = np.flatnonzero(model.item == item).tolist()
+        groups = np.array([np.r_[untied.latent_groups(column)] for column in columns])
         groups = groups[:, has_enough[groups].all(axis=0)]
         contrasts = (derivatives[groups[1:]] - derivatives[groups[0]]).reshape(-1, derivatives.shape[1])
         gradients.append(np.pad(contrasts, ((0, 0), (0, len(solution.structure_parameters)))))
