@@ -1,4 +1,4 @@
-"""The Gibbs sampler for DINA and DINO, and posterior predictive checks that are summed as it runs.
+"""The Gibbs sampler, and posterior predictive checks that are summed as it runs.
 
 Constants are passed as NumPy scalars: for a bare `True` or `0`, Numba would compile the kernel called a second time.
 """
@@ -14,6 +14,7 @@ from studyrunner.cdm._kernels.draws import draw_answers, draw_tile_classes, spli
 from studyrunner.cdm._kernels.estep import Workspace, add_expected_counts, e_step, fold, tile_likelihoods
 from studyrunner.cdm._kernels.mstep import fill_answer_probabilities
 from studyrunner.cdm._kernels.patterns import Patterns, encode
+from studyrunner.cdm._kernels.slice_sampling import MonotoneItems, update_items
 from studyrunner.cdm._kernels.vectors import LANES, whole_vectors
 from studyrunner.cdm.models.arrays import SMALLEST_ROOT
 
@@ -22,12 +23,13 @@ TRIES = 4  # pairs of Beta draws before slice sampling takes over; any number gi
 
 
 class Chain(NamedTuple):
-    """What a chain needs and where it stands. Item j has the latent groups 2j (guess) and 2j + 1 (one less slip)."""
+    """What a chain needs and where it stands."""
 
     patterns: Patterns  # not merged
     work: Workspace
     latent_group: np.ndarray  # (classes, items)
-    shapes: np.ndarray  # (2, 2): each latent group's Beta prior, as wrong and right answers
+    shapes: np.ndarray  # (items, 2, 2): if all have a rule, each latent group's Beta prior, as wrong and right answers
+    later_steps: np.ndarray  # the columns that only those who passed the column before can answer
     concentration: np.ndarray  # (classes,): the Dirichlet prior
     state: np.ndarray  # (latent groups + classes,): the probabilities
     classes: np.ndarray  # (persons,)
@@ -90,10 +92,38 @@ def _ordered_betas(rng: np.random.Generator, shape: np.ndarray, low: float, high
     return low, high
 
 
+@inner
+def _update_rule_items(rng: np.random.Generator, chain: Chain) -> None:
+    """Conjugate draws. Item j has the latent groups 2j (guess) and 2j + 1 (one less slip)."""
+    counts, latent_group, state, shape = chain.counts, chain.latent_group, chain.state, np.zeros((2, 2))
+    for item in range(latent_group.shape[1]):
+        for answer in range(2):
+            everyone = masters = 0.0
+            for c in range(len(latent_group)):
+                everyone += counts[2 * item + answer, c]
+                masters += counts[2 * item + answer, c] * (latent_group[c, item] & 1)
+            shape[0, answer] = chain.shapes[item, 0, answer] + everyone - masters
+            shape[1, answer] = chain.shapes[item, 1, answer] + masters
+        state[2 * item], state[2 * item + 1] = _ordered_betas(rng, shape, state[2 * item], state[2 * item + 1])
+
+
+@inner
+def _replicate(seed: int, chain: Chain, success: np.ndarray, responses: np.ndarray) -> None:
+    """Redraw the answers to the items that each person was given, and with them which steps are reached."""
+    for step in chain.later_steps:
+        for n in range(len(responses)):
+            responses[n, step] = responses[n, step - 1]
+    draw_answers(seed, success, chain.classes, responses)
+    for step in chain.later_steps:
+        for n in range(len(responses)):
+            responses[n, step] = responses[n, step] if responses[n, step - 1] == 1 else -1
+
+
 @kernel
 def sweep(
     rng: np.random.Generator,
     chain: Chain,
+    monotone_items: MonotoneItems | None,
     draws: np.ndarray,
     replicated_responses: np.ndarray,
     width: int,
@@ -101,7 +131,9 @@ def sweep(
     with_pseudo_counts: bool,
     sums: np.ndarray,
 ) -> None:
-    """Fill `draws` (draws, 2 × items + classes), and check each against replicated data by each of `powers`.
+    """Fill `draws` (draws, latent groups + classes), and check each against replicated data by each of `powers`.
+
+    `monotone_items` is None if every item has a rule. Numba then compiles no slice sampler.
 
     `sums` is (2, 2, powers, items). For the drawn classes, and then for pseudo-counts, it gains the realised statistic
     and the number of times that the replicated one was no smaller.
@@ -109,10 +141,10 @@ def sweep(
     patterns, work, latent_group, state = chain.patterns, chain.work, chain.latent_group, chain.state
     classes, counts, prior, replicated_work = chain.classes, chain.counts, work.prior, chain.replicated_work
     n_classes, items = latent_group.shape
-    persons, first_class = len(classes), 2 * items
+    persons, first_class = len(classes), len(state) - n_classes
     replicated_counts, by_item = np.zeros(counts.shape), np.zeros((items, n_classes))
     success = np.zeros((n_classes, whole_vectors(items)))
-    shape, realised, replicated = np.zeros((2, 2)), np.zeros(items), np.zeros(items)
+    realised, replicated = np.zeros(items), np.zeros(items)
     sizes = np.zeros(1, np.intp)
     sizes[0] = persons
     key = np.int64(rng.random() * 2.0**63)
@@ -133,7 +165,7 @@ def sweep(
             for c in range(n_classes):
                 for item in range(items):
                     success[c, item] = by_item[item, c] = state[latent_group[c, item]]
-            draw_answers(splitmix(key, 2 * draw + 1), success, classes, replicated_responses)
+            _replicate(splitmix(key, 2 * draw + 1), chain, success, replicated_responses)
             replicated_patterns = encode(replicated_responses, width, sizes, np.bool_(False))
             count_by_class(replicated_patterns, classes, replicated_work.tally, replicated_counts)
             if with_pseudo_counts:
@@ -146,15 +178,10 @@ def sweep(
                         sums[kind, 0, k, item] += realised[item]
                         sums[kind, 1, k, item] += replicated[item] >= realised[item] * (1 - 1e-12)
 
-        for item in range(items):
-            for answer in range(2):
-                everyone = masters = 0.0
-                for c in range(n_classes):
-                    everyone += counts[2 * item + answer, c]
-                    masters += counts[2 * item + answer, c] * (latent_group[c, item] & 1)
-                shape[0, answer] = chain.shapes[0, answer] + everyone - masters
-                shape[1, answer] = chain.shapes[1, answer] + masters
-            state[2 * item], state[2 * item + 1] = _ordered_betas(rng, shape, state[2 * item], state[2 * item + 1])
+        if monotone_items is None:
+            _update_rule_items(rng, chain)
+        else:
+            update_items(rng, monotone_items, latent_group, counts, state)
         for c in range(n_classes):
             state[first_class + c] = chain.concentration[c]
         for n in range(persons):
