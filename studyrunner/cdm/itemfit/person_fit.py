@@ -40,15 +40,15 @@ class PersonFit(Result):
         return self.table
 
 
-def person_fit(fit: Fit, *, resamples: int = RESAMPLES, rng: Any = None) -> PersonFit:
+def person_fit(fit: Fit, *, resamples: int | None = None, rng: Any = None) -> PersonFit:
     """Test whether each person's answers are less likely than the fitted model allows.
 
     Parameters
     ----------
     fit : Fit
         The result of `fit`.
-    resamples : int
-        The persons who are simulated for each number of items answered.
+    resamples : int, optional
+        The persons who are simulated for each number of items answered. By default 10,000.
     rng : seed or Generator, optional
 
     Returns
@@ -80,6 +80,7 @@ def person_fit(fit: Fit, *, resamples: int = RESAMPLES, rng: Any = None) -> Pers
     True
     """
     require_plain_fit(fit, "Person fit")
+    resamples = RESAMPLES if resamples is None else resamples
     check_resamples(resamples)
     fit, rng = fit.by_em(), np.random.default_rng(rng)
     data, steps, filled = fit.data, fit.data.steps, fit.solution.prior[0] > NEGLIGIBLE
