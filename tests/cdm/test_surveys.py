@@ -107,6 +107,15 @@ def test_a_probability_at_its_bound_does_not_look_certain():
     assert first.guess_se == pytest.approx(2**0.5 / (~profiles[:, 0]).sum(), rel=0.05)
 
 
+def test_a_group_in_which_nobody_masters_an_attribute_still_has_an_interval():
+    x, q, profiles, *_ = known_mastery()
+    fit = cdm.fit(x, q, group=profiles[:, 0].astype(int))
+    nobody = fit.groups.iloc[0]
+    assert nobody.mastery < 1e-6
+    assert nobody.upper == pytest.approx(3 / nobody.persons, rel=0.1)  # the rule of three
+    assert any("nobody or everybody" in note for note in fit.notes)
+
+
 def test_what_the_items_cannot_identify_has_no_error():
     q = Q.assign(A3=Q.A2).query("A1 + A2 > 0")
     fit = cdm.fit(X[q.index], q, cluster=ZONES[0], group=GROUP)

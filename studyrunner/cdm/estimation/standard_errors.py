@@ -67,6 +67,11 @@ def kind_of_errors(solution: Solution, asked: str | None, survey: Survey | None 
     return kind
 
 
+def variance_at_bound(count: np.ndarray) -> np.ndarray:
+    """That of Agresti and Coull (1998) for no successes in so many trials. An estimate at its bound does not vary."""
+    return 2 * (count + 2) / (count + 4) ** 3
+
+
 def with_population(solution: Solution, persons: np.ndarray | None = None) -> np.ndarray:
     """(rows, profiles): each group's profile probabilities and, if there are several, those of all its `persons`."""
     each = solution.profile_probabilities
@@ -129,10 +134,9 @@ class Linearised(Variation):
         matrix = self._linear.sandwich(gradient, self.survey)
         # Where the likelihood is flat, the scores vanish too, and the sandwich alone would claim precision.
         is_flat = np.abs(self._linear.model_covariance(gradient).diagonal()) >= UNINFORMED**2
-        # A probability at its bound is held there. It gets the error of Agresti and Coull (1998) for no successes.
         answers = solution.expected.answers[: len(gradient)].sum(axis=1) / np.mean(self.survey.weight**2)
         is_held = is_at_bound(solution.probabilities) & gradient.any(axis=1)
-        matrix += np.diag(np.where(is_flat, 1, is_held * 2 * (answers + 2) / (answers + 4) ** 3))
+        matrix += np.diag(np.where(is_flat, 1, is_held * variance_at_bound(answers)))
         return StandardErrors.of(design, [matrix[own[:, :, None], own[:, None]] for _, own, _ in design.item_blocks])
 
     def of_means(self, features: np.ndarray) -> np.ndarray:

@@ -9,12 +9,14 @@ import numpy as np
 
 from studyrunner.cdm.data import MISSING, Data
 from studyrunner.cdm.estimation.em import Solution, estimate
+from studyrunner.cdm.estimation.influence import is_at_bound
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.standard_errors import with_population
 from studyrunner.cdm.estimation.starts import best_of_starts
 from studyrunner.cdm.fitting import tables
 from studyrunner.cdm.fitting.mastery import Mastery
 from studyrunner.cdm.fitting.result import FEW_DEGREES_OF_FREEDOM, Fit
+from studyrunner.cdm.fitting.wald import df_within, wald_columns
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.results import Columns, frame, holm
 from studyrunner.cdm.survey import Survey
@@ -64,15 +66,8 @@ class GroupFit(Fit):
     @cached_property
     def group_df(self) -> np.ndarray:
         """(groups,): the design's degrees of freedom within each; 0 where it gives the group no error."""
-        if (survey := self.survey) is None:
-            return self.group_sizes - 1
-        starts = self.group_sizes.cumsum() - self.group_sizes
-        if not survey.n_replicates:
-            return np.array([survey.take(rows).df for rows in np.split(np.arange(len(self.rows)), starts[1:])])
-        totals, changes = np.array(
-            [np.add.reduceat([own, own != survey.weight], starts, axis=1) for own in survey.replicate_weights()]
-        ).transpose(1, 0, 2)
-        return np.count_nonzero(changes, axis=0) * totals.all(axis=0)
+        places = np.repeat(np.arange(len(self.group_sizes)), self.group_sizes)
+        return df_within(self.survey, places) if self.survey else self.group_sizes - 1
 
     @cached_property
     def mastery(self) -> Mastery:
@@ -86,9 +81,10 @@ class GroupFit(Fit):
         names, attributes = self.data.groups, tables.attribute_names(self.data)
         if name == "groups":
             rates, errors = self.mastery.rates[:-1], self.mastery.errors[:-1]
-            intervals = _intervals(rates, errors, self.group_df)
-            ends = {end: intervals[end].clip(0, 1) for end in ("lower", "upper")}
-            values = {"mastery": rates, "mastery_se": errors, **intervals, **ends}
+            df = np.broadcast_to(self.group_df[:, None], rates.shape)
+            interval = wald_columns(rates, errors, df)
+            ends = {end: interval[end].clip(0, 1) for end in ("lower", "upper")}
+            values = {"mastery": rates, "mastery_se": errors, **ends, "df": df}
             return tables.crossed({"group": names, "persons": self.group_sizes}, attributes, values)
         if name == "differences":
             return tables.crossed(
@@ -100,13 +96,11 @@ class GroupFit(Fit):
         return super().table(name)
 
     def _differences(self) -> Columns:
-        from scipy.special import stdtr
-
         differences, errors = self.mastery.rates[1:-1] - self.mastery.rates[0], self.mastery.difference_errors[1:-1]
-        intervals = _intervals(differences, errors, np.minimum(self.group_df[1:], self.group_df[0]))
-        p_values = 2 * stdtr(intervals["df"], -np.abs(differences) / np.where(errors > 0, errors, np.nan))
-        tests = {"p_value": p_values, "p_adjusted": holm(p_values.ravel()).reshape(p_values.shape)}
-        return {"difference": differences, "se": errors, **intervals, **tests}
+        df = np.broadcast_to(np.minimum(self.group_df[1:, None], self.group_df[0]), differences.shape)
+        tests = wald_columns(differences, errors, df)
+        adjusted = holm(tests["p_value"].ravel()).reshape(differences.shape)
+        return {"difference": differences, **tests, "p_adjusted": adjusted, "df": df}
 
     @property
     def groups(self) -> "pd.DataFrame":
@@ -130,6 +124,11 @@ class GroupFit(Fit):
             "The groups are compared as if every item worked alike in all of them, which dif tests. Persons are "
             "classified without regard to their group, so take a group's mastery from its table, not from the persons."
         )
+        if len(uniform := names[is_at_bound(self.mastery.rates[:-1]).any(axis=1)]):
+            notes.append(
+                f"In group {listed(uniform)}, nobody or everybody is estimated to master some attribute. The standard "
+                "error and the interval of such a rate are only a rough guide."
+            )
         if self.survey and len(lone := names[self.group_df == 0]):
             notes.append(
                 f"Group {listed(lone)} lies in one cluster, or a replicate leaves it out, so its mastery has no "
@@ -138,15 +137,6 @@ class GroupFit(Fit):
         if self.survey and len(few := names[(self.group_df > 0) & (self.group_df < FEW_DEGREES_OF_FREEDOM)]):
             notes.append(f"The design has few degrees of freedom in group {listed(few)}, so go by the intervals.")
         return notes
-
-
-def _intervals(estimates: np.ndarray, errors: np.ndarray, df: np.ndarray) -> Columns:
-    """The ends of 95% intervals from Student's t, for `estimates` (groups, attributes) with `df` (groups,)."""
-    from scipy.special import stdtrit
-
-    df = np.broadcast_to(df[:, None], estimates.shape)
-    reach = stdtrit(df, 0.975) * errors
-    return {"df": df, "lower": estimates - reach, "upper": estimates + reach}
 
 
 def fit_groups(

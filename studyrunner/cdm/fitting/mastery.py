@@ -9,7 +9,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from studyrunner.cdm.estimation.standard_errors import Variation, with_population
+from studyrunner.cdm.estimation.influence import is_at_bound
+from studyrunner.cdm.estimation.standard_errors import Variation, variance_at_bound, with_population
 from studyrunner.cdm.results import Columns
 
 NEARLY_NOBODY = 1e-5  # a share of the population; with such a cell in its table, a correlation has no standard error
@@ -40,7 +41,12 @@ class Mastery:
     @cached_property
     def _covariance(self) -> np.ndarray:
         """(attributes, rows, rows): of the rates."""
-        return np.einsum("gkhk->kgh", self.variation.of_means(self._profiles))
+        patterns = self.variation.solution.patterns
+        sizes = np.add.reduceat(np.bincount(patterns.pattern), patterns.bounds[:-1])
+        at_bound = is_at_bound(self.rates).T * variance_at_bound(np.append(sizes, sizes.sum())[: len(self.rates)])
+        return np.einsum("gkhk->kgh", self.variation.of_means(self._profiles)) + at_bound[:, None] * np.eye(
+            len(self.rates)
+        )
 
     def _errors(self, variances: np.ndarray, identified: np.ndarray) -> np.ndarray:
         return np.where(identified & self.is_estimable, np.sqrt(np.abs(variances)), np.nan)
