@@ -260,7 +260,7 @@ def test_other_files_are_refused(tmp_path, change, message):
         ({"hierarchy": [("A1", "B")]}, "names 'B'"),
         ({"hierarchy": [("A1", "A2")], "structure": "independent"}, "cannot go with"),
         ({"starts": 0}, "at least 1"),
-        ({"estimator": "mcmc", "model": "gdina"}, "DINA and DINO"),
+        ({"estimator": "mcmc", "structure": "higher_order"}, "free profile probabilities"),
         ({"estimator": "mcmc", "priors": {"guess": (0, 1)}}, "two numbers above 0"),
         ({"estimator": "mcmc", "draws": 10**9}, "Ask for fewer"),
         ({"priors": {"guess": (2, 8)}}, "belong to the sampler"),
