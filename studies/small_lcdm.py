@@ -27,7 +27,8 @@ def em(data: np.ndarray, *, monotone: bool) -> dict[str, Any]:
 
 def mcmc(data: np.ndarray, rng: np.random.Generator, *, has_normal_priors: bool) -> dict[str, Any]:
     priors = dict.fromkeys(("intercept", "main", "interaction"), (0, 2)) if has_normal_priors else None
-    fit = cdm.fit(data, Q, model="lcdm", estimator="mcmc", priors=priors, draws=1000, burn_in=300, chains=2, rng=rng)
+    sampling: dict[str, Any] = {"priors": priors, "draws": 1000, "burn_in": 300, "chains": 2, "rng": rng}
+    fit: Any = cdm.fit(data, Q, model="lcdm", estimator="mcmc", **sampling)
     draws = []
     for item, profile in zip(ITEM, PROFILE, strict=True):
         mastered = [f"A{k + 1}" for k in np.flatnonzero(PROFILES[profile])]
