@@ -1,6 +1,8 @@
 """Commands that fit models to a user's own data, compare them, and classify persons."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,11 +35,14 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-TABLES = (
-    "items, probabilities, coefficients, profiles, attributes, correlations or persons; with --group, groups or "
-    "differences; with --covariate, regression; with --occasion, growth, transitions or stability; "
-    "after MCMC, posterior"
-)
+TABLES = ("items", "probabilities", "coefficients", "profiles", "attributes", "correlations", "persons")
+FURTHER_TABLES = {
+    "--group": ("groups", "differences"),
+    "--covariate": ("regression",),
+    "--occasion": ("growth", "transitions", "stability"),
+    "MCMC": ("posterior",),
+}
+CHOICES = "; ".join([", ".join(TABLES), *(f"with {key}, {', '.join(names)}" for key, names in FURTHER_TABLES.items())])
 
 
 @app.command()
@@ -88,7 +93,7 @@ def fit(
             "(Dirichlet). For one item: guess[item3]=2,8.",
         ),
     ] = None,
-    table: Annotated[str | None, option(metavar="NAME", help=f"What to print: {TABLES}.")] = None,
+    table: Annotated[str | None, option(metavar="NAME", help=f"What to print: {CHOICES}.")] = None,
     persons: Annotated[
         Path | None, option(metavar="FILE", help="Write each person's profile, mastery and decisions.")
     ] = None,
@@ -101,6 +106,7 @@ def fit(
     if fixed:
         check_outputs(outputs, [fixed])
     data = files.read(*outputs, group=group, reference=reference, covariate=covariate, occasion=occasion)
+    _check_table(table, chain(TABLES, *FURTHER_TABLES.values()))  # before the fit, which may take minutes
     with progress("Sampling") as advance:
         result = cdm.fit(
             data,
@@ -115,8 +121,7 @@ def fit(
             progress=advance,
             **fitting.arguments(data, model),
         )
-    if table not in (None, "persons", *result.TABLES):
-        raise UserError(f"There is no table {table!r}. Choose {TABLES}.")
+    _check_table(table, ("persons", *result.TABLES))
     files.finish(result, data, report, "growth" if data.occasions else "fit")
     if persons:
         write_table(persons, result.scores.columns())
@@ -126,6 +131,11 @@ def fit(
             result.save(draft)
         note(f"Wrote {save}.")
     _show_fit(result, table, format)
+
+
+def _check_table(table: str | None, names: Iterable[str]) -> None:
+    if table is not None and table not in names:
+        raise UserError(f"There is no table {table!r}. Choose from {CHOICES}.")
 
 
 def _show_fit(result: "cdm.Fit", table: str | None, format: Format) -> None:

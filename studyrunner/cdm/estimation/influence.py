@@ -287,6 +287,7 @@ class Linearisation:
         """(clusters, values): Σ wᵢ uᵢ over the persons of each."""
         from scipy.sparse import csc_array
 
+        assert survey.cluster is not None
         patterns = self.solution.patterns
         weights = csc_array((survey.weight, (np.unique(survey.cluster, return_inverse=True)[1], patterns.pattern)))
         totals = np.zeros((weights.shape[0], len(gradient)))

@@ -54,7 +54,7 @@ def has_few_persons(solution: Solution) -> bool:
     """Whether the sample is too small for errors that rest on the information."""
     design, filled = solution.design, np.count_nonzero(solution.expected.persons > EMPTY)
     parameters = design.n_parameters if design.prior_model else design.n_item_parameters + filled - design.n_groups
-    return len(solution.responses) < PERSONS_PER_PARAMETER * parameters
+    return bool(len(solution.responses) < PERSONS_PER_PARAMETER * parameters)
 
 
 def kind_of_errors(solution: Solution, asked: str | None, survey: Survey | None = None) -> str:
@@ -146,8 +146,9 @@ class Linearised(Variation):
             gradient = np.vstack([gradient, np.tensordot(persons / persons.sum(), gradient, 1)[None]])
             means = with_population(self.solution) @ features
             offsets[:, -1] = (means[:-1] - means[-1]) / persons.sum()
-        shape, gradient, offsets = gradient.shape[:2], np.vstack(list(gradient)), offsets.reshape(len(persons), -1)
-        return self._linear.sandwich(gradient, self.survey, offsets).reshape(shape * 2)
+        shape = gradient.shape[:2]
+        flat = gradient.reshape(-1, gradient.shape[2])
+        return self._linear.sandwich(flat, self.survey, offsets.reshape(len(persons), -1)).reshape(shape * 2)
 
 
 def variation(solution: Solution, kind: str, seed: int = 0, survey: Survey | None = None) -> Variation:
