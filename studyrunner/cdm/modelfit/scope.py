@@ -5,12 +5,12 @@ from studyrunner.errors import UserError
 
 
 def require_one_population(fit: Fit, check: str) -> None:
-    if getattr(fit, "is_grouped", False) or fit.data.covariates or fit.data.occasion is not None:
+    if fit.is_grouped or fit.data.covariates or fit.data.occasion is not None:
         raise UserError(
             f"{check} is not available for a fit with groups, covariates or occasions. Check the model without them, "
             "on one occasion at a time."
         )
-    if getattr(fit.design, "fixed_blocks", None):
+    if fit.design.fixed_blocks:
         raise UserError(f"{check} is not available for a fit with fixed items. Check the model without fixing any.")
 
 
