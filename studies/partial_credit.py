@@ -73,7 +73,7 @@ def informative_sample(rng: np.random.Generator, scores: np.ndarray, sample: str
     weight, cluster = weight[kept], kept // PUPILS
     zone, half = divmod(cluster, 2)
     signs = hadamard(64)[zone + 1] * (2 * half - 1)[:, None]
-    designs = {
+    designs: dict[str, dict[str, Any]] = {
         "clusters": {"cluster": cluster},
         "jackknife": {"jackknife": (zone, half)},
         "balanced": {"replicate_weights": weight[:, None] * (1 + signs / 2), "fay": 0.5},
