@@ -196,7 +196,7 @@ def score(
 
     model = cdm.load(saved)
     data = read_new(files.responses, model.design.q, model.items, model.attributes, model.steps, **files.reading)
-    note(describe(data), *data.notes)
+    note(describe(replace(data, levels=model.levels)), *data.notes)
     explain_compiling()
     scores = cdm.score(model, data)
     note(*(sentence for sentence in scores.notes if sentence not in data.notes))
