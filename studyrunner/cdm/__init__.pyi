@@ -1,4 +1,5 @@
 from .classification.agreement import agreement as agreement
+from .classification.consistency import consistency as consistency
 from .classification.nonparametric import classify as classify
 from .differential import dif as dif
 from .fitting.fit import fit as fit
@@ -6,6 +7,8 @@ from .fitting.result import Fit as Fit
 from .fitting.saved import load as load
 from .fitting.scoring import score as score
 from .itemfit import item_fit as item_fit
+from .itemfit.pairs import pair_residuals as pair_residuals
+from .itemfit.person_fit import person_fit as person_fit
 from .modelfit.comparison import compare_models as compare_models
 from .modelfit.margins import model_fit as model_fit
 from .modelfit.reduction import reduce_items as reduce_items

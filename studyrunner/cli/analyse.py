@@ -28,7 +28,7 @@ from studyrunner.tables.columns import Column, is_empty
 from studyrunner.tables.write import write_table
 
 if TYPE_CHECKING:
-    from studyrunner.cdm.results import Columns, ItemTests
+    from studyrunner.cdm.results import Columns, ItemTests, Result
 
 app = typer.Typer()
 app.add_typer(models.app)
@@ -51,6 +51,9 @@ def itemfit(
     chains: Annotated[int, option(metavar="N", min=1, help="Markov chains.")] = 2,
     power: Annotated[float, option(metavar="X", show_default="2/3", help="The power of the statistic pd.")] = 2 / 3,
     workers: Annotated[int | None, option(metavar="N", min=1, help="Cores to use. By default, all.")] = None,
+    table: Annotated[
+        str, option(metavar="NAME", help="What to print: items, pairs, persons or consistency.")
+    ] = "items",
     report: Report = None,
     format: FormatOption = Format.table,
 ) -> None:
@@ -58,9 +61,22 @@ def itemfit(
 
     The default method, em_purified, blames no item for another's misfit. Any other is a family (em, em_stone, ppmc or
     ppmc_stone) and a statistic (q1, g2 or pd; for em_stone also rmsea or mad), such as em_stone_q1.
+
+    The other tables test pairs of items, test persons, or say how often a second sitting would classify persons alike.
     """
+    if table not in ("items", "pairs", "persons", "consistency"):
+        raise UserError(f"There is no table {table!r}. Choose items, pairs, persons or consistency.")
+    if table != "items" and (method or report or (resamples and table != "persons")):
+        unused = "--method" if method else "--report" if report else "--resamples"
+        raise UserError(f"{unused} does nothing for the table of {table}. Leave it out, or leave --table out.")
     data = files.read((report, HTML))
     fitted = cdm.fit(data, **fitting.arguments(data, model))
+    if table != "items":
+        check = _other_check(fitted, table, resamples, fitting.seed)
+        files.finish(check, data)
+        show(check.columns(), format)
+        note(check.headline)
+        return
     with progress("Testing items") as advance:
         result = cdm.item_fit(
             fitted,
@@ -176,6 +192,15 @@ def reduce(
     files.finish(result, data)
     table = result.columns()
     show(table | {"suggested": [result.suggested[item] for item in table["item"]]}, format)
+
+
+def _other_check(fitted: "cdm.Fit", table: str, resamples: int | None, seed: int) -> "Result":
+    if table == "pairs":
+        with progress("Testing pairs") as advance:
+            return cdm.pair_residuals(fitted, progress=advance)
+    if table == "persons":
+        return cdm.person_fit(fitted, resamples=resamples, rng=seed)
+    return cdm.consistency(fitted)
 
 
 def _show_tests(result: "ItemTests", format: Format) -> None:
