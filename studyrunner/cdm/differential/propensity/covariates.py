@@ -73,6 +73,11 @@ class Candidates:
         gram = self.gram[kept][:, kept]
         return Candidates(self.values[kept], self.attribute[kept], self.is_first[kept], gram, self.with_groups[kept])
 
+    def coefficients(self, chosen: np.ndarray, cross: np.ndarray) -> np.ndarray:
+        """(regressions, covariates, n): of n columns with these `cross`-products, on the `chosen` covariates."""
+        gram = np.where(chosen[:, :, None] & chosen[:, None], self.gram, np.eye(len(self.gram)))
+        return np.linalg.solve(gram, cross * chosen[:, :, None])
+
     def select(
         self, first_alpha: float, weights: np.ndarray, given: np.ndarray, given_groups: np.ndarray
     ) -> np.ndarray:
@@ -111,6 +116,7 @@ class Propensity:
     basis: np.ndarray  # (n, persons): orthonormal, for the covariates that are always in
     further: Candidates  # those that entered
     residuals: np.ndarray  # (groups, persons): after `basis` alone
+    left: np.ndarray  # (groups, persons): after all covariates, and so group − π
     weights: np.ndarray  # (groups,): see `Candidates.select`
     fitted: np.ndarray  # (groups, persons): π
     variance: np.ndarray  # (groups, persons): π (1 − π)
@@ -121,20 +127,33 @@ class Propensity:
         """The attributes on which the groups differ beyond their overall proficiency."""
         return sorted(set(self.further.attribute.tolist()) - {OVERALL})
 
-    def partial_out(self, columns: np.ndarray) -> None:
-        """Replace each item's `columns` (items, n, persons) by what its own choice of covariates leaves of them."""
+    def partial_out(self, columns: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray | None:
+        """Replace each item's `columns` (items, n, persons) by what its own choice of covariates leaves of them.
+
+        Returns that choice among the `further` ones, (items, covariates), which can be given again as `chosen`.
+        """
         flat = columns.reshape(-1, columns.shape[2])
         flat -= flat @ self.basis.T @ self.basis
         further = self.further
         if not len(further.gram):
-            return
+            return None
         cross = (flat @ further.values.T).reshape(*columns.shape[:2], -1)
-        whiten = np.linalg.inv(np.linalg.cholesky(ridged(columns @ columns.mT)))
-        with_groups = (flat @ self.residuals.T).reshape(*columns.shape[:2], -1)
-        chosen = further.select(FURTHER_ALPHA, self.weights, (whiten @ cross).mT, whiten @ with_groups)
-        gram = np.where(chosen[:, :, None] & chosen[:, None], further.gram, np.eye(len(further.gram)))
-        coefficients = np.linalg.solve(gram, cross.mT * chosen[:, :, None]).mT
-        flat -= coefficients.reshape(len(flat), -1) @ further.values
+        if chosen is None:
+            whiten = np.linalg.inv(np.linalg.cholesky(ridged(columns @ columns.mT)))
+            with_groups = (flat @ self.residuals.T).reshape(*columns.shape[:2], -1)
+            chosen = further.select(FURTHER_ALPHA, self.weights, (whiten @ cross).mT, whiten @ with_groups)
+        flat -= further.coefficients(chosen, cross.mT).mT.reshape(len(flat), -1) @ further.values
+        return chosen
+
+    def left_by(self, chosen: np.ndarray | None) -> np.ndarray:
+        """(items, groups): the squared residuals of group under each item's `chosen` covariates, over those under all.
+
+        It is well above 1 where covariates entered only because of that item's DIF.
+        """
+        if chosen is None:
+            return np.ones((1, len(self.left)))
+        explained = (self.further.coefficients(chosen, self.further.with_groups) * self.further.with_groups).sum(axis=1)
+        return ((self.residuals**2).sum(axis=1) - explained + 1e-9) / ((self.left**2).sum(axis=1) + 1e-9)
 
 
 def regress(groups: Groups, mastery: np.ndarray, traits: Traits, kind: str) -> Propensity:
@@ -177,7 +196,8 @@ def regress(groups: Groups, mastery: np.ndarray, traits: Traits, kind: str) -> P
     lacking = (left**2).sum(axis=1) * persons / df - variance.sum(axis=1)
     variance += unexplained * (lacking.clip(0) / (unexplained.sum(axis=1) + 1e-12))[:, None]
     slopes = np.linalg.solve(ridged(means @ means.T), means @ explained.T)
-    return Propensity(basis, further, residuals, weights, fitted, variance, traits.covariance.mean(axis=0) @ slopes)
+    slopes = traits.covariance.mean(axis=0) @ slopes
+    return Propensity(basis, further, residuals, left, weights, fitted, variance, slopes)
 
 
 def _easiness_contrasts(groups: Groups, traits: Traits) -> np.ndarray:

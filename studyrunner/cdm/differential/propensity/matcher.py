@@ -45,9 +45,9 @@ class Matcher:
         traits, mastery, by_classes, by_traits = (
             self._with_all_candidates if has_all else self._predictions(anchors, items)
         )
-        responses, m = self.responses[items], by_classes - by_traits
-        m *= self.weight  # in place, since a new array of this size costs more than the arithmetic
-        m += by_traits
+        responses, disagreement = self.responses[items], by_classes - by_traits
+        m = disagreement * self.weight
+        m += by_traits  # in place, since a new array of this size costs more than the arithmetic
         basis = "linear" if anchors.sum() < FEW_ANCHORS else "count" if self.weight > CLASSES_BETTER else "trait"
         propensity = regress(self.groups, mastery, traits, basis)
         if len(items) > 1:
@@ -55,7 +55,10 @@ class Matcher:
         errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)[:, items]
         persons, width = self.compared[items], max(BLOCK_ANSWERS // responses.shape[1], 1)
         blocks = (slice(first, first + width) for first in range(0, len(items), width))
-        parts = [score_test(responses[b], m[b], persons[b], propensity, errors[:, b], direction) for b in blocks]
+        parts = [
+            score_test(responses[b], m[b], disagreement[b], persons[b], propensity, errors[:, b], direction)
+            for b in blocks
+        ]
         return ScoreTests(*map(np.concatenate, zip(*parts, strict=True)))
 
     def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ScoreTests:

@@ -6,8 +6,8 @@ be m + a + b (m − m̄). Then a is uniform DIF and b is nonuniform DIF. Their s
     z = (x − m) / (m (1 − m)) × (1, m − m̄).
 
 With the covariates of the propensity π partialled out of both sides, U = Σ (group − π) z has the covariance
-V = Σ π (1 − π) z z', and V⁻¹U estimates a and b. U is biased only by the product of the errors in π and in m, as in
-the generalised covariance measure of Shah and Peters (2020). `matching_errors` adds an allowance for that bias to V.
+V = Σ π (1 − π) z z'. U is biased only by the product of the errors in π and in m, as in the generalised covariance
+measure of Shah and Peters (2020). `matching_errors` adds an allowance for that bias to V.
 """
 
 from functools import lru_cache
@@ -18,6 +18,7 @@ from scipy.special import chdtrc, xlogy
 
 from studyrunner.cdm._kernels.propensity import item_scores, score_moments
 from studyrunner.cdm.differential.propensity.covariates import Propensity, ridged
+from studyrunner.cdm.differential.propensity.estimation import estimate_lines, line_information, surprises
 from studyrunner.cdm.differential.propensity.factors import FactorModel
 
 WEIGHT_BOUND = 0.1  # m stays this far from 0 and 1 in the weights, or one surprising answer could outweigh a group
@@ -48,14 +49,15 @@ class ScoreTests(NamedTuple):
     covariance: np.ndarray  # (items, groups, 2, 2): of those
     centre: np.ndarray  # (items,): m̄
     deviation: np.ndarray  # (items,): the standard deviation of m
+    largest_difference: np.ndarray  # (items,): see `widest_gap`; by the one-step estimate V⁻¹U, for purification
 
     @classmethod
     def empty(cls, items: int, groups: int) -> "ScoreTests":
         """Of items that are not tested."""
-        statistic, p_value, centre, deviation = np.full((4, items), np.nan)
+        statistic, p_value, centre, deviation, gap = np.full((5, items), np.nan)
         z, shares = np.zeros((2, items, groups))
         estimates, covariance = np.zeros((items, groups, 2)), np.zeros((items, groups, 2, 2))
-        return cls(statistic, np.zeros(items, int), p_value, z, shares, estimates, covariance, centre, deviation)
+        return cls(statistic, np.zeros(items, int), p_value, z, shares, estimates, covariance, centre, deviation, gap)
 
     def put(self, places: np.ndarray, part: "ScoreTests") -> None:
         for array, values in zip(self, part, strict=True):
@@ -64,16 +66,17 @@ class ScoreTests(NamedTuple):
     def take(self, places: np.ndarray) -> "ScoreTests":
         return ScoreTests(*(array[places] for array in self))
 
-    @property
-    def largest_difference(self) -> np.ndarray:
-        """(items,): the root mean square difference in success between the two groups furthest apart, or about that."""
-        uniform, nonuniform = np.ptp(self.estimates, axis=1).T
-        return np.hypot(uniform, nonuniform * self.deviation)
+
+def widest_gap(estimates: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """(items,): the root mean square difference in success between the two groups furthest apart, or about that."""
+    uniform, nonuniform = np.ptp(estimates, axis=1).T
+    return np.hypot(uniform, nonuniform * deviation)
 
 
 def score_test(
     responses: np.ndarray,
     predicted: np.ndarray,
+    disagreement: np.ndarray,
     persons: np.ndarray,
     propensity: Propensity,
     errors: np.ndarray,
@@ -81,20 +84,23 @@ def score_test(
 ) -> ScoreTests:
     """Test the items with these `responses` and `predicted` success, (items, persons), and `matching_errors`.
 
-    `persons` (items, groups) are those compared on each. With a `direction` (persons,), a group's success changes by
-    a times that, and not by a for everybody.
+    `disagreement` is that of the two models' predictions, and `persons` (items, groups) are those compared on each.
+    With a `direction` (persons,), a group's success changes by a times that, and not by a for everybody.
     """
     terms, scores = np.empty((2, len(responses), 2, responses.shape[1]))
     overlap = propensity.variance.sum(axis=0)  # persons count as far as they have counterparts in other groups
     centre, deviation = item_scores(responses, predicted, overlap, WEIGHT_BOUND, terms, scores)
     if direction is not None:
         scores[:, 0] *= direction
-    propensity.partial_out(scores)
+    distance, bounded = predicted - centre[:, None], predicted.clip(WEIGHT_BOUND, 1 - WEIGHT_BOUND)
+    surprise = surprises(terms[:, 0], [distance, disagreement], overlap) * overlap / (bounded * (1 - bounded))
+    counted = np.stack([surprise, surprise * distance], axis=1)
+    whole = terms @ counted.mT
+    chosen = propensity.partial_out(scores)
     sums = score_moments(scores, propensity.residuals, propensity.variance, propensity.fitted).transpose(1, 2, 0)
     totals, information = sums[..., :2], ridged(sums[..., 2:6].reshape(*persons.shape, 2, 2))
-    sensitivity = scores @ terms.mT  # what U gains from a unit of error in A, and in its change with m
-    sensitivity[:, :, 1] /= deviation[:, None]
-    covariance = information + np.einsum("jse,jte,ejg->jgst", sensitivity, sensitivity, errors)
+    propensity.partial_out(terms, chosen)
+    covariance = information + _allowance(scores, terms, deviation, errors)
 
     # The z of a, and that of b given a. They are independent, so their squares add up.
     error = np.sqrt(covariance[..., 0, 0])
@@ -103,19 +109,30 @@ def score_test(
     rest = covariance[..., 1, 1] - regression * covariance[..., 0, 1]
     z_nonuniform = (totals[..., 1] - regression * totals[..., 0]) / np.sqrt(np.maximum(rest, 1e-12))
 
-    # The estimates of a and b. A group is compared only if its a is known well enough, and so is another group's.
+    # A group is compared only if its a is known well enough, and so is another group's.
     inverse = np.linalg.inv(information)
-    estimates, covariance = (inverse @ totals[..., None])[..., 0], inverse @ covariance @ inverse
     shares = group_shares(persons * (inverse[..., 0, 0] < LARGEST_ERROR**2))
     against_rest = (1 - shares) * (shares > 0)  # as in Pearson's χ², so that the groups' terms add up to G − 1 df
     df = np.maximum(np.count_nonzero(shares, axis=1) - 1, 0)
     statistic = np.where(
         df > 0, (against_rest * (z_uniform**2 + NONUNIFORM_WEIGHT * z_nonuniform**2)).sum(axis=1), np.nan
     )
+    gap = widest_gap((inverse @ totals[..., None])[..., 0] * against_rest[..., None], deviation)
 
+    kept = terms @ counted.mT @ np.linalg.inv(ridged(whole))
+    slope = kept[:, None] @ line_information(responses, distance, propensity.variance)
+    slope *= propensity.left_by(chosen)[..., None, None]
+    estimates, covariance = estimate_lines(terms, slope, _allowance(terms, terms, deviation, errors), propensity)
     estimates, covariance = estimates * against_rest[..., None], covariance * against_rest[..., None, None] ** 2
     p_value = _upper_tail(statistic, df)
-    return ScoreTests(statistic, 2 * df, p_value, z_uniform, shares, estimates, covariance, centre, deviation)
+    return ScoreTests(statistic, 2 * df, p_value, z_uniform, shares, estimates, covariance, centre, deviation, gap)
+
+
+def _allowance(columns: np.ndarray, terms: np.ndarray, deviation: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """(items, groups, 2, 2): what the `matching_errors` add to the covariance of Σ (group − π) × `columns`."""
+    sensitivity = columns @ terms.mT  # what the sum gains from a unit of error in A, and in its change with m
+    sensitivity[:, :, 1] /= deviation[:, None]
+    return np.einsum("jse,jte,ejg->jgst", sensitivity, sensitivity, errors)
 
 
 def group_shares(persons: np.ndarray) -> np.ndarray:

@@ -1,0 +1,56 @@
+"""The estimates of a and b: the line a + b (m − m̄) through a group's difference from the others in success.
+
+The score test weighs persons by 1 / (m (1 − m)), and takes an answer's variance to be that of a fair item. Its one-step
+estimate V⁻¹U is therefore right only near no DIF, and for m away from 0 and 1. Here the terms t = (x − m)(1, m − m̄) are
+not weighted, so that a is the mean difference whatever its shape. With the covariates partialled out of t,
+
+    E Σ (group − π) t = K Σ π (1 − π) (1, m − m̄)(1, m − m̄)' (a, b)',
+
+which is solved for a and b. The item is part of its own match, so the covariates absorb some of its DIF. K is the share
+that they leave: the covariance of t with `surprises` after partialling, over that before.
+"""
+
+import numpy as np
+
+from studyrunner.cdm._kernels.propensity import score_moments
+from studyrunner.cdm.differential.propensity.covariates import Propensity, ridged
+
+
+def surprises(residuals: np.ndarray, predictors: list[np.ndarray], overlap: np.ndarray) -> np.ndarray:
+    """(items, persons): the `residuals` x − m, less their regression on `predictors` that come from the other items.
+
+    Where an item misfits, x − m is partly predictable, and covariates that remove that part absorb none of its DIF.
+    """
+    columns = np.stack(predictors, axis=1)
+    columns *= (residuals != 0)[:, None]
+    counted = columns * overlap
+    return (
+        residuals - (np.linalg.solve(ridged(counted @ columns.mT), counted @ residuals[..., None]).mT @ columns)[:, 0]
+    )
+
+
+def line_information(responses: np.ndarray, distance: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """(items, groups, 2, 2): Σ `variance` (1, d)(1, d)' over those who answered, for the `distance` d = m − m̄."""
+    power, sums = (responses >= 0).astype(float), []
+    for _ in range(3):
+        sums.append(power @ variance.T)
+        power *= distance
+    return np.stack(sums, axis=2)[..., [[0, 1], [1, 2]]]
+
+
+def estimate_lines(
+    terms: np.ndarray, slope: np.ndarray, allowance: np.ndarray, propensity: Propensity
+) -> tuple[np.ndarray, np.ndarray]:
+    """a and b (items, groups, 2) and their covariance, from the partialled `terms` (items, 2, persons).
+
+    `slope` (items, groups, 2, 2) is that of the terms' totals in a and b, and `allowance` is added to their covariance.
+    That covariance is the larger of a fair item's and the sandwich. The first is too small where DIF makes a small
+    group's answers vary more, and the second where a few persons all happen to answer alike.
+    """
+    fair, observed = (
+        score_moments(terms, propensity.residuals, variance, propensity.fitted).transpose(1, 2, 0)
+        for variance in (propensity.variance, propensity.left**2)
+    )
+    covariance = np.where(observed[..., 2:3] > fair[..., 2:3], observed, fair)[..., 2:6].reshape(slope.shape)
+    inverse = np.linalg.inv(ridged(slope))
+    return (inverse @ fair[..., :2, None])[..., 0], inverse @ (covariance + allowance) @ inverse.mT
