@@ -155,3 +155,32 @@ def test_a_result_that_is_no_table_is_refused(call, code):
 def test_an_array_comes_back_as_it_went(call, array):
     np.testing.assert_array_equal(call("echo", array)["data"], array)
     np.testing.assert_array_equal(decode(encode(array), as_data=True), array)
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("data.frame(y = 1:4)", [1, 2, 3, 4]),
+        ("data.frame(y = 7)", [7]),
+        ("data.frame(y = integer())", []),
+        ("data.frame(y = 1:4, g = factor(c('u', 'v')))", [1, 2, 3, 4]),
+        ("as.data.frame(cbind(y = 1:3))", [1, 2, 3]),
+        ("data.frame(y = 1:5, x = 0)[c(2, 4, 5), ]", [2, 4, 5]),
+        ("data.frame(y = 1:3, row.names = letters[1:3])", [1, 2, 3]),
+        ("rbind(data.frame(y = 1:2), data.frame(y = 3:4))", [1, 2, 3, 4]),
+        ("transform(iris, y = 1:150)", list(range(1, 151))),
+        ("data.frame(y = as.character(1:3))", ["1", "2", "3"]),  # R defers making these strings
+        ("data.frame(y = sort(c(3, 1, 2)))", [1, 2, 3]),  # and wraps a sorted vector
+        ("data.frame(y = as.numeric(1:3))", [1, 2, 3]),
+    ],
+)
+def test_frames_and_compact_vectors_cross_as_data_and_as_results(call, code, expected):
+    def column(table):
+        return np.atleast_1d(table["y"]).tolist()
+
+    for made, inside in ((code, lambda data: data), (f"list(d = {code})", lambda data: data["d"])):
+        frame = inside(call("make", code=made)[0].in_python())
+        assert isinstance(frame, pd.DataFrame)
+        assert column(frame) == expected
+    assert column(call("give", 0, code=code)) == expected
+    assert column(call("give", 0, code=f"as.list({code})")) == expected

@@ -248,7 +248,8 @@ class _Reader:
             raise OutputError("A data frame has a matrix or a table as a column. Put that beside the frame, in a list.")
         labels = attributes["row.names"]
         is_named = all(isinstance(label, str) for label in labels)
-        return pd.DataFrame(columns, index=labels if is_named else range(-labels[1] if None in labels else len(labels)))
+        rows = abs(labels[1]) if None in labels else len(labels)  # R keeps the row names 1 to n as NA and n, or −n
+        return pd.DataFrame(columns, index=labels if is_named else range(rows))
 
     def _vector(self, kind: int, values: Any, attributes: dict[str, Any], is_column: bool) -> Any:
         if "levels" in attributes and kind == INTEGER:
