@@ -181,7 +181,9 @@ def run(
     Notes
     -----
     A rate p from n replications has the Monte Carlo error sqrt(p (1 - p) / n). So where `target_mcse` finds the error
-    e, it raises n to n (e / target_mcse)², by a factor of at least 1.1 and at most 10, and looks again.
+    e, it raises n to n (e / target_mcse)², by a factor of at least 1.1 and at most 10, and looks again. Since
+    stopping early would bias the results, every measure gets 100 replications, and a rate gets an effective sample size
+    of 10 / target_mcse, or of 1 / (4 target_mcse²) if that is less. docs/measures.md gives the bias that remains.
 
     Examples
     --------

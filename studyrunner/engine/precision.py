@@ -15,6 +15,10 @@ from studyrunner.study.definition.columns import MEASURES, SHARES, shown
 
 DEFAULT_CAP = 10_000
 LEAST_GROWTH, MOST_GROWTH = 1.1, 10
+# Stopping by an estimated error biases a mean of n numbers by about skewness / √n of that error, and so a rate by about
+# 1 / (n × target) of it. These two floors keep that near a tenth. docs/measures.md has the simulated biases.
+LEAST_REPLICATIONS = 100
+LEAST_SIZE_TIMES_TARGET = 10
 
 
 def aims(study: StoredStudy) -> list[str]:
@@ -31,6 +35,28 @@ def aims(study: StoredStudy) -> list[str]:
     return found if found or own else [name for name in given if name not in MEASURES]
 
 
+def shortfall(value: float | None, mcse: float | None, used: int, is_share: bool, target: float) -> float:
+    """How many times its `used` replications a measure needs. At 1 or less it has enough.
+
+    A rate that is low by chance has a small error too, and would stay low if it stopped for that reason. So whatever
+    its value, a rate must reach an effective sample size p (1 − p) / mcse² that depends on the target alone. So must a
+    mean of zeros and ones, and any measure whose error is 0, since that may be a rate with no event yet.
+    """
+    if value is None or mcse is None:
+        return math.inf
+    needs = [(mcse / target) ** 2, LEAST_REPLICATIONS / used]
+    variance = value * (1 - value)
+    if is_share or not mcse or math.isclose(used * mcse**2, variance, rel_tol=2 / used):
+        size = max(used, round(variance / mcse**2)) if mcse else used
+        needs.append(round(min(LEAST_SIZE_TIMES_TARGET / target, 0.25 / target**2)) / size)  # no rate needs more
+    return max(needs)
+
+
+def grown(count: int, times: float) -> int:
+    """The next number of replications, for a `shortfall` above 1."""
+    return math.ceil(count * min(max(times, LEAST_GROWTH), MOST_GROWTH))
+
+
 def next_counts(study: StoredStudy, wanted: Mapping[int, int], target: float, cap: int) -> tuple[dict[int, int], int]:
     """The conditions that need more replications, with how many in all; and how many need more but are at the cap.
 
@@ -45,22 +71,18 @@ def next_counts(study: StoredStudy, wanted: Mapping[int, int], target: float, ca
     for count, indices in by_count.items():
         ids = [study.condition_ids[index] for index in indices]
         selection = Selection(ids, measures=measures, replications=(1, count))
-        errors = defaultdict(list)
-        for *levels, _, measure, _, mcse, used, _ in summarise(study, list(definition.columns), selection, ALPHA).rows:
-            if used and measure in study.shares:
-                # A rate of 0 or 1 has no error, however few the replications. One more could move it by 1 / used.
-                errors[tuple(levels)].append(max(mcse or 0, 1 / (used + 1)))
-            elif used:
-                errors[tuple(levels)].append(math.inf if mcse is None else mcse)
+        needs, table = defaultdict(list), summarise(study, list(definition.columns), selection, ALPHA)
+        for *levels, _, measure, value, mcse, used, _ in table.rows:
+            if used:
+                needs[tuple(levels)].append(shortfall(value, mcse, used, measure in study.shares, target))
         for index in indices:
-            own = errors[tuple(shown(definition.conditions[index][c], kind) for c, kind in definition.columns.items())]
+            own = needs[tuple(shown(definition.conditions[index][c], kind) for c, kind in definition.columns.items())]
             if not own:
                 unjudged += 1
-            elif max(own) > target and count >= cap:
+            elif max(own) > 1 and count >= cap:
                 capped += 1
-            elif max(own) > target:
-                growth = min(max((max(own) / target) ** 2, LEAST_GROWTH), MOST_GROWTH)
-                more[index] = min(cap, math.ceil(count * growth))
+            elif max(own) > 1:
+                more[index] = min(cap, grown(count, max(own)))
     if unjudged:
         _explain_unjudged(study, unjudged)
     return more, capped

@@ -166,12 +166,12 @@ def test_draws_from_the_global_generators_are_reproducible_too():
 
 def test_a_target_adds_replications_only_where_rates_are_imprecise(db):
     write_simple(".", "return fine(u / 10 if n == 1 else 1.0)", replications=20)
-    capped = run(db, target_mcse=0.025, max_replications=100).set_index("n")
+    capped = run(db, target_mcse=0.02, max_replications=100).set_index("n")
     assert capped.n_used[1] == 100
-    summary = run(db, target_mcse=0.025).set_index("n")
-    assert (summary.mcse <= 0.025).all()
-    assert 380 <= summary.n_used[1] <= 450  # a rate of one half needs 400
-    assert 39 <= summary.n_used[2] <= 75  # a rate of zero is not trusted at once
+    summary = run(db, target_mcse=0.02).set_index("n")
+    assert (summary.mcse <= 0.02).all()
+    assert 600 <= summary.n_used[1] <= 700  # a rate of one half needs 625
+    assert summary.n_used[2] == 500  # a rate of zero gets 10 / 0.02
     studyrunner.resume(db=db)
     assert computed(db)[-1] == 0
 
