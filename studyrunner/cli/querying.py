@@ -156,12 +156,15 @@ def failures(
     if format != Format.table:
         show(causes, format)
         return
+    from studyrunner.store.connection.address import command, locate
+
     for cause in causes.head(SCREENFUL).itertuples():
         is_failure = cause.kind == "failure"
         details = cause.traceback if tracebacks and is_failure and cause.traceback else cause.message
         emit([f"{cause.analysis}: {cause.units:,} {'failed' if is_failure else 'warned'} with {cause.category}"])
         emit(f"  {line}" for line in details.splitlines())
-        emit([f"  studyrunner replay {name} --condition {cause.condition_id} --replication {cause.replication}"])
+        unit = "--condition", cause.condition_id, "--replication", cause.replication
+        emit([f"  {command(locate(db), 'replay', name, *unit)}"])
     if len(causes) > SCREENFUL:
         note(f"{len(causes) - SCREENFUL:,} rarer causes are left out. --format csv gives all.")
     if causes.empty:

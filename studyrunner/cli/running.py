@@ -168,8 +168,10 @@ def merge(
 @app.command()
 def register(study: StudyArgument, db: DbOption = None) -> None:
     """Check a study and store its definition, running nothing."""
+    from studyrunner.store.connection.address import command, locate
+
     found = studyrunner.register(study, db=db)
-    note(f"Registered {found.name}: {found.design}. Start it with: studyrunner run {found.name}")
+    note(f"Registered {found.name}: {found.design}. Start it with: {command(locate(db), 'run', found.name)}")
 
 
 @app.command()

@@ -170,16 +170,16 @@ class _Run:
             self.reporter.advance(packet)
 
     def _conclude(self, seconds: float, capped: int, cap: int) -> None:
-        name, tell = self.name, self.reporter.tell
+        name, tell, failures = self.name, self.reporter.tell, self.database.command("failures", self.name)
         progress = self.database.read(lambda _: self.stored.progress())
         outcome = f"{self.computed:,} units computed in {seconds:.1f} s" if self.computed else "nothing to compute"
         tell(f"{self.title}: {outcome}.")
         if self.shard:
             tell("The summary is of this shard alone. Join the shards' databases with `studyrunner merge`.")
         if progress.done and progress.failed == progress.done:
-            raise RunError(f"Every unit of {name} has failed. See why with `studyrunner failures {name}`.")
+            raise RunError(f"Every unit of {name} has failed. See why with `{failures}`.")
         if capped:
             tell(f"{capped} conditions have not reached the target at {cap:,} replications. Raise --max-replications.")
         problems = {"failed": progress.failed, "warned": progress.warned}
         if counts := [f"{count:,} {verb}" for verb, count in problems.items() if count]:
-            tell(f"Of {progress.done:,} units, {' and '.join(counts)}. See `studyrunner failures {name}`.")
+            tell(f"Of {progress.done:,} units, {' and '.join(counts)}. See `{failures}`.")

@@ -29,7 +29,7 @@ def find(study: str | os.PathLike[str], db: Address, tell: Tell) -> Study:
                     raise UserError(
                         f"{name} names a bundled study, and also one in {database.name} that came from {found.path}. "
                         f"For the bundled one, name another database with --db. For the stored one, whose code is in "
-                        f"the database, use `studyrunner resume {name}`."
+                        f"the database, use `{database.command('resume', name)}`."
                     )
                 return found
     except NoDatabaseError:

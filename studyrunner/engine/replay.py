@@ -29,7 +29,8 @@ def replay(
         if condition_id not in stored.condition_ids:
             raise UserError(
                 f"{name} has no condition {condition_id}. Its ids run from {min(stored.condition_ids)} to "
-                f"{max(stored.condition_ids)}; `studyrunner failures` and the view {name}_results show them."
+                f"{max(stored.condition_ids)}; `{stored.database.command('failures', name)}` and the view "
+                f"{name}_results show them."
             )
         condition = stored.definition.conditions[stored.condition_ids.index(condition_id)]
         study = current(stored, tell)

@@ -119,8 +119,8 @@ def test_shards_that_grow_merge_again(capsys):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("toy.toml", "seed = 5", "seed = 6", "seed was 5 and is now 6"),
-        ("toy.toml", "sd = 1.0", "sd = 2.0", "setting sd was 1 and is now 2"),
+        ("toy.toml", "seed = 5", "seed = 6", r"seed is 5 in (part2|all)\.db, but 6 in (late\.db|the inputs)"),
+        ("toy.toml", "sd = 1.0", "sd = 2.0", r"setting sd is 1 in (part2|all)\.db, but 2 in (late\.db|the inputs)"),
         ("toy.py", "ddof=1", "ddof=0", "z_test in toy.py differs"),
     ],
 )
@@ -142,7 +142,7 @@ def test_another_recipe_is_refused_and_nothing_is_merged(file, old, new, message
 @pytest.mark.usefixtures("parts")
 def test_other_versions_need_consent_and_other_processors_are_told(capsys):
     change_recipes("part3.db", **{"versions.numpy": "0.1"}, processors=["an abacus"])
-    with pytest.raises(UserError, match=r"(?s)numpy was .*0\.1.*--accept-versions"):
+    with pytest.raises(UserError, match=r"(?s)numpy is .*0\.1 in part3.*--accept-versions"):
         merged_toy(PARTS, "all.db")
     assert merged_toy(PARTS, "all.db", accept_versions=True).added == 48
     assert "2 kinds of processor" in capsys.readouterr().err
@@ -327,8 +327,10 @@ def test_one_study_is_extracted_with_every_table_and_its_ids(db):
 
 
 @pytest.mark.usefixtures("parts")
-def test_a_setting_that_becomes_a_factor_and_a_cell_that_is_hidden_merge_as_they_run():
+@pytest.mark.parametrize("same_data", ["", 'same_data = ["sd"]\n'])
+def test_a_setting_that_becomes_a_factor_and_a_cell_that_is_hidden_merge_as_they_run(same_data):
     merged_toy(PARTS, "all.db")
+    edit("toy.toml", "[settings]", f"{same_data}[settings]")
     edit("toy.toml", "[factors]", "[factors]\nsd = [1.0, 2.0]")
     edit("toy.toml", '"noisy"]', '"noisy"], where = { n = 5 }')
     for number, part in enumerate(PARTS, 1):
@@ -338,3 +340,57 @@ def test_a_setting_that_becomes_a_factor_and_a_cell_that_is_hidden_merge_as_they
     run("one.db")
     assert everything("all.db") == everything("one.db")
     assert studyrunner.status("toy", db="all.db").done == 72
+    assert run("all.db").n_used.max() == 6  # and a run accepts the merged recipes
+
+
+def cures(refusal):
+    return [shlex.split(line)[1:] for line in str(refusal.value).splitlines() if line.startswith("  studyrunner")]
+
+
+def test_other_same_data_is_refused_without_blame_and_the_cure_finds_the_shard():
+    write_simple(".", "return fine(u)")
+    run("part1.db", shard="1/2")
+    edit("toy.toml", "[factors]", 'same_data = ["n"]\n[factors]')
+    run("part2.db", shard="2/2")
+    with pytest.raises(UserError, match=r'same_data is not set in part1\.db, but \["n"\] in part2\.db') as refusal:
+        merged_toy("part*.db", "all.db")
+    assert cures(refusal) == [["run", "toy.toml", "--shard", f"{k}/2", "--db", f"part{k}.db"] for k in (1, 2)]
+    run("part1.db", shard="1/2", redo=True)
+    assert merged_toy("part*.db", "all.db").lacking == 0
+
+
+def test_the_cure_for_a_harmless_edit_keeps_the_merged_results():
+    write_simple(".", "return fine(u)")
+    run("part1.db", shard="1/1")
+    merged_toy("part1.db", "all.db")
+    edit("toy.py", "return fine(u)", "return fine(1 * u)")
+    run("part1.db", shard="1/1", replications=8, accept_code_change=True)
+    with pytest.raises(UserError, match=r"only in toy\.py differs") as refusal:
+        merged_toy("part1.db", "all.db")
+    assert "delete" not in str(refusal.value)
+    assert command(*cures(refusal)[0], "--workers", 1).returncode == 0
+    assert merged_toy("part1.db", "all.db").added == 4
+
+
+def test_a_stale_shard_leaves_the_measures_and_the_target_error_of_the_merged_study(capsys):
+    def make_latest(db, year):
+        with closing(sqlite3.connect(db)) as plain, plain:
+            plain.execute("UPDATE runs SET started = ?", [year])
+
+    write_simple(".", "return fine(u)")
+    run("stale.db", shard="1/2")
+    merged_toy("stale.db", "all.db")
+    write_simple(".", "return fine(u)", extra='[measures]\nmine = { mean = "p_value" }')
+    run("all.db", target_mcse=0.1)
+    run("current.db", shard="2/2")
+    for shard, year in (("stale.db", "3000"), ("current.db", "3001")):
+        make_latest(shard, year)
+        merged_toy(shard, "all.db")
+        assert "mine" in set(studyrunner.summary("toy", db="all.db").measure)
+        assert studyrunner.status("toy", db="all.db").request.target_mcse == 0.1
+
+    write_simple(".", "return fine(u)", replications=8)
+    run("edited.db", shard="2/2")
+    make_latest("edited.db", "3002")
+    merged_toy("edited.db", "all.db")
+    assert "does not define mine" in capsys.readouterr().err

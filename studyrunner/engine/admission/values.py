@@ -10,12 +10,12 @@ from typing import Any
 
 from studyrunner.study.definition.columns import as_toml, canonical
 from studyrunner.study.definition.schema import Definition
-from studyrunner.study.provenance.recipe import changed_values
+from studyrunner.study.provenance.recipe import SAME_DATA, changed_values
 from studyrunner.study.replication.job import Call, Job
 
 Values = dict[str, Any]  # by the names that messages show
 
-COLUMNS, SAME_DATA = "the list of factor columns", "same_data"
+COLUMNS = "the list of factor columns"
 UNKNOWN = object()
 
 

@@ -34,7 +34,8 @@ def write_archive(name: str, output: Path, allow_private: bool, db: Address, tel
             check_outputs([(output, [".zip"])], [stored.database.path])
             contents = Contents(stored)
             if not (cells := [cell for cell in contents.cells.values() if cell and cell.has_results]):
-                raise UserError(f"{name} has no results to archive. Compute some with `studyrunner run {name}`.")
+                run = stored.database.command("run", name)
+                raise UserError(f"{name} has no results to archive. Compute some with `{run}`.")
             files, study_path = _study_files(stored, contents.study_file), f"{CODE}/{contents.study_file}"
             extract(stored, folder / DATABASE, study_path)
             _tell_of_edits(

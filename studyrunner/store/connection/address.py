@@ -1,6 +1,7 @@
 """From what the user gave as `--db` to an engine, never showing a password."""
 
 import os
+import shlex
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path, PurePath
@@ -47,6 +48,20 @@ def display(url: URL) -> str:
         return str(url.database)
     bare = URL.create("postgresql", url.username, None, url.host, url.port, url.database, url.query)
     return bare.difference_update_query(["password", "sslpassword"]).render_as_string()
+
+
+def short_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def command(url: URL, *words: object) -> str:
+    """A command for the user to type. It names the database, unless that is the one it would use anyway."""
+    line = ["studyrunner", *map(str, words)]
+    with suppress(UserError):  # $STUDYRUNNER_DB may be unreadable, if --db overrides it
+        if url == locate(None):
+            return shlex.join(line)
+    is_file = url.get_backend_name() == "sqlite"
+    return shlex.join([*line, "--db", short_path(Path(display(url))) if is_file else display(url)])
 
 
 def postgres_engine(url: URL) -> Engine:

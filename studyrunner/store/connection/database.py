@@ -15,6 +15,7 @@ from studyrunner.errors import OutageError, Tell, UserError
 from studyrunner.store.connection import migrate
 from studyrunner.store.connection.address import (
     Address,
+    command,
     display,
     is_on_local_disk,
     locate,
@@ -48,6 +49,10 @@ class Database:
     def driver(self) -> Any:
         """The connection of sqlite3 or psycopg."""
         return self.connection.connection.driver_connection
+
+    def command(self, *words: object) -> str:
+        """A command for the user to type, on this database."""
+        return command(self.url, *words)
 
     def cause(self, error: Exception) -> str:
         """The database's own words for an error, with no password in them."""

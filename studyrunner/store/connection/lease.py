@@ -26,8 +26,8 @@ TABLE_OID = "CAST(CAST('studies' AS regclass) AS oid)"
 def hold(database: Database, study: str, advice: str = "") -> Iterator[None]:
     """Hold the study, or refuse if another process does. `advice` is added to the refusal."""
     refusal = UserError(
-        f"The study {study} is already being run in {database.name}. Watch it with `studyrunner status {study}`, "
-        f"or stop that run first. {advice}".rstrip()
+        f"The study {study} is already being run in {database.name}. Watch it with "
+        f"`{database.command('status', study)}`, or stop that run first. {advice}".rstrip()
     )
     if database.path:
         with _locking(_lock_file(database.path, study), refusal):

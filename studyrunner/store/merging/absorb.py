@@ -15,13 +15,14 @@ from studyrunner.store.queries.reading import StoredStudy, study_names
 from studyrunner.store.request import Request
 from studyrunner.store.writing import catalogue, provenance
 
-Check = Callable[[recipes.Union, bool], None]  # refuses a union. The flag says that the source is the newer
+Check = Callable[[recipes.Union], None]  # refuses a union
 
 
 @dataclass(frozen=True)
 class Absorbed:
     added: int  # units
     superseded: set[str]  # see `recipes.Union`
+    lost_measures: set[str]  # own measures that the target had, and that the study file which replaces its own lacks
 
 
 def last_run(study: StoredStudy) -> tuple[str, Request]:
@@ -37,15 +38,34 @@ def _recency(run: tuple[str, Request]) -> tuple[str, int]:
     return run[0], run[1].replications or 0
 
 
-def absorb(target: Database, renumberer: sqlite3.Connection, source: StoredStudy, check: Check) -> Absorbed:
-    """Add what the target lacks. The database that ran the study last gives it its definition and its request."""
+def _leads(source: StoredStudy, held: StoredStudy) -> bool:
+    """Whether the source has the later study file: one that replaced the other's in its runs, or else that ran last."""
+
+    def has_replaced(study: StoredStudy, other: StoredStudy) -> bool:
+        runs = schema.runs.c
+        query = select(runs.id).where(runs.study_id == study.id, runs.source == other.source).limit(1)
+        return study.source != other.source and study.execute(query).first() is not None
+
+    if (is_later := has_replaced(source, held)) != has_replaced(held, source):
+        return is_later
+    return _recency(last_run(source)) > _recency(last_run(held))
+
+
+def absorb(
+    target: Database, renumberer: sqlite3.Connection, source: StoredStudy, called: tuple[str, str], check: Check
+) -> Absorbed:
+    """Add what the target lacks. The database with the later study file gives the study its definition and request.
+
+    `called` has the names of the source and of the target, for messages.
+    """
     connection = target.connection
     held = StoredStudy(target, source.name) if source.name in study_names(target) else None
-    leads = not held or _recency(last_run(source)) > _recency(last_run(held))
+    leads = not held or _leads(source, held)
     newer, older = (held, source) if held and not leads else (source, held)
-    union = recipes.unite(newer, older)
-    check(union, leads)
+    union = recipes.unite(newer, older, called if leads else called[::-1])
+    check(union)
 
+    lost_measures = set(held.definition.measures if held else ()) - set(newer.definition.measures)
     study_id = _save_study(connection, newer, held)
     names = _analyses_with_units(source.database.connection, source.id)
     if leads:
@@ -58,14 +78,17 @@ def absorb(target: Database, renumberer: sqlite3.Connection, source: StoredStudy
     added = units.copy_units(target, renumberer, numbers)
     _save_provenance(connection, study_id, union)
     catalogue.hide_cells(connection, study_id, newer.definition)
-    return Absorbed(added, union.superseded)
+    return Absorbed(added, union.superseded, lost_measures)
 
 
 def _save_study(connection: Connection, newer: StoredStudy, held: StoredStudy | None) -> int:
     studies = schema.studies
     row = newer.execute(select(studies).where(studies.c.id == newer.id)).mappings().one()
     values = {name: value for name, value in row.items() if name not in ("id", "views")}
-    values["request"] = json.dumps(asdict(replace(newer.request, shard=None)))
+    request = replace(newer.request, shard=None)
+    if held and not request.target_mcse and last_run(newer)[1].shard:  # a shard cannot ask for a target, nor drop one
+        request = replace(request, target_mcse=held.request.target_mcse, max_replications=held.request.max_replications)
+    values["request"] = json.dumps(asdict(request))
     if held:
         connection.execute(update(studies).where(studies.c.id == held.id).values(values))
         return held.id

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from studyrunner.phrases import counted, listed
+from studyrunner.store.connection.address import short_path
 from studyrunner.store.merging.absorb import last_run
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.request import Request, Shard
@@ -23,6 +24,7 @@ class Part:
     path: Path
     request: Request
     is_running: bool
+    file: str  # the path of its study file
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,7 @@ def lacking(study: StoredStudy, parts: Sequence[Part]) -> Lacking:
     units = sum((piece.stop - piece.start) * len(piece.analyses) for pieces in work.values() for piece in pieces)
     if not units:
         return Lacking(0)
-    db = short_path(study.database.path) if study.database.path else study.database.name
-    resume = shlex.join(["studyrunner", "resume", study.name, "--db", db])
+    resume = study.database.command("resume", study.name)
     request = last_run(study)[1]
     if not request.shard:
         return Lacking(units, advice=[f"It lacks {counted(units, 'unit')}. Compute those with: {resume}"])
@@ -77,8 +78,15 @@ def _shards(numbers: list[int], count: int) -> str:
     return f"shard{'s' if len(numbers) > 1 else ''} {listed(numbers, most=100)} of {count}"
 
 
-def short_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def commands_to_rerun(parts: Sequence[Part]) -> str:
+    """A line for each input, with the command that runs it as it last ran, from a study file that all of them share."""
+    files = {part.file for part in parts}
+    file = short_path(Path(*files)) if len(files) == 1 else "STUDY.toml"
+    words = (["studyrunner", "run", file, *_options(part.request), "--db", short_path(part.path)] for part in parts)
+    lines = list(map(shlex.join, words))
+    if len(lines) > MOST_COMMANDS:  # the last is the one that differs from the rest
+        lines[MOST_COMMANDS - 1 :] = [lines[-1], "and likewise the others."]
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def _named_like(given: dict[int, Part], number: int) -> str:

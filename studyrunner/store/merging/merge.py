@@ -22,13 +22,13 @@ from studyrunner.errors import Tell, UserError
 from studyrunner.phrases import counted, joined, listed
 from studyrunner.store import schema
 from studyrunner.store.connection import lease
-from studyrunner.store.connection.address import Address, locate, with_journals
+from studyrunner.store.connection.address import Address, locate, short_path, with_journals
 from studyrunner.store.connection.database import Database, connect
 from studyrunner.store.merging import recipes, units
 from studyrunner.store.merging.absorb import Absorbed, absorb
 from studyrunner.store.merging.ids import MERGED
 from studyrunner.store.merging.inputs import input_files
-from studyrunner.store.merging.lacking import Part, lacking, short_path
+from studyrunner.store.merging.lacking import Part, commands_to_rerun, lacking
 from studyrunner.store.merging.snapshot import snapshot
 from studyrunner.store.queries.reading import StoredStudy, study_names
 from studyrunner.store.sql import views
@@ -72,9 +72,10 @@ class _Merge:
         self.gathered, self.url, self.target = gathered, url, target
         self.accept_versions, self.tell = accept_versions, tell
         self.spare = Path(str(gathered.path))
-        self.parts: dict[str, list[Part]] = defaultdict(list)  # by study, as are the next two
+        self.parts: dict[str, list[Part]] = defaultdict(list)  # by study, as are the next three
         self.added: dict[str, int] = defaultdict(int)
         self.superseded: dict[str, set[str]] = defaultdict(set)
+        self.lost_measures: dict[str, set[str]] = defaultdict(set)
 
     def gather(self, path: Path) -> None:
         copy = self.spare.with_name("input.db")
@@ -87,19 +88,20 @@ class _Merge:
                     self._gather_study(renumberer, StoredStudy(source, name), path)
 
     def _gather_study(self, renumberer: sqlite3.Connection, study: StoredStudy, path: Path) -> None:
-        name = study.name
+        name, parts = study.name, self.parts[study.name]
+        called = short_path(path), listed((short_path(part.path) for part in parts), most=3)
+        parts.append(Part(path, study.request, lease.is_locked(path, name), study.path))
         cure = (
-            f"Run the older again with `studyrunner resume {name} --db FILE`, which says how to bring it in line, or "
-            "leave it out."
+            "Leave one side out. Or put in place the study file, code and inputs that you want to keep, and run each "
+            f"database with them. One that does not match will say how to bring it in line:{commands_to_rerun(parts)}"
         )
-        others = listed((short_path(part.path) for part in self.parts[name]), most=3)
-        check = partial(self._check, name, short_path(path), others, cure)
-        self._count(name, self.gathered.write(lambda _: absorb(self.gathered, renumberer, study, check)))
-        self.parts[name].append(Part(path, study.request, lease.is_locked(path, name)))
+        check = partial(self._check, name, called, cure)
+        self._count(name, self.gathered.write(lambda _: absorb(self.gathered, renumberer, study, called, check)))
 
     def _count(self, name: str, absorbed: Absorbed) -> None:
         self.added[name] += absorbed.added
         self.superseded[name] |= absorbed.superseded
+        self.lost_measures[name] |= absorbed.lost_measures
 
     def _point_from_target(self, source: Database, path: Path) -> None:
         """Make the copy's way to each study file, which starts at the input, start at the target."""
@@ -113,7 +115,7 @@ class _Merge:
                         values["relative_path"] = Path(os.path.relpath(file, self.target.parent)).as_posix()
             source.connection.execute(update(schema.studies).where(studies.id == number).values(values))
 
-    def _check(self, name: str, source: str, held: str, cure: str, union: recipes.Union, is_newer: bool) -> None:
+    def _check(self, name: str, called: tuple[str, str], cure: str, union: recipes.Union) -> None:
         if union.differences:
             phrases = union.differences
         elif union.other_versions and not self.accept_versions:
@@ -121,10 +123,9 @@ class _Merge:
             cure = "If these versions compute alike, add --accept-versions. If not, run one again, into a new file."
         else:
             return
-        older, newer = (held, source) if is_newer else (source, held)
         lines = "".join(f"\n  {phrase}" for phrase in list(dict.fromkeys(phrases))[:10])
         raise UserError(
-            f"The results of {name} in {older} do not match those in {newer}, which ran later:{lines}\n"
+            f"The results of {name} in {called[0]} do not match those in {called[1]}:{lines}\n"
             f"Nothing was merged. {cure}"
         )
 
@@ -156,13 +157,23 @@ class _Merge:
 
             def work(_: object) -> None:
                 for name in self.parts:
-                    cure = f"Name a new database with --db, or remove {name} from this one with `studyrunner delete`."
-                    check = partial(self._check, name, "the inputs", database.name, cure)
+                    called = "the inputs", short_path(database.path) if database.path else database.name
+                    check = partial(self._check, name, called, self._cure_for_target(database, name, called[1]))
                     self.added[name] = 0
-                    self._count(name, absorb(database, renumberer, StoredStudy(self.gathered, name), check))
+                    self._count(name, absorb(database, renumberer, StoredStudy(self.gathered, name), called, check))
                 self._conclude(database)
 
             database.write(work)
+
+    def _cure_for_target(self, database: Database, name: str, target: str) -> str:
+        parts = self.parts[name]
+        accept = database.command("run", short_path(Path(parts[-1].file)), "--accept-code-change")
+        return (
+            "If the inputs follow an edit that should not alter results, run this, and merge again. It checks that, "
+            f"keeps every result, and computes what {target} lacks:\n  {accept}\n"
+            f"If the edit does alter results, merge into a new database with --db, which leaves {target} as it is.\n"
+            f"Or, if {target} has the study that you want, run the inputs with that:{commands_to_rerun(parts)}"
+        )
 
     def _conclude(self, database: Database) -> None:
         for name in self.parts:
@@ -179,7 +190,7 @@ class _Merge:
             row |= {"recipes": "{}", "versions": "{}", "state": MERGED, "started": now(), "updated": now()}
             connection.execute(insert(schema.runs).values(writes=1, units=self.added[name], **row))
         if not views.refresh(connection, study.id):
-            self.tell(views.why_stale(connection, study.id))
+            self.tell(views.why_stale(connection, study.id, study.database.command))
 
     def report(self, study: StoredStudy) -> Merged:
         name, parts = study.name, self.parts[study.name]
@@ -190,10 +201,15 @@ class _Merge:
         )
         if superseded := sorted(self.superseded[name]):
             self.tell(f"Failures of {joined(superseded)} from before the study was mended are left out.")
+        if lost := sorted(self.lost_measures[name] - set(study.definition.measures)):
+            self.tell(
+                f"The merged study's file does not define {joined(lost)}. To restore that, `register` a study "
+                "file that does. No result is lost."
+            )
         record = provenance.read(study.database.connection, name)
         shown = recipes.shown_cells(study.definition)
         if hidden := sum(cell.units for key, cell in record.cells.items() if key not in shown):
-            self.tell(f"The study file that ran last leaves out {counted(hidden, 'unit')}. They are hidden, but kept.")
+            self.tell(f"The merged study's file leaves out {counted(hidden, 'unit')}. They are hidden, but kept.")
         kinds = {kind for recipe in record.recipes.values() for kind in recipe.processors} - {"another"}
         if len(kinds) > 1:
             self.tell(f"It was computed on {len(kinds)} kinds of processor, which may round numbers differently.")

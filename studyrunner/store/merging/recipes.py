@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sqlalchemy import select
 
@@ -21,9 +22,9 @@ from studyrunner.study.definition.code import Files
 from studyrunner.study.definition.schema import Definition
 from studyrunner.study.provenance import sources
 from studyrunner.study.provenance.fingerprint import ORDER, fingerprint, split_label
-from studyrunner.study.provenance.recipe import Recipe, changed_values, code_of
+from studyrunner.study.provenance.recipe import SAME_DATA, Phrase, Recipe, changed_values, code_of
 from studyrunner.study.provenance.scratch import Scratch
-from studyrunner.study.replication.streams import condition_keys
+from studyrunner.study.replication.streams import Keying, condition_keys
 
 CHOICE = "the choice of "  # begins the entries of a recipe's `code` that name its functions
 VARIOUS = "various"  # stands for digests that differ. It equals none, so the next run recomputes some stored units
@@ -39,7 +40,7 @@ class Union:
     reads: dict[Key, Reads] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
     superseded: set[str] = field(default_factory=set)  # analyses of which the older has only failures of other code
-    differences: list[str] = field(default_factory=list)  # phrases for the user, from the older to the newer
+    differences: list[str] = field(default_factory=list)  # phrases for the user
     other_versions: list[str] = field(default_factory=list)  # likewise
 
 
@@ -62,7 +63,26 @@ class _Side:
         }
 
     def followed_by(self, keys: Iterable[Key]) -> list[Recipe]:
-        return list({self.cells[key].recipe_id: self.recipes[key] for key in keys if key in self.cells}.values())
+        return list({id(self.recipes[key]): self.recipes[key] for key in keys if key in self.cells}.values())
+
+    def adopt_same_data(self, definition: Definition) -> None:
+        """Give the definition's `same_data` to the cells whose data it would leave as they are.
+
+        As in a run, a column that joins or leaves the list matters only to the conditions that have it in their key.
+        A setting that has become a factor is not in the key at its original level.
+        """
+        keying, columns = Keying.of(definition), definition.same_data_columns
+        keyed = {keying.key(condition): keying.values(condition) for condition in definition.conditions}
+        adopted: dict[int, Recipe] = {}
+        for key, recipe in self.recipes.items():
+            changed = set(recipe.values.get(SAME_DATA, ())) ^ set(columns)
+            if changed and key.condition in keyed and changed.isdisjoint(keyed[key.condition]):
+                values = _apart_from_same_data(recipe) | ({SAME_DATA: columns} if columns else {})
+                self.recipes[key] = adopted.setdefault(self.cells[key].recipe_id, replace(recipe, values=values))
+
+
+def _apart_from_same_data(recipe: Recipe) -> dict[str, Any]:
+    return {name: value for name, value in recipe.values.items() if name != SAME_DATA}
 
 
 def shown_cells(definition: Definition) -> set[Key]:
@@ -70,15 +90,24 @@ def shown_cells(definition: Definition) -> set[Key]:
     return {Key(condition, name) for condition, names in pairs for name in names}
 
 
-def unite(newer: StoredStudy, older: StoredStudy | None) -> Union:
-    """Compare and join the records of one study in two databases. `newer` gives the merged study its definition."""
+def unite(newer: StoredStudy, older: StoredStudy | None, names: tuple[str, str]) -> Union:
+    """Compare and join the records of one study in two databases. `newer` gives the merged study its definition.
+
+    `names` are what the user calls the newer and the older.
+    """
+
+    def phrase(name: str, in_older: str, in_newer: str) -> str:
+        return f"{name} is {in_older} in {names[1]}, but {in_newer} in {names[0]}"
+
     new = _Side(newer)
     old = _Side(older, new)
+    for side in (new, old):
+        side.adopt_same_data(newer.definition)
     scratch = Scratch(new.scratch | old.scratch)
     union = Union(files={name: content for name, content in (old.files | new.files).items() if name not in scratch})
     opened = {name for side in (old, new) for reads in side.reads.values() for name in reads}
     edited = scratch.others(name for name, content in old.files.items() if new.files.get(name, content) != content)
-    judge = _Judge(union.files, scratch, opened, edited)
+    judge = _Judge(union.files, scratch, opened, edited, phrase)
 
     shown = new.shown
     for name, newest in new.newest.items():
@@ -91,9 +120,9 @@ def unite(newer: StoredStudy, older: StoredStudy | None) -> Union:
             theirs, differences = [], []
         # As in a run, results that become hidden may be of other code, but not of another seed or other settings.
         for past in old.followed_by(old.shown.intersection(with_results)):
-            differences += changed_values(past.values, newest.values)
+            differences += changed_values(_apart_from_same_data(past), _apart_from_same_data(newest), phrase)
         union.differences += differences
-        union.other_versions += _other_versions(theirs, ours)
+        union.other_versions += _other_versions(theirs, ours, phrase)
         union.current[name] = judge.joined([*ours, *theirs] or [newest])
 
     for key in old.cells | new.cells:
@@ -103,7 +132,7 @@ def unite(newer: StoredStudy, older: StoredStudy | None) -> Union:
         own = [side.recipes[key] for side in sides]
         if key not in shown and len(own) > 1:
             union.differences += judge.differences(own[1], own[0])
-            union.other_versions += _other_versions(own[1:], own[:1])
+            union.other_versions += _other_versions(own[1:], own[:1], phrase)
         union.recipes[key] = union.current[key.analysis] if key in shown else judge.joined(own)
         reads = [item for side in sides for item in side.reads[key].items() if item[0] not in scratch]
         union.reads[key] = dict(sorted(reads, reverse=True))  # which keeps each source's first replication
@@ -116,6 +145,7 @@ class _Judge:
     scratch: Scratch
     opened: set[str]  # the sources that any unit has been seen to read
     edited: set[str]  # the stored files that differ between the two databases
+    phrase: Phrase
 
     def differences(self, old: Recipe, new: Recipe) -> list[str]:
         """A phrase for each thing that keeps results of the two recipes apart, other than the versions."""
@@ -123,7 +153,7 @@ class _Judge:
         if not (old.is_observed and new.is_observed):  # version 0.2.0 recorded no sources
             parts = [part for part in parts if " in " in part or part.startswith(CHOICE)]
             changed = [*parts, *sorted(name for name in self.edited if not name.endswith(".py"))]
-            return changed_values(old.values, new.values) + [f"{name} differs" for name in changed]
+            return changed_values(old.values, new.values, self.phrase) + [f"{name} differs" for name in changed]
         common = self.scratch.others(old.sources.keys() & new.sources.keys())
         differing = {name for name in common if sources.differs(old.sources[name], new.sources[name])}
         shared = self.scratch.others(old.shared), self.scratch.others(new.shared)
@@ -139,7 +169,7 @@ class _Judge:
         phrases = [f"{name} differs" for name in (*changed, *sorted(differing - modules))]
         if old.code == new.code and old.ran and new.ran:
             phrases += [f"only one of them read {name} on import" for name in sorted(shared[0] ^ shared[1])]
-        return changed_values(old.values, new.values) + phrases
+        return changed_values(old.values, new.values, self.phrase) + phrases
 
     def joined(self, recipes: list[Recipe]) -> Recipe:
         """One recipe for the results of several that do not differ, the newest of which comes first."""
@@ -218,8 +248,8 @@ def _versions(recipes: list[Recipe]) -> dict[str, str]:
     return {library: OR.join(sorted(versions)) for library, versions in found.items()}
 
 
-def _other_versions(older: list[Recipe], newer: list[Recipe]) -> list[str]:
+def _other_versions(older: list[Recipe], newer: list[Recipe], phrase: Phrase) -> list[str]:
     """A phrase for each library of which the two have versions that neither has mixed before."""
     old, new, both = _versions(older), _versions(newer), _versions(older + newer)
     mixed = [name for name in old if name in new and both[name] not in (old[name], new[name])]
-    return [f"{name} was {old[name]} and is now {new[name]}" for name in mixed]
+    return [phrase(name, old[name], new[name]) for name in mixed]

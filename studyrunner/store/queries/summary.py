@@ -69,7 +69,7 @@ def _notes(study: StoredStudy, chosen: Selection, table: Table) -> Iterator[str]
     columns, place = study.columns, table.columns.index("measure")
     if not any(columns.returned.values()):
         if not table.rows:
-            yield f"{study.name} has no results yet. `studyrunner run {study.name}` computes them."
+            yield f"{study.name} has no results yet. `{study.database.command('run', study.name)}` computes them."
         return
     present, (_, problems) = {row[place] for row in table.rows}, own_measures(columns)
     notes = []

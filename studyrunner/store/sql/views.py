@@ -60,19 +60,19 @@ def _replace(connection: Connection, view: str, query: str) -> None:
     privileges.apply(connection, view, old)
 
 
-def why_stale(connection: Connection, study_id: int) -> str:
-    """What to tell the user when `refresh` must wait."""
+def why_stale(connection: Connection, study_id: int, command: Callable[..., str]) -> str:
+    """What to tell the user when `refresh` must wait. `command` words a command on this database."""
     study = StudyColumns.read(connection, study_id).name
     for view in _names(study):
         role = privileges.owner(connection, view)
         if role and not connection.scalar(text("SELECT pg_has_role(CAST(:role AS regrole), 'USAGE')"), {"role": role}):
             return (
                 f"The study's views are out of date, since Postgres lets only their owner, {role}, and its members "
-                f"rebuild them. All results are stored. `studyrunner register {study}` as one of those rebuilds them."
+                f"rebuild them. All results are stored. `{command('register', study)}` as one of those rebuilds them."
             )
     return (
         "The study's views are out of date, since a client is reading them, a view rests on them, or this role may "
-        "not create in the schema. Once that has ended, `studyrunner resume` rebuilds them."
+        f"not create in the schema. Once that has ended, `{command('resume', study)}` rebuilds them."
     )
 
 

@@ -165,7 +165,7 @@ class Writer:
                 update(schema.runs).where(schema.runs.c.id == self.run_id).values(state=state, updated=now())
             )
             if not views.refresh(connection, self.study_id):
-                self.database.tell(views.why_stale(connection, self.study_id))
+                self.database.tell(views.why_stale(connection, self.study_id, self.database.command))
             if state == "finished" and not self.database.path:
                 connection.execute(text("ANALYZE (SKIP_LOCKED) conditions, methods, strata, labels, failures, results"))
 

@@ -1,6 +1,6 @@
 """Everything that an analysis's results rest on. Results made by different recipes are never mixed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
@@ -10,6 +10,10 @@ from studyrunner.study.definition.code import Files
 from studyrunner.study.definition.columns import canonical
 from studyrunner.study.provenance.fingerprint import Fingerprint, split_label
 from studyrunner.study.provenance.sources import Digests, is_storable, salted_digest
+
+Phrase = Callable[[str, str, str], str]  # words a difference, from its name and its two values
+
+SAME_DATA = "same_data"  # the entry of a recipe's `values` that lists those columns
 
 
 @dataclass
@@ -58,10 +62,14 @@ def _matches(path: str, pattern: str) -> bool:
     return at_any_depth or PurePosixPath(path).match(pattern)
 
 
-def changed_values(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+def was_and_is(name: str, before: str, after: str) -> str:
+    return f"{name} was {before} and is now {after}"
+
+
+def changed_values(old: dict[str, Any], new: dict[str, Any], phrase: Phrase = was_and_is) -> list[str]:
     """A phrase for each."""
     texts = {key: [canonical(side[key]) if key in side else "not set" for side in (old, new)] for key in old | new}
-    return [f"{key} was {before} and is now {after}" for key, (before, after) in texts.items() if before != after]
+    return [phrase(key, before, after) for key, (before, after) in texts.items() if before != after]
 
 
 def changed_versions(old: dict[str, str], new: dict[str, str]) -> list[str]:
