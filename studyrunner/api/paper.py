@@ -36,7 +36,7 @@ def table(
     frame = widen(summary, across, [name for value, error in pairs for name in (value, style.mcse and error) if name])
     versus = summary.attrs.get("versus")
     arrangement = Arrangement(Summaries(study, alpha), records(summary), across, where or {}, style, versus)
-    found = PaperTable(arrangement.layout(), frame, style.decimals)
+    found = PaperTable(arrangement.layout(), frame, max(arrangement.decimals.values()))
     if output is not None:
         found.write(output)
     return found

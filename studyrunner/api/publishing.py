@@ -133,7 +133,8 @@ def plot(
     Warns
     -----
     UserWarning
-        If the study is not finished, or the font of a PNG or PDF file lacks some letters.
+        If the study is not finished, methods are pooled over different conditions, or the font of a PNG or PDF file
+        lacks some letters.
 
     References
     ----------
@@ -169,7 +170,10 @@ def plot(
             methods=column_names(methods),
             **changes,
         )
-        drawn = plot_of(summaries, chosen).to_figure(captioned=not bare, width=width)
+        plotted = plot_of(summaries, chosen)
+        if plotted.caveat:  # which a bare figure has no caption for
+            warnings.warn(plotted.caveat, stacklevel=2)
+        drawn = plotted.to_figure(captioned=not bare, width=width)
         if output is not None:
             canvas.save(drawn, Path(output))
         return drawn

@@ -140,6 +140,7 @@ def summary(
     -----
     UserWarning
         If one of the study's own measures cannot be computed, no measure applies to a method, or there are no rows.
+        Also if methods are pooled over different conditions, and so cannot be compared.
 
     Notes
     -----

@@ -1,5 +1,6 @@
 """What tables and figures call a study's measures, columns, methods and levels."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,9 +57,10 @@ class Labels:
         return format_level(value).replace("-", "−") if isinstance(value, int | float) else format_level(value)
 
     def heading(self, column: str, value: Any) -> str:
-        """A level over a panel or over columns. One that has no label of its own follows its column's."""
-        text = self.level(column, value)
-        return text if column in _COLUMNS or self.given(column, value) else f"{self.column(column)} = {text}"
+        """A level over a panel or over columns. It follows its column's name, unless its label names that already."""
+        text, name = self.level(column, value), self.column(column)
+        names_it = self.given(column, value) and re.search(rf"[=<>≤≥]|(?<!\w){re.escape(name)}(?!\w)", text, re.I)
+        return text if column in _COLUMNS or names_it else f"{name} = {text}"
 
     def conditions(self, values: Mapping[str, Any]) -> str:
         """A `where` in words, such as `n = 10 or 20, rho ≥ 0.5`."""

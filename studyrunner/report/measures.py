@@ -10,7 +10,9 @@ from studyrunner.phrases import counted
 from studyrunner.report.labels import Labels
 from studyrunner.report.page import MAX_ROWS, Estimate, Grid, Z
 from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.selecting import selection
 from studyrunner.store.queries.summary import summary
+from studyrunner.store.queries.uneven import uneven
 from studyrunner.study.definition import columns, where
 
 Record = dict[str, Any]
@@ -93,6 +95,12 @@ class Summaries:
         return [
             name for name in self.study.definition.columns if _count(conditions, [*by, name]) > _count(conditions, by)
         ]
+
+    def caveat(self, by: Sequence[str], chosen: Mapping[str, Any], found: list[Record]) -> str:
+        """A sentence if these rows of a summary pool different conditions for different methods."""
+        conditions = selection(self.study, where.on_columns(chosen, self.study.definition.columns)).conditions
+        problem = uneven(self.study, by, conditions, found)
+        return problem.sentence(self.labels.method, self.labels.column) if problem else ""
 
     def identifying(self, by: Sequence[str], chosen: Mapping[str, Any]) -> list[str]:
         """Factor columns that, with `by`, tell all conditions apart. None follows from those before it."""

@@ -1,5 +1,6 @@
 """From a study's summary to a paper's table: its stub, its headings, and the note that explains it."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,10 @@ from studyrunner.errors import UserError
 from studyrunner.phrases import counted, joined
 from studyrunner.report.measures import Record, Summaries, replications
 from studyrunner.study.definition.columns import COMPARISON, RATES
+from studyrunner.study.definition.measures import SECONDS
 from studyrunner.study.definition.where import split_key
 from studyrunner.tables.columns import Column
-from studyrunner.tables.paper.layout import EMPTY, MINUS, Cell, Layout, Style, cell, number, printable
+from studyrunner.tables.paper.layout import EMPTY, MAX_DIGITS, MINUS, Cell, Layout, Style, cell, number, printable
 from studyrunner.tables.readable import readable
 
 Key = tuple[Any, ...]  # a level of each of some columns
@@ -55,6 +57,14 @@ class Arrangement:
             printable(self.style.caption or ""),
             printable(" ".join(filter(None, self._note(has_gaps)))),
         )
+
+    @cached_property
+    def decimals(self) -> dict[str, int]:
+        """By measure. Times can be on any scale, so they get at least enough to show two digits of the shortest."""
+        found = {record["measure"]: self.style.decimals for record in self.records}
+        if times := [abs(own["value"]) for own in self.records if own["measure"] == SECONDS and own["value"]]:
+            found[SECONDS] = min(max(found[SECONDS], 1 - math.floor(math.log10(min(times)))), MAX_DIGITS)
+        return found
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -113,7 +123,9 @@ class Arrangement:
             return EMPTY
         column = self._quantities[quantity]
         error = record[column] if column and self.style.mcse else None
-        return cell(record[quantity], error, self.style.decimals, self._has_leading_zero(record["measure"]))
+        return cell(
+            record[quantity], error, self.decimals[record["measure"]], self._has_leading_zero(record["measure"])
+        )
 
     def _note(self, has_gaps: bool) -> list[str]:
         summaries, labels = self.summaries, self.summaries.labels
@@ -130,6 +142,7 @@ class Arrangement:
             "Relative precision is the gain over it, in percent." if "relative_precision" in measures else "",
             self._about_errors(),
             f"Each value is based on {replications(used)}{pooling}." if used else "",
+            summaries.caveat(self._keys, self.where, self.records),
             f"Failed results, from up to {counted(failed, 'replication')} of a cell, are left out." if failed else "",
             f"{summaries.describe(stated)}." if stated else "",
             f"Tests reject at p < {summaries.alpha:g}.".replace(" 0.", " .") if measures & set(RATES) else "",
@@ -138,7 +151,7 @@ class Arrangement:
 
     def _about_errors(self) -> str:
         errors = [
-            (record["mcse"], self._has_leading_zero(record["measure"]))
+            (record["mcse"], self.decimals[record["measure"]] + 1, self._has_leading_zero(record["measure"]))
             for record in self.records
             if record["mcse"] is not None
         ]
@@ -146,8 +159,7 @@ class Arrangement:
             return ""
         if self.style.mcse:
             return "Monte Carlo standard errors are in parentheses."
-        largest, leading_zero = max(errors)
-        return f"The largest Monte Carlo standard error is {number(largest, self.style.decimals + 1, leading_zero)}."
+        return f"The largest Monte Carlo standard error is {number(*max(errors))}."
 
 
 def _key(record: Record, names: Sequence[str]) -> Key:

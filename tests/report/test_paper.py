@@ -54,7 +54,7 @@ def test_a_word_table_has_merged_headings_blank_repeats_and_the_summarys_values(
     document = docx.Document(tmp_path / "t.docx")
     (table,) = document.tables
     top, names, *body = ([cell.text for cell in row.cells] for row in table.rows)
-    assert top[3:] == ["shift = −0.25"] * 2 + ["Large"] * 2
+    assert top[3:] == ["shift = −0.25"] * 2 + ["shift = Large"] * 2
     assert [cell.grid_span for cell in table.rows[0].cells[3:]] == [2] * 4
     assert names == ["Measure", "Persons", "kind", *["First method", "second"] * 2]
     assert body[0] == ["Hit rate", "10", "plain", *[".25 (.00)"] * 4]

@@ -67,6 +67,7 @@ class Plot(ABC):
         self.down, self.across = self.combinations(down), self.combinations(across)
         if (panels := len(self.down) * len(self.across)) > MAX_PANELS:
             raise UserError(f"That makes {panels} panels, and the limit is {MAX_PANELS}. Keep fewer with --where.")
+        self.caveat = summaries.caveat(self.by, self.where, self.points)
         self.nominal = summaries.nominal(figure.measure, self.methods)
         self.measure_label = self.labels.measure(figure.measure)
 
@@ -121,6 +122,7 @@ class Plot(ABC):
             *self.explanation(),
             f"Conditions: {self.summaries.describe(self.figure.where)}." if self.figure.where else "",
             f"Pooled over {joined(map(self.labels.column, pooled))}." if pooled else "",
+            self.caveat,
         ]
         return " ".join(filter(None, sentences))
 

@@ -45,12 +45,14 @@ class Sample(NamedTuple):
 
     units: np.ndarray  # of each number, its condition and replication
     data_sets: np.ndarray  # its `data_id` and replication. They are its unit's, unless conditions share data
+    targets: np.ndarray  # its target's id where targets are paired one by one, and otherwise 0
     x: np.ndarray
 
     @classmethod
     def of(cls, table: np.ndarray, x: np.ndarray) -> "Sample":
         data_id, condition, replication = table[:, :3].astype(np.int64).T
-        return cls(condition * SPAN + replication, data_id * SPAN + replication, x).part(~np.isnan(x))
+        units, data_sets = condition * SPAN + replication, data_id * SPAN + replication
+        return cls(units, data_sets, table[:, -1].astype(np.int64), x).part(~np.isnan(x))
 
     def part(self, kept: np.ndarray) -> "Sample":
         return Sample(*(column[kept] for column in self))
@@ -83,7 +85,9 @@ def of_results(study: StoredStudy, by: list[str], chosen: Selection, alpha: floa
     asked, needed = chosen.measures, _with_method(study, chosen, versus)
     if asked and RELATIVE_PRECISION in asked:
         needed = replace(needed, measures=[*asked, "empirical_se"])
-    rows = _differences(study, *from_results(study.columns, by, needed, alpha), by, versus)
+    # A column that an analysis returns may keep one target of one method and another of the other.
+    by_target = not study.columns.stored.keys().isdisjoint([*by, *chosen.tested])
+    rows = _differences(study, *from_results(study.columns, by, needed, alpha), by, versus, by_target)
     return [row for row in rows if asked is None or row[len(by) + 1] in asked]
 
 
@@ -96,10 +100,12 @@ def _with_method(study: StoredStudy, chosen: Selection, method: str) -> Selectio
     return chosen if chosen.methods is None else replace(chosen, methods=[*chosen.methods, study.method_ids[method]])
 
 
-def _differences(study: StoredStudy, steps: list[CTE], sums: Sums, by: list[str], versus: str) -> Iterator[list[Any]]:
+def _differences(
+    study: StoredStudy, steps: list[CTE], sums: Sums, by: list[str], versus: str, by_target: bool = False
+) -> Iterator[list[Any]]:
     names, other_id = {id: name for name, id in study.method_ids.items()}, study.method_ids[versus]
     factors = [name for name in by if name in study.columns.factors]
-    tables = _grouped(study.database.stream(pairs.numbers_query(steps, sums, by)), len(by) + 1)
+    tables = _grouped(study.database.stream(pairs.numbers_query(steps, sums, by, by_target)), len(by) + 1)
     failures = _grouped(study.execute(pairs.failures_query(steps, sums, factors)), len(factors) + 1)
     tried: dict[int, dict[int, int]] = defaultdict(dict)
     for method, data_id, count in study.execute(pairs.tried_query(steps, sums)):
@@ -142,6 +148,12 @@ def _samples(sums: Sums, table: np.ndarray) -> dict[str, tuple[Measure, Sample]]
     return found
 
 
+def _in_both(own: Sample, other: Sample) -> tuple[Sample, Sample]:
+    units = np.union1d(own.units, other.units)
+    a, b = (np.searchsorted(units, sample.units) * SPAN + sample.targets for sample in (own, other))
+    return own.part(np.isin(a, b)), other.part(np.isin(b, a))
+
+
 def _compared(
     measure: Measure, own: Sample, other: Sample, failed: Sample, tried: dict[int, int]
 ) -> Iterator[tuple[Any, ...]]:
@@ -149,7 +161,7 @@ def _compared(
     lacking = np.concatenate([sample.data_sets[sample.x == pairs.MISSING] for sample in (own, other, failed)])
     n_failed = sum(data_set // SPAN in tried for data_set in set(lacking.tolist()))
     own, other = (sample.part(sample.x != pairs.MISSING) for sample in (own, other))
-    own, other = own.part(np.isin(own.units, other.units)), other.part(np.isin(other.units, own.units))
+    own, other = _in_both(own, other)
     clusters = Clusters(own.data_sets, tried)
     difference: Estimate = None, None
     precision: Estimate = None, None

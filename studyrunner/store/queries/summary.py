@@ -8,6 +8,7 @@ from studyrunner.phrases import joined
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.selecting import By, grouping, selection
 from studyrunner.store.queries.table import Table
+from studyrunner.store.queries.uneven import uneven
 from studyrunner.store.sql.columns import Selection
 from studyrunner.store.sql.own_measures import own_measures
 from studyrunner.store.sql.statements import chosen_measures, seconds_query, summary_query
@@ -29,8 +30,20 @@ def summary(
         check_method(versus, study.definition)
     elif chosen.measures == [RELATIVE_PRECISION]:
         raise UserError(f"{RELATIVE_PRECISION} compares two methods. Name the other with --versus.")
-    table = summarise(study, grouping(study, by), chosen, alpha, versus)
-    return table._replace(notes=tuple(_notes(study, chosen, table)))
+    names, notes = grouping(study, by), []
+    if SECONDS in (chosen.measures or ()) and (within := [name for name in names if name not in study.columns.factors]):
+        reason = f"{SECONDS} is the time of a whole analysis, so it cannot be grouped by {joined(within)}."
+        if chosen.measures != [SECONDS]:
+            notes.append(f"{reason} Its rows are blank there.")
+        elif by is None:
+            names = [name for name in names if name not in within]
+        else:
+            raise UserError(f"{reason} Group it by factors alone.")
+    table = summarise(study, names, chosen, alpha, versus)
+    if found := uneven(study, names, chosen.conditions, table.records()):
+        cure = "" if versus else ", or use --versus, which keeps to the conditions that two methods share"
+        notes.append(f"{found.sentence()} Add {joined(found.columns)} to --by{cure}.")
+    return table._replace(notes=(*notes, *_notes(study, chosen, table)))
 
 
 def summarise(study: StoredStudy, by: list[str], chosen: Selection, alpha: float, versus: str | None = None) -> Table:

@@ -19,8 +19,11 @@ def _data_id(sums: Sums) -> str:
     return "c.data_id" if sums.shares_data else "c.id AS data_id"
 
 
-def numbers_query(chosen: list[sa.CTE], sums: Sums, by: Sequence[str]) -> sa.Select[Any]:
-    """For each result: its `by` columns, method's id, `data_id`, condition and replication, and each series' number."""
+def numbers_query(chosen: list[sa.CTE], sums: Sums, by: Sequence[str], with_target: bool) -> sa.Select[Any]:
+    """For each result: its `by` columns, method's id, `data_id`, condition, replication, and each series' number.
+
+    Last comes its target's id, or else 0.
+    """
     levels, numbers = [f"{sums.columns.source(name)} AS level{k}" for k, name in enumerate(by)], []
     for k, series in enumerate(sums.series):
         quantity, (_, expected, _) = sums.quantities[series.quantity], sums.texts[series.quantity]
@@ -28,6 +31,7 @@ def numbers_query(chosen: list[sa.CTE], sums: Sums, by: Sequence[str]) -> sa.Sel
         missing = f"WHEN {sums.is_excused(quantity) or 'FALSE'} THEN NULL WHEN {expected or 'TRUE'} THEN {MISSING}"
         number = f"CASE WHEN {series.in_strata or 'TRUE'} THEN CASE WHEN {series.usable} THEN {x} {missing} END END"
         numbers.append(f"CAST({number} AS DOUBLE PRECISION) AS x{k}")
+    numbers.append(f"{'r.target_id' if with_target else 0} AS paired_target")
     query = f"""
   SELECT {commas(*levels, "s.method_id", _data_id(sums), "r.condition_id, r.replication", *numbers)}
   FROM chosen_conditions c CROSS JOIN chosen_rows r CROSS JOIN chosen_strata s
