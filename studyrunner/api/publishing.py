@@ -77,6 +77,7 @@ def plot(
     methods: str | Sequence[str] | None = None,
     where: Where | None = None,
     baseline: Where | None = None,
+    versus: str | None = None,
     title: str | None = None,
     bare: bool = False,
     width: float | None = None,
@@ -114,6 +115,8 @@ def plot(
         The conditions to draw: for a column, a value, or a list of values of which any will do.
     baseline : dict, optional
         Conditions to draw as dashed lines, in the form of `where`.
+    versus : str, optional
+        Draw the paired differences from this method or level, as `summary` gives them.
     title : str, optional
         The title.
     bare : bool, default False
@@ -159,7 +162,7 @@ def plot(
         from studyrunner.report.measures import Summaries
         from studyrunner.report.plots import plot_of
 
-        summaries = Summaries(study, alpha)
+        summaries = Summaries(study, alpha, versus)
         changes = {"measure": measure, "x": x, "rows": rows, "columns": columns, "title": title, "baseline": baseline}
         chosen = choose_figure(
             summaries,
@@ -214,7 +217,7 @@ def export(
     where : dict, optional
         The rows to keep: for a column, a value, or a list of values of which any will do.
     versus : str, optional
-        A method, from which a summary gives paired differences.
+        A method or a level, from which a summary gives paired differences.
     pivot : str or list of str, optional
         Columns of a summary to spread across the page. Each value has its Monte Carlo error beside it, or, for
         ``table="compare"``, the published value.

@@ -111,7 +111,8 @@ def summary(
         "se", "method" and "measure". The measure "analysis_seconds", a unit's mean time, is given only if named here.
     versus : str, optional
         A method. Each value is then another method's less this one's, on the replications that both have, and the
-        measure `relative_precision` is added.
+        measure `relative_precision` is added. Or a level of a factor in `same_data`, as in "trim=0.1": each value is
+        then a method's at another level less its own at this one.
     alpha : float, default 0.05
         A p-value below this is a rejection, and an interval made from a standard error has the level 1 − alpha.
     pivot : str or list of str, optional

@@ -30,7 +30,7 @@ PivotOption = Annotated[
     str | None, typer.Option(metavar="COLUMN,COLUMN", help="Spread these across the page, as a paper's table does.")
 ]
 VersusOption = Annotated[
-    str | None, typer.Option(metavar="METHOD", help="Give paired differences from this method, and relative precision.")
+    str | None, typer.Option(metavar="METHOD", help="Give paired differences from this method, or from COLUMN=LEVEL.")
 ]
 AlphaOption = Annotated[float, typer.Option("--alpha", help="A p-value below this is a rejection.")]
 

@@ -62,6 +62,7 @@ def plot(
     baseline: Annotated[
         list[str] | None, option(metavar="COLUMN=VALUE", help="Conditions to draw as dashed lines. May be repeated.")
     ] = None,
+    versus: VersusOption = None,
     title: Annotated[str | None, option(metavar="TEXT", help="The title.")] = None,
     bare: Annotated[bool, option("--bare", help="Leave out the title and the caption, as for a journal.")] = False,
     width: Annotated[
@@ -75,7 +76,7 @@ def plot(
     With no options, it draws the first figure of the report.
     """
     drawn = {"figure": figure, "measure": measure, "x": x, "rows": rows, "columns": columns, "methods": method}
-    conditions = {"where": parse_where(where), "baseline": parse_where(baseline, "--baseline")}
+    conditions = {"where": parse_where(where), "baseline": parse_where(baseline, "--baseline"), "versus": versus}
     look = {"title": title, "bare": bare, "width": width}
     with warnings_as_notes(output):
         studyrunner.plot(name, output, kind=kind, by=parse_by(by), **drawn, **conditions, **look, alpha=alpha, db=db)

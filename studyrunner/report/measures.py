@@ -10,6 +10,7 @@ from studyrunner.phrases import counted
 from studyrunner.report.labels import Labels
 from studyrunner.report.page import MAX_ROWS, Estimate, Grid, Z
 from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.reference import reference_level
 from studyrunner.store.queries.selecting import selection
 from studyrunner.store.queries.summary import summary
 from studyrunner.store.queries.uneven import uneven
@@ -22,6 +23,7 @@ Record = dict[str, Any]
 class Summaries:
     study: StoredStudy
     alpha: float = 0.05
+    versus: str | None = None  # the method or the level from which `records` gives differences
 
     @cached_property
     def labels(self) -> Labels:
@@ -30,11 +32,11 @@ class Summaries:
     @cached_property
     def shares(self) -> set[str]:
         """The measures that lie between 0 and 1."""
-        return set(self.study.shares)
+        return set() if self.versus else set(self.study.shares)
 
     def records(self, measure: str, by: Sequence[str], chosen: Mapping[str, Any]) -> list[Record]:
         """The rows of a summary that have a finite value, each with its interval's ends, `lower` and `upper`."""
-        found = summary(self.study, by, {**chosen, "measure": measure}, self.alpha).records()
+        found = summary(self.study, by, {**chosen, "measure": measure}, self.alpha, self.versus).records()
         return [
             record | dict(zip(("lower", "upper"), interval(record, self.shares), strict=True))
             for record in found
@@ -62,6 +64,8 @@ class Summaries:
 
     def nominal(self, measure: str, methods: Sequence[str]) -> float | None:
         """What the measure should be, if that is the same for all these methods."""
+        if self.versus:
+            return 0
         if measure != "coverage":
             return {"type_i_error": self.alpha, "bias": 0, "relative_bias": 0}.get(measure)
         # An analysis's own intervals are taken to be of 95%. Those made from its standard errors follow alpha.
@@ -95,6 +99,17 @@ class Summaries:
         return [
             name for name in self.study.definition.columns if _count(conditions, [*by, name]) > _count(conditions, by)
         ]
+
+    def reference(self, versus: str) -> str:
+        """The method or the level that `versus` names, in words."""
+        level = reference_level(self.study, versus)
+        return self.labels.heading(level.column, level.level) if level else self.labels.method(versus)
+
+    def about_differences(self, versus: str | None) -> str:
+        if not versus:
+            return ""
+        each = "level" if reference_level(self.study, versus) else "method"
+        return f"Values are paired differences: each {each} less {self.reference(versus)}."
 
     def caveat(self, by: Sequence[str], chosen: Mapping[str, Any], found: list[Record]) -> str:
         """A sentence if these rows of a summary pool different conditions for different methods."""

@@ -34,7 +34,7 @@ class Arrangement:
     across: list[str]
     where: Mapping[str, Any]
     style: Style
-    versus: str | None = None  # the method that the values are differences from
+    versus: str | None = None  # the method or the level that the values are differences from
 
     def layout(self) -> Layout:
         if not self.records:
@@ -138,7 +138,7 @@ class Arrangement:
         used = [record for record in self.records if record["value"] is not None]
         return [
             self.style.note or "",
-            f"Values are paired differences: each method less {labels.method(self.versus)}." if self.versus else "",
+            summaries.about_differences(self.versus),
             "Relative precision is the gain over it, in percent." if "relative_precision" in measures else "",
             self._about_errors(),
             f"Each value is based on {replications(used)}{pooling}." if used else "",

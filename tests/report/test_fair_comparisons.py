@@ -85,3 +85,33 @@ def test_times_show_their_digits_and_have_no_level_of_a_returned_column(fair):
 def test_a_heading_names_its_factor_once():
     labels = Labels({"trim=0.1": "10%", "trim=0.2": "γ = .2", "trim=0.3": "Heavy trim"})
     assert [labels.heading("trim", level) for level in (0.1, 0.2, 0.3)] == ["trim = 10%", "γ = .2", "Heavy trim"]
+
+
+@pytest.mark.parametrize(("by", "where"), [(None, {"n": 20}), ("n", {"n": 20, "k": 2}), ([], {"method": "wide"})])
+def test_levels_that_share_data_are_paired(fair, by, where):
+    results = studyrunner.results("fair", where={"method": "wide", "n": where.get("n", [10, 20])}, db=fair)
+    means = results.pivot_table(index=["n", "replication"], columns="k", values="estimate")
+    differences = (means[2] - means[1]).groupby("n")
+    found = studyrunner.summary("fair", by=by, where=BIAS | where, versus="k=1", db=fair)
+    (row,) = found.query("method == 'wide'").itertuples()
+    assert (row.k, row.n_used) == (2, len(means))
+    assert row.value == pytest.approx(differences.mean().mean())
+    assert row.mcse == pytest.approx(np.sqrt((differences.sem() ** 2).sum()) / differences.ngroups)
+
+
+@pytest.mark.parametrize(
+    ("versus", "message"), [("n=10", "data of their own"), ("k=3", "k = 3"), ("z=1", "no factor column")]
+)
+def test_levels_that_cannot_be_paired_are_refused(fair, versus, message):
+    with pytest.raises(UserError, match=message):
+        studyrunner.summary("fair", versus=versus, db=fair)
+
+
+@pytest.mark.parametrize(("versus", "named"), [("narrow", "Narrow"), ("k=1", "k = 1")])
+def test_a_figure_draws_the_paired_differences(fair, versus, named):
+    where = {"n": 20, "method": "wide"}
+    figure = studyrunner.plot("fair", measure="rmse", x="k", where=where, versus=versus, db=fair)
+    expected = studyrunner.summary("fair", by="k", where=where | {"measure": "rmse"}, versus=versus, db=fair)
+    (axes,) = figure.axes
+    assert axes.containers[0][0].get_ydata().tolist() == pytest.approx(expected.value.tolist())
+    assert axes.get_ylabel() == f"RMSE versus {named}"

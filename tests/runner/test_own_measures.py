@@ -149,7 +149,8 @@ def check_versus(summary, results, by, strata):
         if method == "first" or (*levels, "first", measure) not in every:
             continue
         pair = [frame.dropna(subset="x") for frame in (own, every[*levels, "first", measure][1])]
-        units = [frame.set_index("condition_id", append=True).index for frame in pair]
+        paired_on = ["condition_id", "target"] if "verdict" in by else ["condition_id"]  # the analyses return verdict
+        units = [frame.set_index(paired_on, append=True).index for frame in pair]
         x, y = pair[0].x[units[0].isin(units[1])], pair[1].x[units[1].isin(units[0])]
         if (used := x.index.nunique()) < 3:
             continue

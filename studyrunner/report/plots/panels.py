@@ -15,6 +15,7 @@ from studyrunner.phrases import joined
 from studyrunner.report import canvas
 from studyrunner.report.measures import Record, Summaries
 from studyrunner.report.page import Panels
+from studyrunner.store.queries.reference import reference_level
 from studyrunner.study.definition.schema import Figure
 
 MAX_PANELS = 48
@@ -57,6 +58,11 @@ class Plot(ABC):
         if figure.baseline and figure.kind != "line":
             raise UserError("Only a line plot has a baseline. Leave it out, or choose --kind line.")
         self.by = [name for name in names if name != "method"]
+        if summaries.versus and (figure.baseline or figure.kind == "zip"):
+            raise UserError("A zip plot and a baseline show no differences. Leave out --versus, or draw another kind.")
+        level = reference_level(summaries.study, summaries.versus) if summaries.versus else None
+        if level and level.column not in self.by:
+            raise UserError(f"The figure must show the levels of {level.column}. Name it in --x, --rows or --columns.")
         self.where = chosen_results(figure) if where is None else where
         self.points = summaries.records(figure.measure, self.by, self.where)
         if not self.points:
@@ -70,6 +76,8 @@ class Plot(ABC):
         self.caveat = summaries.caveat(self.by, self.where, self.points)
         self.nominal = summaries.nominal(figure.measure, self.methods)
         self.measure_label = self.labels.measure(figure.measure)
+        if summaries.versus:
+            self.measure_label += f" versus {summaries.reference(summaries.versus)}"
 
     @abstractmethod
     def draw(self, fixed: Levels, axes: Axes) -> None:
@@ -119,6 +127,7 @@ class Plot(ABC):
     def caption(self) -> str:
         pooled = self.summaries.identifying(self.by, self.where)
         sentences = [
+            self.summaries.about_differences(self.summaries.versus),
             *self.explanation(),
             f"Conditions: {self.summaries.describe(self.figure.where)}." if self.figure.where else "",
             f"Pooled over {joined(map(self.labels.column, pooled))}." if pooled else "",

@@ -120,7 +120,7 @@ def unite(newer: StoredStudy, older: StoredStudy | None, names: tuple[str, str])
             theirs, differences = [], []
         # As in a run, results that become hidden may be of other code, but not of another seed or other settings.
         for past in old.followed_by(old.shown.intersection(with_results)):
-            differences += changed_values(_apart_from_same_data(past), _apart_from_same_data(newest), phrase)
+            differences += changed_values(_apart_from_same_data(past), _apart_from_same_data(newest), phrase=phrase)
         union.differences += differences
         union.other_versions += _other_versions(theirs, ours, phrase)
         union.current[name] = judge.joined([*ours, *theirs] or [newest])
@@ -153,7 +153,7 @@ class _Judge:
         if not (old.is_observed and new.is_observed):  # version 0.2.0 recorded no sources
             parts = [part for part in parts if " in " in part or part.startswith(CHOICE)]
             changed = [*parts, *sorted(name for name in self.edited if not name.endswith(".py"))]
-            return changed_values(old.values, new.values, self.phrase) + [f"{name} differs" for name in changed]
+            return changed_values(old.values, new.values, phrase=self.phrase) + [f"{name} differs" for name in changed]
         common = self.scratch.others(old.sources.keys() & new.sources.keys())
         differing = {name for name in common if sources.differs(old.sources[name], new.sources[name])}
         shared = self.scratch.others(old.shared), self.scratch.others(new.shared)
@@ -169,7 +169,7 @@ class _Judge:
         phrases = [f"{name} differs" for name in (*changed, *sorted(differing - modules))]
         if old.code == new.code and old.ran and new.ran:
             phrases += [f"only one of them read {name} on import" for name in sorted(shared[0] ^ shared[1])]
-        return changed_values(old.values, new.values, self.phrase) + phrases
+        return changed_values(old.values, new.values, phrase=self.phrase) + phrases
 
     def joined(self, recipes: list[Recipe]) -> Recipe:
         """One recipe for the results of several that do not differ, the newest of which comes first."""

@@ -1,4 +1,4 @@
-"""Differences from one method's measures, on the replications that both methods have.
+"""Differences from one method's measures, or from those at one level of a factor, on the replications of both.
 
 To first order a measure's error is a sum of influences, one for each number x that it is made from:
 
@@ -27,6 +27,7 @@ import numpy as np
 from sqlalchemy import CTE
 
 from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.reference import Reference
 from studyrunner.store.queries.results import CHUNK
 from studyrunner.store.sql import pairs
 from studyrunner.store.sql.columns import Selection
@@ -80,9 +81,11 @@ class Clusters:
         return math.sqrt(np.where(u > 1, with_spread, mean**2 * count / (count - 1)).sum())
 
 
-def of_results(study: StoredStudy, by: list[str], chosen: Selection, alpha: float, versus: str) -> list[list[Any]]:
-    """The rows of a summary, each with its difference from the method `versus`, and rows of relative precision."""
-    asked, needed = chosen.measures, _with_method(study, chosen, versus)
+def of_results(
+    study: StoredStudy, by: list[str], chosen: Selection, alpha: float, versus: str | Reference
+) -> list[list[Any]]:
+    """The rows of a summary, each with its difference from `versus`, and rows of relative precision."""
+    asked, needed = chosen.measures, _with_reference(study, chosen, versus)
     if asked and RELATIVE_PRECISION in asked:
         needed = replace(needed, measures=[*asked, "empirical_se"])
     # A column that an analysis returns may keep one target of one method and another of the other.
@@ -91,40 +94,85 @@ def of_results(study: StoredStudy, by: list[str], chosen: Selection, alpha: floa
     return [row for row in rows if asked is None or row[len(by) + 1] in asked]
 
 
-def of_seconds(study: StoredStudy, by: list[str], chosen: Selection, versus: str) -> list[list[Any]]:
+def of_seconds(study: StoredStudy, by: list[str], chosen: Selection, versus: str | Reference) -> list[list[Any]]:
     """The same for the time of a unit."""
-    return list(_differences(study, *from_units(study.columns, by, _with_method(study, chosen, versus)), by, versus))
+    return list(_differences(study, *from_units(study.columns, by, _with_reference(study, chosen, versus)), by, versus))
 
 
-def _with_method(study: StoredStudy, chosen: Selection, method: str) -> Selection:
-    return chosen if chosen.methods is None else replace(chosen, methods=[*chosen.methods, study.method_ids[method]])
+def _with_reference(study: StoredStudy, chosen: Selection, versus: str | Reference) -> Selection:
+    if isinstance(versus, str):
+        return replace(chosen, methods=chosen.methods and [*chosen.methods, study.method_ids[versus]])
+    if chosen.conditions is None:
+        return chosen
+    added = (versus.counterparts.get(id, id) for id in chosen.conditions)
+    return replace(chosen, conditions=sorted({*chosen.conditions, *added}))
+
+
+class Side(NamedTuple):
+    """One method's part in one row of a summary. Both tables begin with `data_id`, condition and replication."""
+
+    results: np.ndarray
+    failures: np.ndarray
+    tried: dict[int, int]  # replications, by `data_id`
+
+
+Sides = dict[tuple[Any, ...], Side]  # by the levels of the row, and then the method's id
+Pair = tuple[tuple[Any, ...], Side, Side]  # such a key, its side, and the side to subtract
 
 
 def _differences(
-    study: StoredStudy, steps: list[CTE], sums: Sums, by: list[str], versus: str, by_target: bool = False
+    study: StoredStudy, steps: list[CTE], sums: Sums, by: list[str], versus: str | Reference, by_target: bool = False
 ) -> Iterator[list[Any]]:
-    names, other_id = {id: name for name, id in study.method_ids.items()}, study.method_ids[versus]
+    names = {id: name for name, id in study.method_ids.items()}
     factors = [name for name in by if name in study.columns.factors]
     tables = _grouped(study.database.stream(pairs.numbers_query(steps, sums, by, by_target)), len(by) + 1)
     failures = _grouped(study.execute(pairs.failures_query(steps, sums, factors)), len(factors) + 1)
     tried: dict[int, dict[int, int]] = defaultdict(dict)
     for method, data_id, count in study.execute(pairs.tried_query(steps, sums)):
         tried[method][data_id] = count
-    tried_by_both = {
-        method: {id: min(count, tried[other_id][id]) for id, count in tried[method].items() if id in tried[other_id]}
-        for method in names
-    }
+    sides: Sides = {}
     for (*levels, method), table in tables.items():
-        if method == other_id or (other_table := tables.get((*levels, other_id))) is None:
-            continue
         of_factors = [level for name, level in zip(by, levels, strict=True) if name in factors]
-        failed_units = np.concatenate([failures.get((*of_factors, id), np.empty((0, 3))) for id in (method, other_id)])
+        sides[*levels, method] = Side(table, failures.get((*of_factors, method), np.empty((0, 3))), tried[method])
+    paired = _by_method(sides, study.method_ids[versus]) if isinstance(versus, str) else _by_level(sides, by, versus)
+    for (*levels, method), own, other in paired:
+        failed_units = np.concatenate([own.failures, other.failures])
         failed = Sample.of(failed_units, np.full(len(failed_units), pairs.MISSING))
-        others = _samples(sums, other_table)
-        for name, (measure, sample) in _samples(sums, table).items():
+        tried_by_both = {id: min(own.tried[id], other.tried[id]) for id in own.tried.keys() & other.tried.keys()}
+        others = _samples(sums, other.results)
+        for name, (measure, sample) in _samples(sums, own.results).items():
             if name in others:
-                for row in _compared(measure, sample, others[name][1], failed, tried_by_both[method]):
+                for row in _compared(measure, sample, others[name][1], failed, tried_by_both):
                     yield [*levels, names[method], *row]
+
+
+def _by_method(sides: Sides, other_id: int) -> Iterator[Pair]:
+    for key, side in sides.items():
+        if key[-1] != other_id and (other := sides.get((*key[:-1], other_id))):
+            yield key, side, other
+
+
+def _by_level(sides: Sides, by: list[str], reference: Reference) -> Iterator[Pair]:
+    """Each unit goes by its counterpart's condition, so that the two sides have the same units."""
+    counterparts, data_ids = reference.counterparts, reference.data_ids
+    new_ids = np.zeros((max(data_ids) + 1, 2))  # no id is 0
+    new_ids[list(counterparts)] = [(data_ids[id], counterpart) for id, counterpart in counterparts.items()]
+
+    def renamed(side: Side) -> Side:
+        tables = (np.column_stack([new_ids[table[:, 1].astype(int)], table[:, 2:]]) for table in side[:2])
+        results, failures = (table[table[:, 1] > 0] for table in tables)
+        own = np.unique(np.concatenate([side.results[:, 0], side.failures[:, 0]])).astype(int).tolist()
+        return Side(results, failures, {data_ids[id]: side.tried[id] for id in own})
+
+    def rest(key: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(level for name, level in zip([*by, "method"], key, strict=True) if name not in reference.columns)
+
+    at_level = set(counterparts.values())
+    references = {key: renamed(side) for key, side in sides.items() if side.results[0, 1] in at_level}
+    by_rest = {rest(key): side for key, side in references.items()}
+    for key, side in sides.items():
+        if key not in references and (other := by_rest.get(rest(key))):
+            yield key, renamed(side), other
 
 
 def _grouped(rows: Iterable[Sequence[Any]], keys: int) -> dict[tuple[Any, ...], np.ndarray]:

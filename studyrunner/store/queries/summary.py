@@ -6,6 +6,7 @@ from typing import Any
 from studyrunner.errors import UserError
 from studyrunner.phrases import joined
 from studyrunner.store.queries.reading import StoredStudy
+from studyrunner.store.queries.reference import Reference, reference_level
 from studyrunner.store.queries.selecting import By, grouping, selection
 from studyrunner.store.queries.table import Table
 from studyrunner.store.queries.uneven import uneven
@@ -14,7 +15,6 @@ from studyrunner.store.sql.own_measures import own_measures
 from studyrunner.store.sql.statements import chosen_measures, seconds_query, summary_query
 from studyrunner.study.definition.columns import SUMMARY, shown
 from studyrunner.study.definition.measures import RELATIVE_PRECISION, SECONDS
-from studyrunner.study.definition.schema import check_method
 from studyrunner.study.definition.where import Where
 
 
@@ -23,14 +23,15 @@ def summary(
 ) -> Table:
     """A row for each level of the `by` columns, method and measure, with notes on those that have none.
 
-    With `versus`, each value is the difference from that method's.
+    With `versus`, each value is the difference from that method's, or from that at a level such as `trim=0.1`.
     """
     chosen = selection(study, where)
-    if versus is not None:
-        check_method(versus, study.definition)
-    elif chosen.measures == [RELATIVE_PRECISION]:
+    level = None if versus is None else reference_level(study, versus)
+    if versus is None and chosen.measures == [RELATIVE_PRECISION]:
         raise UserError(f"{RELATIVE_PRECISION} compares two methods. Name the other with --versus.")
     names, notes = grouping(study, by), []
+    if level and level.column not in names:
+        names.append(level.column)
     if SECONDS in (chosen.measures or ()) and (within := [name for name in names if name not in study.columns.factors]):
         reason = f"{SECONDS} is the time of a whole analysis, so it cannot be grouped by {joined(within)}."
         if chosen.measures != [SECONDS]:
@@ -39,14 +40,16 @@ def summary(
             names = [name for name in names if name not in within]
         else:
             raise UserError(f"{reason} Group it by factors alone.")
-    table = summarise(study, names, chosen, alpha, versus)
+    table = summarise(study, names, chosen, alpha, level or versus)._replace(versus=versus)
     if found := uneven(study, names, chosen.conditions, table.records()):
         cure = "" if versus else ", or use --versus, which keeps to the conditions that two methods share"
         notes.append(f"{found.sentence()} Add {joined(found.columns)} to --by{cure}.")
     return table._replace(notes=(*notes, *_notes(study, chosen, table)))
 
 
-def summarise(study: StoredStudy, by: list[str], chosen: Selection, alpha: float, versus: str | None = None) -> Table:
+def summarise(
+    study: StoredStudy, by: list[str], chosen: Selection, alpha: float, versus: str | Reference | None = None
+) -> Table:
     """The same as `summary` without its notes, for columns and a selection that have been checked."""
     if not 0 < alpha < 1:
         raise UserError(f"alpha is {alpha}, but it must lie between 0 and 1, as 0.05 does.")
@@ -74,7 +77,7 @@ def summarise(study: StoredStudy, by: list[str], chosen: Selection, alpha: float
                 row[place] = shown(row[place], "boolean")
     keys = [study.sort_key(column) for column in (*by, "method", "measure")]
     rows.sort(key=lambda row: [key(value) for key, value in zip(keys, row, strict=False)])
-    return Table([*by, *SUMMARY], list(map(tuple, rows)), versus=versus)
+    return Table([*by, *SUMMARY], list(map(tuple, rows)))
 
 
 def _notes(study: StoredStudy, chosen: Selection, table: Table) -> Iterator[str]:
@@ -110,4 +113,4 @@ def _notes(study: StoredStudy, chosen: Selection, table: Table) -> Iterator[str]
         if table.versus is None:
             yield f"The summary is empty, since no stored result that is chosen has the columns for {what}."
         else:
-            yield f"The summary is empty, since no other method shares {what} with {table.versus} in these results."
+            yield f"The summary is empty, since nothing else shares {what} with {table.versus} in these results."

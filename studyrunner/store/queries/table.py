@@ -12,7 +12,7 @@ class Table(NamedTuple):
     columns: list[str]
     rows: list[tuple[Any, ...]]
     notes: tuple[str, ...] = ()  # of a summary: why a measure or a method has no rows, or what its rows do not show
-    versus: str | None = None  # of a summary: the method from which its values are differences
+    versus: str | None = None  # of a summary: the method or the level from which its values are differences
 
     def records(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]

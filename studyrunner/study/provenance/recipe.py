@@ -66,7 +66,7 @@ def was_and_is(name: str, before: str, after: str) -> str:
     return f"{name} was {before} and is now {after}"
 
 
-def changed_values(old: dict[str, Any], new: dict[str, Any], phrase: Phrase = was_and_is) -> list[str]:
+def changed_values(old: dict[str, Any], new: dict[str, Any], *, phrase: Phrase = was_and_is) -> list[str]:
     """A phrase for each."""
     texts = {key: [canonical(side[key]) if key in side else "not set" for side in (old, new)] for key in old | new}
     return [phrase(key, before, after) for key, (before, after) in texts.items() if before != after]
