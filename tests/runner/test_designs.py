@@ -94,7 +94,8 @@ def test_narrowing_hides_results_and_widening_brings_them_back(new_db, capsys):
         ours, theirs = (getattr(studyrunner, name)("toy", db=each) for each in (db, fresh))
         assert ours.shape == theirs.shape, name
     assert narrowed[["n_used", "n_failed"]].equals(expected[["n_used", "n_failed"]])
-    pooled = [studyrunner.summary("toy", by=[], db=each) for each in (db, fresh)]
+    with pytest.warns(UserWarning, match="only some of the pooled levels of n"):
+        pooled = [studyrunner.summary("toy", by=[], db=each) for each in (db, fresh)]
     for column in ("value", "mcse", "n_failed"):
         assert pooled[0][column].tolist() == pytest.approx(pooled[1][column].tolist(), nan_ok=True)
     assert everything(db)["results"] == everything(fresh)["results"]

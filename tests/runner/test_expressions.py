@@ -247,7 +247,7 @@ def test_times_are_summarised_only_when_asked_for(db):
     assert times.only.isna().any()
     where = {"measure": "analysis_seconds", "method": "only"}
     view = studyrunner.sql("SELECT * FROM toy_seconds WHERE method = 'only' ORDER BY n", db=db)
-    cases = [(view, times.only), (studyrunner.summary("toy", by=["n", "target"], where=where, db=db), times.only)]
+    cases = [(view, times.only), (studyrunner.summary("toy", by="n", where=where, db=db), times.only)]
     cases.append((studyrunner.summary("toy", where=where, versus="other", db=db), times.only - times.other))
     for found, seconds in cases:
         expected = seconds.groupby("n").agg(["mean", "sem", "count"])
