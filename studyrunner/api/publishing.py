@@ -77,6 +77,7 @@ def plot(
     methods: str | Sequence[str] | None = None,
     where: Where | None = None,
     baseline: Where | None = None,
+    versus: str | None = None,
     title: str | None = None,
     bare: bool = False,
     width: float | None = None,
@@ -114,6 +115,8 @@ def plot(
         The conditions to draw: for a column, a value, or a list of values of which any will do.
     baseline : dict, optional
         Conditions to draw as dashed lines, in the form of `where`.
+    versus : str, optional
+        Draw the paired differences from this method or level, as `summary` gives them.
     title : str, optional
         The title.
     bare : bool, default False
@@ -133,7 +136,8 @@ def plot(
     Warns
     -----
     UserWarning
-        If the study is not finished, or the font of a PNG or PDF file lacks some letters.
+        If the study is not finished, methods are pooled over different conditions, or the font of a PNG or PDF file
+        lacks some letters.
 
     References
     ----------
@@ -158,7 +162,7 @@ def plot(
         from studyrunner.report.measures import Summaries
         from studyrunner.report.plots import plot_of
 
-        summaries = Summaries(study, alpha)
+        summaries = Summaries(study, alpha, versus)
         changes = {"measure": measure, "x": x, "rows": rows, "columns": columns, "title": title, "baseline": baseline}
         chosen = choose_figure(
             summaries,
@@ -169,7 +173,10 @@ def plot(
             methods=column_names(methods),
             **changes,
         )
-        drawn = plot_of(summaries, chosen).to_figure(captioned=not bare, width=width)
+        plotted = plot_of(summaries, chosen)
+        if plotted.caveat:  # which a bare figure has no caption for
+            warnings.warn(plotted.caveat, stacklevel=2)
+        drawn = plotted.to_figure(captioned=not bare, width=width)
         if output is not None:
             canvas.save(drawn, Path(output))
         return drawn
@@ -210,7 +217,7 @@ def export(
     where : dict, optional
         The rows to keep: for a column, a value, or a list of values of which any will do.
     versus : str, optional
-        A method, from which a summary gives paired differences.
+        A method or a level, from which a summary gives paired differences.
     pivot : str or list of str, optional
         Columns of a summary to spread across the page. Each value has its Monte Carlo error beside it, or, for
         ``table="compare"``, the published value.
