@@ -5,12 +5,8 @@
 1. `comparisons` says who is compared with whom on each item.
 2. `classes` and `factors` are two models of proficiency, and `matcher` blends their predictions.
 3. `covariates` regresses group on proficiency, which gives the propensity score.
-<<<<<<< HEAD
 4. `score_test` tests what an item's answer adds to that regression, from the sums of `totals` and by the tails of
    `distribution`. `estimation` says how much it adds.
-=======
-4. `score_test` tests what an item's answer adds to that regression, and `estimation` says how much.
->>>>>>> origin/next
 5. `purification` chooses the anchors, and `discrete` adds what the classes allow if mastery is discrete.
 6. `effects` says how large each item's DIF is.
 

@@ -225,19 +225,11 @@ def regress(groups: Groups, mastery: np.ndarray, traits: Traits, kind: str) -> P
     # Least squares spreads π too widely where it nears 0 or 1, so the variances are topped up to the residuals' own.
     variance, unexplained = fitted * (1 - fitted), groups.shares * (1 - groups.shares)
     df = max(persons - len(basis) - len(further.gram) - groups.form.max() - 1, 1)
-<<<<<<< HEAD
     lacking = (left**2).sum(axis=1) * persons / df - groups.weighted(variance).sum(axis=1)
     variance += unexplained * (lacking.clip(0) / (groups.weighted(unexplained).sum(axis=1) + 1e-12))[:, None]
     slopes = np.linalg.solve(ridged(groups.weighted(means) @ means.T), groups.weighted(means) @ explained.T)
     slopes = traits.covariance.mean(axis=0) @ slopes
     return Propensity(groups, basis, further, residuals, left, weights, fitted, variance, slopes)
-=======
-    lacking = (left**2).sum(axis=1) * persons / df - variance.sum(axis=1)
-    variance += unexplained * (lacking.clip(0) / (unexplained.sum(axis=1) + 1e-12))[:, None]
-    slopes = np.linalg.solve(ridged(means @ means.T), means @ explained.T)
-    slopes = traits.covariance.mean(axis=0) @ slopes
-    return Propensity(basis, further, residuals, left, weights, fitted, variance, slopes)
->>>>>>> origin/next
 
 
 def _easiness_contrasts(groups: Groups, traits: Traits) -> np.ndarray:

@@ -12,16 +12,12 @@ from studyrunner.cdm.differential.model_based import wald
 from studyrunner.cdm.differential.propensity.classes import ClassModel
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher, class_weight
-<<<<<<< HEAD
 from studyrunner.cdm.differential.propensity.score_test import (
     ScoreTests,
     baseline_correlation,
     group_shares,
     widest_gap,
 )
-=======
-from studyrunner.cdm.differential.propensity.score_test import ScoreTests, group_shares, widest_gap
->>>>>>> origin/next
 from studyrunner.cdm.differential.sample import PERSONS_PER_PROFILE, Sample
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
@@ -68,12 +64,8 @@ def without_anchors(sample: Sample, centre: np.ndarray) -> ScoreTests | None:
     covariance = line @ np.einsum("jgh,hjst->jgst", from_mean**2, own) @ line.mT
     z, deviation = estimates[..., 0] / np.sqrt(covariance[..., 0, 0] + 1e-12), rise * np.sqrt(masters * (1 - masters))
     tests = outcome.statistic, outcome.df, outcome.p_value
-<<<<<<< HEAD
     rest = widest_gap(estimates, deviation), baseline_correlation(shares), np.full(shares.shape, np.inf)
     return ScoreTests(*tests, z, shares, estimates, covariance, centre, deviation, *rest)
-=======
-    return ScoreTests(*tests, z, shares, estimates, covariance, centre, deviation, widest_gap(estimates, deviation))
->>>>>>> origin/next
 
 
 def _is_possible(sample: Sample) -> bool:

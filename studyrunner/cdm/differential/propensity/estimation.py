@@ -10,7 +10,6 @@ which is solved for a and b. The item is part of its own match, so the covariate
 that they leave: the covariance of t with `surprises` after partialling, over that before.
 """
 
-<<<<<<< HEAD
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +24,6 @@ from studyrunner.cdm.differential.propensity.totals import (
     step_blocks,
     totals,
 )
-=======
-import numpy as np
-
-from studyrunner.cdm._kernels.propensity import score_moments
-from studyrunner.cdm.differential.propensity.covariates import Propensity, ridged
->>>>>>> origin/next
 
 
 def surprises(residuals: np.ndarray, predictors: list[np.ndarray], overlap: np.ndarray) -> np.ndarray:
@@ -46,22 +39,15 @@ def surprises(residuals: np.ndarray, predictors: list[np.ndarray], overlap: np.n
     )
 
 
-<<<<<<< HEAD
 def _information(answered: np.ndarray, distance: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """(steps, groups, 2, 2): Σ `variance` (1, d)(1, d)' over those who answered, for the `distance` d = m − m̄."""
     power, sums = answered.astype(float), []
-=======
-def line_information(responses: np.ndarray, distance: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """(items, groups, 2, 2): Σ `variance` (1, d)(1, d)' over those who answered, for the `distance` d = m − m̄."""
-    power, sums = (responses >= 0).astype(float), []
->>>>>>> origin/next
     for _ in range(3):
         sums.append(power @ variance.T)
         power *= distance
     return np.stack(sums, axis=2)[..., [[0, 1], [1, 2]]]
 
 
-<<<<<<< HEAD
 class Lines(NamedTuple):
     estimates: np.ndarray  # (steps of all items, groups, 2): a and b, against all the other groups
     covariance: np.ndarray  # (steps, groups, 2, 2)
@@ -97,21 +83,3 @@ def estimate_lines(
         observed = totals(terms, propensity, propensity.left**2).covariance
         covariance = np.where(observed[..., :1, :1] > fair.covariance[..., :1, :1], observed, fair.covariance)
     return Lines(estimates, step_blocks(inverse @ (covariance + allowance) @ inverse.mT), between)
-=======
-def estimate_lines(
-    terms: np.ndarray, slope: np.ndarray, allowance: np.ndarray, propensity: Propensity
-) -> tuple[np.ndarray, np.ndarray]:
-    """a and b (items, groups, 2) and their covariance, from the partialled `terms` (items, 2, persons).
-
-    `slope` (items, groups, 2, 2) is that of the terms' totals in a and b, and `allowance` is added to their covariance.
-    That covariance is the larger of a fair item's and the sandwich. The first is too small where DIF makes a small
-    group's answers vary more, and the second where a few persons all happen to answer alike.
-    """
-    fair, observed = (
-        score_moments(terms, propensity.residuals, variance, propensity.fitted).transpose(1, 2, 0)
-        for variance in (propensity.variance, propensity.left**2)
-    )
-    covariance = np.where(observed[..., 2:3] > fair[..., 2:3], observed, fair)[..., 2:6].reshape(slope.shape)
-    inverse = np.linalg.inv(ridged(slope))
-    return (inverse @ fair[..., :2, None])[..., 0], inverse @ (covariance + allowance) @ inverse.mT
->>>>>>> origin/next

@@ -85,7 +85,6 @@ class Matcher:
         if self.item[items[0]] != self.item[items[-1]]:
             self.impact = propensity.impact
         errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)[:, items]
-<<<<<<< HEAD
         persons, n_steps, tests = (
             self.compared[items],
             self.n_steps[items],
@@ -98,15 +97,6 @@ class Matcher:
                 own = responses[b], m[b], disagreement[b], persons[b]
                 tests.put(b, score_test(*own, propensity, errors[:, b], direction, steps))
         return tests
-=======
-        persons, width = self.compared[items], max(BLOCK_ANSWERS // responses.shape[1], 1)
-        blocks = (slice(first, first + width) for first in range(0, len(items), width))
-        parts = [
-            score_test(responses[b], m[b], disagreement[b], persons[b], propensity, errors[:, b], direction)
-            for b in blocks
-        ]
-        return ScoreTests(*map(np.concatenate, zip(*parts, strict=True)))
->>>>>>> origin/next
 
     def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ScoreTests:
         """Test an item that is no anchor. Like any other, it is part of the match in its own test."""

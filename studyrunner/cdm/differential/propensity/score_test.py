@@ -8,12 +8,9 @@ be m + a + b (m − m̄). Then a is uniform DIF and b is nonuniform DIF. Their s
 With the covariates of the propensity π partialled out of both sides, U = Σ (group − π) z has the covariance
 V = Σ π (1 − π) z z'. U is biased only by the product of the errors in π and in m, as in the generalised covariance
 measure of Shah and Peters (2020). `matching_errors` adds an allowance for that bias to V.
-<<<<<<< HEAD
 
 An item with partial credit has an a and a b for each step, among those who reached it, and they are tested together.
 Under a survey design the sums are weighted, and V is the design's covariance of U.
-=======
->>>>>>> origin/next
 """
 
 from typing import NamedTuple
@@ -22,7 +19,6 @@ import numpy as np
 
 from studyrunner.cdm._kernels.propensity import item_scores
 from studyrunner.cdm.differential.propensity.covariates import Propensity, ridged
-<<<<<<< HEAD
 from studyrunner.cdm.differential.propensity.distribution import (
     NONUNIFORM_WEIGHT,
     independent_z,
@@ -32,9 +28,6 @@ from studyrunner.cdm.differential.propensity.distribution import (
     upper_tail,
 )
 from studyrunner.cdm.differential.propensity.estimation import estimate_lines, surprises
-=======
-from studyrunner.cdm.differential.propensity.estimation import estimate_lines, line_information, surprises
->>>>>>> origin/next
 from studyrunner.cdm.differential.propensity.factors import FactorModel
 from studyrunner.cdm.differential.propensity.totals import (
     by_step,
@@ -75,26 +68,17 @@ class ScoreTests(NamedTuple):
     centre: np.ndarray  # (items,): m̄
     deviation: np.ndarray  # (items,): the standard deviation of m
     largest_difference: np.ndarray  # (items,): see `widest_gap`; by the one-step estimate V⁻¹U, for purification
-<<<<<<< HEAD
     correlation: np.ndarray  # (items, groups): see `baseline_correlation`
     design_df: np.ndarray  # (items, groups): of the covariance; infinite without a design
-=======
->>>>>>> origin/next
 
     @classmethod
     def empty(cls, items: int, groups: int) -> "ScoreTests":
         """Of items that are not tested."""
         statistic, p_value, centre, deviation, gap = np.full((5, items), np.nan)
-<<<<<<< HEAD
         z, shares, correlation = np.zeros((3, items, groups))
         estimates, covariance = np.zeros((items, groups, 2)), np.zeros((items, groups, 2, 2))
         tests, design_df = (statistic, np.zeros(items, int), p_value), np.full((items, groups), np.inf)
         return cls(*tests, z, shares, estimates, covariance, centre, deviation, gap, correlation, design_df)
-=======
-        z, shares = np.zeros((2, items, groups))
-        estimates, covariance = np.zeros((items, groups, 2)), np.zeros((items, groups, 2, 2))
-        return cls(statistic, np.zeros(items, int), p_value, z, shares, estimates, covariance, centre, deviation, gap)
->>>>>>> origin/next
 
     def put(self, places: np.ndarray, part: "ScoreTests") -> None:
         for array, values in zip(self, part, strict=True):
@@ -122,13 +106,8 @@ def score_test(
 ) -> ScoreTests:
     """Test items of so many `steps` each, from their `responses` and `predicted` success, (all steps, persons).
 
-<<<<<<< HEAD
     `disagreement` is that of the two models' predictions, `persons` (all steps, groups) are those compared, and
     `errors` are `matching_errors`. With a `direction` (persons,), success changes by a times that, and not by a.
-=======
-    `disagreement` is that of the two models' predictions, and `persons` (items, groups) are those compared on each.
-    With a `direction` (persons,), a group's success changes by a times that, and not by a for everybody.
->>>>>>> origin/next
     """
     groups, by_item = propensity.groups, (-1, 2 * steps, responses.shape[1])
     terms, scores = np.empty((2, len(responses), 2, responses.shape[1]))
@@ -137,7 +116,6 @@ def score_test(
     if direction is not None:
         scores[:, 0] *= direction
     distance, bounded = predicted - centre[:, None], predicted.clip(WEIGHT_BOUND, 1 - WEIGHT_BOUND)
-<<<<<<< HEAD
     surprise = surprises(terms[:, 0], [distance, disagreement], groups.weighted(overlap))
     surprise *= overlap / (bounded * (1 - bounded))
     counted = np.stack([surprise, surprise * distance], axis=1)
@@ -151,27 +129,6 @@ def score_test(
     information = ridged(fair.covariance)
     inverse = np.linalg.inv(information)
     shares = group_shares(persons * (step_blocks(inverse)[..., 0, 0] < LARGEST_ERROR**2))
-=======
-    surprise = surprises(terms[:, 0], [distance, disagreement], overlap) * overlap / (bounded * (1 - bounded))
-    counted = np.stack([surprise, surprise * distance], axis=1)
-    whole = terms @ counted.mT
-    chosen = propensity.partial_out(scores)
-    sums = score_moments(scores, propensity.residuals, propensity.variance, propensity.fitted).transpose(1, 2, 0)
-    totals, information = sums[..., :2], ridged(sums[..., 2:6].reshape(*persons.shape, 2, 2))
-    propensity.partial_out(terms, chosen)
-    covariance = information + _allowance(scores, terms, deviation, errors)
-
-    # The z of a, and that of b given a. They are independent, so their squares add up.
-    error = np.sqrt(covariance[..., 0, 0])
-    z_uniform = _skewness_corrected(totals[..., 0] / error, sums[..., 6] / error**3)
-    regression = covariance[..., 0, 1] / covariance[..., 0, 0]
-    rest = covariance[..., 1, 1] - regression * covariance[..., 0, 1]
-    z_nonuniform = (totals[..., 1] - regression * totals[..., 0]) / np.sqrt(np.maximum(rest, 1e-12))
-
-    # A group is compared only if its a is known well enough, and so is another group's.
-    inverse = np.linalg.inv(information)
-    shares = group_shares(persons * (inverse[..., 0, 0] < LARGEST_ERROR**2))
->>>>>>> origin/next
     against_rest = (1 - shares) * (shares > 0)  # as in Pearson's χ², so that the groups' terms add up to G − 1 df
     df = np.maximum(np.count_nonzero(shares, axis=1) - 1, 0).reshape(-1, steps).sum(axis=1)
 
@@ -210,9 +167,7 @@ def score_test(
         baseline_correlation(shares, lines.correlations),
         np.broadcast_to(groups.df, shares.shape),
     )
-    gap = widest_gap((inverse @ totals[..., None])[..., 0] * against_rest[..., None], deviation)
 
-<<<<<<< HEAD
 
 def _allowance(columns: np.ndarray, terms: np.ndarray, deviation: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """(items, groups, columns, columns): what the `matching_errors` add to the covariance of the `columns`' totals."""
@@ -233,22 +188,6 @@ def baseline_correlation(shares: np.ndarray, between: np.ndarray | None = None) 
     """
     base, odds = (np.arange(len(shares)), baseline(shares)), shares / (1 - shares)
     return -np.sqrt(odds * odds[base][:, None]) if between is None else between[base]
-=======
-    kept = terms @ counted.mT @ np.linalg.inv(ridged(whole))
-    slope = kept[:, None] @ line_information(responses, distance, propensity.variance)
-    slope *= propensity.left_by(chosen)[..., None, None]
-    estimates, covariance = estimate_lines(terms, slope, _allowance(terms, terms, deviation, errors), propensity)
-    estimates, covariance = estimates * against_rest[..., None], covariance * against_rest[..., None, None] ** 2
-    p_value = _upper_tail(statistic, df)
-    return ScoreTests(statistic, 2 * df, p_value, z_uniform, shares, estimates, covariance, centre, deviation, gap)
-
-
-def _allowance(columns: np.ndarray, terms: np.ndarray, deviation: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """(items, groups, 2, 2): what the `matching_errors` add to the covariance of Σ (group − π) × `columns`."""
-    sensitivity = columns @ terms.mT  # what the sum gains from a unit of error in A, and in its change with m
-    sensitivity[:, :, 1] /= deviation[:, None]
-    return np.einsum("jse,jte,ejg->jgst", sensitivity, sensitivity, errors)
->>>>>>> origin/next
 
 
 def group_shares(persons: np.ndarray) -> np.ndarray:
