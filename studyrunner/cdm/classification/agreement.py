@@ -97,7 +97,7 @@ def agreement(
 def _chance(first: np.ndarray, second: np.ndarray) -> float:
     """pₑ, from each person's category in the two classifications."""
     size = int(max(first.max(), second.max())) + 1
-    return np.bincount(first, minlength=size) @ np.bincount(second, minlength=size) / len(first) ** 2
+    return float(np.bincount(first, minlength=size) @ np.bincount(second, minlength=size)) / len(first) ** 2
 
 
 def _result(given: Any) -> Any:
