@@ -11,7 +11,8 @@ from studyrunner import cdm
 
 WHOLE = "data set"  # the target that stands for all fair items at once
 ATTRIBUTES, CORRELATION, INTRACLASS = 3, 0.6, 0.2
-GAPS = {"none": [0, 0, 0], "all": [0.5, 0.5, 0.5], "one": [0.6, 0, 0]}  # by which the last group's traits are lower
+# By these, the last group's traits are lower.
+GAPS: dict[str, list[float]] = {"none": [0, 0, 0], "all": [0.5, 0.5, 0.5], "one": [0.6, 0, 0]}
 ROWS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [0, 1, 1], [1, 0, 1]])
 FAY = 0.5
 

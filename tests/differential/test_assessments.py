@@ -108,6 +108,7 @@ def test_a_group_that_is_one_school_is_not_tested():
     result = cdm.dif(sitting.scores, sitting.q, sitting.design["cluster"] == 3, **sitting.design)
     assert result.to_frame().p_value.isna().all()
     assert any(note.startswith("Too few clusters") for note in result.notes)
+    assert not (result.mastery.upper - result.mastery.lower < 0.99)[3:].any()
 
 
 @pytest.mark.parametrize("errors", ["cluster", "jackknife", "fay"])

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
+from studyrunner.cdm.differential.propensity.covariates import LEAST_DF
 from studyrunner.cdm.differential.sample import Sample
 from studyrunner.cdm.differential.sampling import Sampling
 from studyrunner.cdm.estimation import tolerances
@@ -34,10 +35,11 @@ def mastery_by_group(sample: Sample, rows: np.ndarray, separate: np.ndarray) -> 
     resamples, sizes = RESAMPLES if design.classes < MANY_CLASSES else RESAMPLES_WITH_MANY_CLASSES, sample.sizes
     if sample.survey:
         variance, df = _design_variance(sample, solution, resamples)
-        variance *= (stdtrit(df, ALPHA / 2) / Z_95) ** 2
+        variance *= (stdtrit(df.clip(1), ALPHA / 2) / Z_95) ** 2
         sizes = np.bincount(sample.group, sample.survey.weight) ** 2 / np.bincount(
             sample.group, sample.survey.weight**2
         )
+        sizes *= df[:, 0] >= LEAST_DF  # one or two clusters say nothing of the error, so the interval is from 0 to 1
     else:
         rng, refits = np.random.default_rng(sample.rng), []
         for _ in range(resamples):
@@ -67,7 +69,7 @@ def _design_variance(sample: Sample, solution: Solution, resamples: int) -> tupl
     survey, patterns = sample.survey, solution.patterns
     assert survey
     sampling, rng = Sampling.of(survey), np.random.default_rng(sample.rng)
-    df = np.array([[max(sampling.effective_df(sample.group == g), 1)] for g in range(len(sample.sizes))])
+    df = np.array([[sampling.effective_df(sample.group == g)] for g in range(len(sample.sizes))])
     drawn = (survey.weight * (rng.exponential(size=sampling.units) @ sampling.contrasts) for _ in range(resamples))
     refits = []
     for weights in survey.replicate_weights() if survey.n_replicates else drawn:
@@ -76,7 +78,7 @@ def _design_variance(sample: Sample, solution: Solution, resamples: int) -> tupl
     if survey.n_replicates:
         return survey.variance_factor * ((refits - _rates(solution)) ** 2).sum(axis=0), df
     # Among C clusters the Bayesian bootstrap gives (C − 1) / (C + 1) of a mean's variance.
-    return np.var(refits, axis=0, ddof=1) * (df + 2) / df, df
+    return np.var(refits, axis=0, ddof=1) * (1 + 2 / df.clip(1)), df
 
 
 def _rates(solution: Solution) -> np.ndarray:

@@ -152,6 +152,11 @@ class Propensity:
     slopes: np.ndarray  # (attributes, groups): of π, by each attribute's weighted sum of answers
 
     @property
+    def overlap(self) -> np.ndarray:
+        """(persons,): how far each has counterparts in other groups, and so counts in a comparison."""
+        return self.variance.sum(axis=0)
+
+    @property
     def impact(self) -> list[int]:
         """The attributes on which the groups differ beyond their overall proficiency."""
         return sorted(set(self.further.attribute.tolist()) - {OVERALL})

@@ -3,13 +3,21 @@
 A person's predicted success is the blend m = w m_classes + (1 − w) m_traits, with the least-squares weight w.
 """
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from studyrunner.cdm.differential.propensity.classes import ClassModel
 from studyrunner.cdm.differential.propensity.comparisons import Comparison
 from studyrunner.cdm.differential.propensity.covariates import regress
 from studyrunner.cdm.differential.propensity.factors import FactorModel, Traits
-from studyrunner.cdm.differential.propensity.score_test import ScoreTests, matching_errors, score_test
+from studyrunner.cdm.differential.propensity.score_test import (
+    Block,
+    ScoreTests,
+    matching_errors,
+    score_test,
+    with_estimates,
+)
 
 BLOCK_ANSWERS = 2**20  # persons × items that are tested at once, so that an array of scores takes 16 MiB
 CLASSES_BETTER = 0.5  # the class model's weight in the blend, above which it is the better of the two
@@ -65,14 +73,23 @@ class Matcher:
 
     def count(self, items: np.ndarray) -> int:
         """The number of whole items among `items` (all items,), bool."""
-        return np.count_nonzero(items & self.is_first)
+        return int(np.count_nonzero(items & self.is_first))
 
     def steps_of(self, places: np.ndarray | list[int]) -> np.ndarray:
         """(all items,), bool: every step of the items that have a step at these `places`."""
         return np.bincount(self.item[places], minlength=self.item[-1] + 1)[self.item] > 0
 
-    def test(self, anchors: np.ndarray, items: np.ndarray, direction: np.ndarray | None = None) -> ScoreTests:
-        """Test `items`, which are places among the `anchors` (all items,), with persons matched on those."""
+    def test(
+        self,
+        anchors: np.ndarray,
+        items: np.ndarray,
+        direction: np.ndarray | None = None,
+        is_final: Callable[[ScoreTests], bool] = lambda _: True,
+    ) -> ScoreTests:
+        """Test `items`, which are places among the `anchors` (all items,), with persons matched on those.
+
+        The estimates cost as much as the tests, so they are added only if `is_final` says that these tests will stand.
+        """
         has_all = len(items) == anchors.sum() and (anchors == self.candidates).all()
         traits, mastery, by_classes, by_traits = (
             self._with_all_candidates if has_all else self._predictions(anchors, items)
@@ -84,19 +101,32 @@ class Matcher:
         propensity = regress(self.groups, mastery, traits, basis)
         if self.item[items[0]] != self.item[items[-1]]:
             self.impact = propensity.impact
-        errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)[:, items]
-        persons, n_steps, tests = (
-            self.compared[items],
+        errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)
+
+        def block(rows: np.ndarray | slice) -> Block:
+            own, steps = items[rows], int(self.n_steps[items[rows][0]])
+            return Block(responses[rows], m[rows], disagreement[rows], self.compared[own], errors[:, own], steps)
+
+        tests, blocks, choices = ScoreTests.empty(len(items), len(self.groups.df)), list(self._blocks(items)), []
+        for rows in blocks:
+            part, chosen = score_test(block(rows), propensity, direction)
+            tests.put(rows, part)
+            choices.append(chosen)
+        if is_final(tests):
+            for rows, chosen in zip(blocks, choices, strict=True):
+                tests.put(rows, with_estimates(tests.take(rows), block(rows), propensity, chosen))
+        return tests
+
+    def _blocks(self, items: np.ndarray) -> Iterator[np.ndarray | slice]:
+        """The places among `items` that are tested at once. They are slices where that can save a copy."""
+        n_steps, size = (
             self.n_steps[items],
-            ScoreTests.empty(len(items), len(self.groups.df)),
+            self.responses.shape[1] * (len(self.groups.df) if self.groups.sampling else 1),
         )
-        size = responses.shape[1] * (len(self.groups.df) if self.groups.sampling else 1)
         for steps in set(n_steps.tolist()):
             alike, width = np.flatnonzero(n_steps == steps), steps * max(BLOCK_ANSWERS // (size * steps), 1)
-            for b in (alike[first : first + width] for first in range(0, len(alike), width)):
-                own = responses[b], m[b], disagreement[b], persons[b]
-                tests.put(b, score_test(*own, propensity, errors[:, b], direction, steps))
-        return tests
+            for first in range(0, len(alike), width):
+                yield slice(first, first + width) if len(alike) == len(items) else alike[first : first + width]
 
     def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ScoreTests:
         """Test an item that is no anchor. Like any other, it is part of the match in its own test."""

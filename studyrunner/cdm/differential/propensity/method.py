@@ -105,8 +105,10 @@ def propensity_test(sample: Sample) -> PropensityOutcome:
     if data.steps:
         effects["step"] = np.where(tests.df > 0, steps.number, np.nan)[main]
     effects |= {name: column[main] for name, column in by_step.items()}
-    own_arrays = {"tests": tests, "by_step": by_step, "rows": rows, "pooled_guess_slip": guess_slip}
-    return PropensityOutcome(*tests.take(main)[:3], effects, **own_arrays)
+    statistic, df, p_value = tests.take(main)[:3]
+    return PropensityOutcome(
+        statistic, df, p_value, effects, tests=tests, by_step=by_step, rows=rows, pooled_guess_slip=guess_slip
+    )
 
 
 def _candidates_and_tested(sample: Sample, comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:

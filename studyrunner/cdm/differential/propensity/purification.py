@@ -81,12 +81,17 @@ def _purified(matcher: Matcher, anchors: np.ndarray, tested: np.ndarray) -> tupl
     bonferroni = -np.log(
         ALPHA / matcher.count(tested)
     )  # once some anchors are gone, it takes this much to remove another
+
+    def none_leaves(found: ScoreTests) -> bool:
+        least = 0 if (anchors == candidates).all() else bonferroni
+        return bool(_evidence(found, alpha).max() <= least or matcher.count(anchors) <= fewest)
+
     for readmissions_left in range(MOST_READMISSIONS, -1, -1):
         while len(places := np.flatnonzero(anchors & tested)):
-            tests.put(places, matcher.test(anchors, places))
-            evidence, room = _evidence(tests, alpha) * (anchors & matcher.is_first), matcher.count(anchors) - fewest
-            if evidence.max() <= (0 if (anchors == candidates).all() else bonferroni) or room <= 0:
+            tests.put(places, found := matcher.test(anchors, places, is_final=none_leaves))
+            if none_leaves(found):
                 break
+            evidence, room = _evidence(tests, alpha) * (anchors & matcher.is_first), matcher.count(anchors) - fewest
             leaving = min(room, np.count_nonzero(evidence >= SAME_ROUND * evidence.max()))
             anchors[matcher.steps_of(np.argsort(-evidence)[:leaving])] = False
         # The least suspect go first: once some return, the others' tests would have to be made again.

@@ -80,11 +80,11 @@ class ScoreTests(NamedTuple):
         tests, design_df = (statistic, np.zeros(items, int), p_value), np.full((items, groups), np.inf)
         return cls(*tests, z, shares, estimates, covariance, centre, deviation, gap, correlation, design_df)
 
-    def put(self, places: np.ndarray, part: "ScoreTests") -> None:
+    def put(self, places: np.ndarray | slice, part: "ScoreTests") -> None:
         for array, values in zip(self, part, strict=True):
             array[places] = values
 
-    def take(self, places: np.ndarray) -> "ScoreTests":
+    def take(self, places: np.ndarray | slice) -> "ScoreTests":
         return ScoreTests(*(array[places] for array in self))
 
 
@@ -94,35 +94,38 @@ def widest_gap(estimates: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     return np.hypot(uniform, nonuniform * deviation)
 
 
-def score_test(
-    responses: np.ndarray,
-    predicted: np.ndarray,
-    disagreement: np.ndarray,
-    persons: np.ndarray,
-    propensity: Propensity,
-    errors: np.ndarray,
-    direction: np.ndarray | None = None,
-    steps: int = 1,
-) -> ScoreTests:
-    """Test items of so many `steps` each, from their `responses` and `predicted` success, (all steps, persons).
+class Block(NamedTuple):
+    """Items that have the same number of `steps`, as arrays with a row for each step."""
 
-    `disagreement` is that of the two models' predictions, `persons` (all steps, groups) are those compared, and
-    `errors` are `matching_errors`. With a `direction` (persons,), success changes by a times that, and not by a.
+    responses: np.ndarray  # (rows, persons)
+    predicted: np.ndarray  # (rows, persons): m
+    disagreement: np.ndarray  # (rows, persons): between the two models' predictions
+    persons: np.ndarray  # (rows, groups): those compared
+    errors: np.ndarray  # (2, rows, groups): `matching_errors`
+    steps: int
+
+
+def _columns(block: Block, propensity: Propensity) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The terms (x − m)(1, m − m̄) and the scores z, both (rows, 2, persons); m̄; and the standard deviation of m."""
+    terms, scores = np.empty((2, len(block.responses), 2, block.responses.shape[1]))
+    overlap = propensity.groups.weighted(propensity.overlap)
+    centre, deviation = item_scores(block.responses, block.predicted, overlap, WEIGHT_BOUND, terms, scores)
+    return terms, scores, centre, deviation
+
+
+def score_test(
+    block: Block, propensity: Propensity, direction: np.ndarray | None = None
+) -> tuple[ScoreTests, np.ndarray | None]:
+    """The tests, which lack their estimates until `with_estimates`; and the covariates that each item chose.
+
+    With a `direction` (persons,), a group's success changes by a times that, and not by a for everybody.
     """
-    groups, by_item = propensity.groups, (-1, 2 * steps, responses.shape[1])
-    terms, scores = np.empty((2, len(responses), 2, responses.shape[1]))
-    overlap = propensity.variance.sum(axis=0)  # persons count as far as they have counterparts in other groups
-    centre, deviation = item_scores(responses, predicted, groups.weighted(overlap), WEIGHT_BOUND, terms, scores)
+    groups, (responses, _, _, persons, errors, steps) = propensity.groups, block
+    terms, scores, centre, deviation = _columns(block, propensity)
     if direction is not None:
         scores[:, 0] *= direction
-    distance, bounded = predicted - centre[:, None], predicted.clip(WEIGHT_BOUND, 1 - WEIGHT_BOUND)
-    surprise = surprises(terms[:, 0], [distance, disagreement], groups.weighted(overlap))
-    surprise *= overlap / (bounded * (1 - bounded))
-    counted = np.stack([surprise, surprise * distance], axis=1)
-    terms, scores, counted = (groups.scaled(columns).reshape(by_item) for columns in (terms, scores, counted))
-    whole = terms @ counted.mT
+    terms, scores = (groups.scaled(columns).reshape(-1, 2 * steps, responses.shape[1]) for columns in (terms, scores))
     chosen = propensity.partial_out(scores)
-    propensity.partial_out(terms, chosen)
 
     # A group is compared only if its a is known well enough, and so is another group's.
     fair = totals(scores, propensity, propensity.variance)
@@ -152,20 +155,38 @@ def score_test(
 
     one_step = by_step((inverse @ fair.values[..., None])[..., 0], steps)
     gap = widest_gap(one_step * against_rest[..., None], deviation).reshape(-1, steps).max(axis=1)
+    tests = ScoreTests.empty(*shares.shape)._replace(
+        statistic=statistic.repeat(steps),
+        df=2 * df.repeat(steps),
+        p_value=p_value.repeat(steps),
+        z=z_uniform,
+        shares=shares,
+        centre=centre,
+        deviation=deviation,
+        largest_difference=gap.repeat(steps),
+    )
+    return tests, chosen
+
+
+def with_estimates(tests: ScoreTests, block: Block, propensity: Propensity, chosen: np.ndarray | None) -> ScoreTests:
+    """The block's `tests`, with a and b as `estimation` describes them."""
+    groups, (terms, _, centre, deviation) = propensity.groups, _columns(block, propensity)
+    distance, bounded = block.predicted - centre[:, None], block.predicted.clip(WEIGHT_BOUND, 1 - WEIGHT_BOUND)
+    surprise = surprises(terms[:, 0], [distance, block.disagreement], groups.weighted(propensity.overlap))
+    surprise *= propensity.overlap / (bounded * (1 - bounded))
+    counted, by_item = np.stack([surprise, surprise * distance], axis=1), (-1, 2 * block.steps, distance.shape[1])
+    terms, counted = groups.scaled(terms).reshape(by_item), groups.scaled(counted).reshape(by_item)
+    whole = terms @ counted.mT
+    propensity.partial_out(terms, chosen)
     kept = (terms @ counted.mT @ np.linalg.inv(ridged(whole)))[:, None] * propensity.left_by(chosen)[..., None, None]
-    allowance = _allowance(terms, terms, deviation, errors)
-    lines = estimate_lines(terms, kept, responses >= 0, distance, allowance, propensity)
-    return ScoreTests(
-        *(of_item.repeat(steps) for of_item in (statistic, 2 * df, p_value)),
-        z_uniform,
-        shares,
-        lines.estimates * against_rest[..., None],
-        lines.covariance * against_rest[..., None, None] ** 2,
-        centre,
-        deviation,
-        gap.repeat(steps),
-        baseline_correlation(shares, lines.correlations),
-        np.broadcast_to(groups.df, shares.shape),
+    allowance = _allowance(terms, terms, deviation, block.errors)
+    lines = estimate_lines(terms, kept, block.responses >= 0, distance, allowance, propensity)
+    against_rest = ((1 - tests.shares) * (tests.shares > 0))[..., None]
+    return tests._replace(
+        estimates=lines.estimates * against_rest,
+        covariance=lines.covariance * against_rest[..., None] ** 2,
+        correlation=baseline_correlation(tests.shares, lines.correlations),
+        design_df=np.broadcast_to(groups.df, tests.shares.shape),
     )
 
 
