@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy  # its submodules load on first use, which a plain fit never makes
 
 from studyrunner.cdm.estimation.active_set import EMPTY
 from studyrunner.cdm.estimation.em import Solution
@@ -112,10 +112,12 @@ def regress(solution: Solution, rows: np.ndarray, terms: np.ndarray, weight: np.
 
     parameters, converged = _newton(loglik, np.zeros(size))
     _, _, observed, complete = loglik(parameters)
-    posterior, prior = (softmax(persons.tilted(start, parameters), axis=1) for start in (log_posterior, log_prior))
+    posterior, prior = (
+        scipy.special.softmax(persons.tilted(start, parameters), axis=1) for start in (log_posterior, log_prior)
+    )
     mastery = posterior @ mastered
     coefficients = np.array([_logistic(terms, own, weight) for own in mastery.T])
-    fitted = expit(terms @ coefficients.T)
+    fitted = scipy.special.expit(terms @ coefficients.T)
     inverses = np.linalg.pinv(
         [terms.T * (weight * p * (1 - p)) @ terms + 1e-9 * np.eye(terms.shape[1]) for p in fitted.T]
     )
@@ -157,7 +159,7 @@ def _logistic(terms: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> np.
     """The coefficients of a logistic regression whose `outcome` is a probability."""
 
     def loglik(coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        p = expit(logit := terms @ coefficients)
+        p = scipy.special.expit(logit := terms @ coefficients)
         information = terms.T * (weight * p * (1 - p)) @ terms + 1e-9 * np.eye(len(coefficients))
         value = weight @ (outcome * logit - np.logaddexp(0, logit))
         return value, weight * (outcome - p) @ terms, information, information

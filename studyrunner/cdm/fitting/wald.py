@@ -1,7 +1,7 @@
 """Wald's intervals and tests, with a design's degrees of freedom."""
 
 import numpy as np
-from scipy.special import fdtrc, stdtr, stdtrit
+import scipy  # its submodules load on first use, which a plain fit never makes
 
 from studyrunner.cdm.results import Columns, chi_square_p
 from studyrunner.cdm.survey import Survey
@@ -25,9 +25,9 @@ def df_within(survey: Survey | None, places: np.ndarray) -> np.ndarray:
 def wald_columns(estimate: np.ndarray, se: np.ndarray, df: np.ndarray) -> Columns:
     """`se`, the ends of a 95% interval, and the `p_value` of 0, from Student's t. With no `df`, all are empty."""
     se = np.where(df > 0, se, np.nan)
-    margin = stdtrit(df, 0.975) * se
+    margin = scipy.special.stdtrit(df, 0.975) * se
     with np.errstate(divide="ignore", invalid="ignore"):
-        p_value = 2 * stdtr(df, -np.abs(estimate / se))
+        p_value = 2 * scipy.special.stdtr(df, -np.abs(estimate / se))
     return {"se": se, "lower": estimate - margin, "upper": estimate + margin, "p_value": p_value}
 
 
@@ -39,4 +39,4 @@ def joint_p(statistic: np.ndarray, df: np.ndarray, survey: Survey | None) -> np.
     if survey is None:
         return chi_square_p(statistic, df)
     df = np.where((df > 0) & (df <= survey.df), df, np.nan)
-    return fdtrc(df, survey.df - df + 1, statistic * (survey.df - df + 1) / (survey.df * df))
+    return scipy.special.fdtrc(df, survey.df - df + 1, statistic * (survey.df - df + 1) / (survey.df * df))
