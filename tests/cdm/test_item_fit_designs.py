@@ -6,7 +6,7 @@ import pytest
 
 from studyrunner import cdm
 from studyrunner.cdm.qmatrix.candidates import candidate_rows
-from studyrunner.cdm.qmatrix.design_effect import design_effect, person_logliks
+from studyrunner.cdm.qmatrix.design_effect import design_df, design_effect, person_logliks
 from studyrunner.cdm.scales import Levels
 from studyrunner.errors import UserError
 from studyrunner.files.read import read
@@ -97,8 +97,7 @@ def test_a_wrong_step_is_named_and_its_suggested_row_is_read_back(tmp_path):
     assert cdm.item_fit(fit, resamples=20, rng=1).summary.startswith(
         f"1 of {len(q)} steps does not fit the model: item01:2"
     )
-    with pytest.raises(UserError, match="ppmc_q1 cannot allow for partial credit"):
-        cdm.item_fit(fit, "ppmc_q1")
+    assert p_values(fit, "ppmc_q1", draws=50, burn_in=50).shape == (len(q),)
     table = pd.DataFrame(cdm.qcheck(fit).q_table())
     assert table.iloc[1].tolist() == q.iloc[1].tolist()
     table.to_csv(tmp_path / "suggested.csv", index=False)
@@ -134,3 +133,10 @@ def test_answers_that_are_too_rare_to_vary_between_replicates_flag_nothing():
         x = cdm.simulate(cdm.draw_profiles(150, 3, rng=seed), Q, guess=0.02, slip=0.02, rng=seed + 1)
         found.append(p_values(cdm.fit(x, Q, cluster=np.arange(150) % 50, starts=1)))
     assert np.mean(np.array(found) < 0.01) < 0.02
+
+
+def test_an_item_has_the_degrees_of_freedom_of_the_clusters_that_answered_it():
+    x, cluster = answers(400, 1), np.arange(400) // 10
+    x[cluster >= 6, 0] = -1
+    data = cdm.fit(x.astype(np.int8), Q, cluster=cluster).data
+    assert [design_df(data.survey, column) for column in data.responses.T[:2]] == [5, 39]

@@ -7,15 +7,15 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.bootstrap import check_resamples
-from studyrunner.cdm.estimation.mcmc import Priors, sample
+from studyrunner.cdm.estimation.mcmc import sample
 from studyrunner.cdm.estimation.posteriors import answers_by_class
+from studyrunner.cdm.estimation.priors import Priors
 from studyrunner.cdm.fitting.posterior import PosteriorFit
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.fitting.scoring import score
 from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap, pseudo_counts
 from studyrunner.cdm.itemfit.purified import PURIFIED, purified_tests
 from studyrunner.cdm.itemfit.rao_scott import rao_scott
-from studyrunner.cdm.itemfit.replicates import Replicates
 from studyrunner.cdm.itemfit.result import ItemFit
 from studyrunner.cdm.itemfit.statistics import DEFAULT_POWER, STATISTICS, PowerDivergence, Statistic, checked
 from studyrunner.cdm.models.profiles import numbers
@@ -105,8 +105,8 @@ def item_fit(
     moderate or large.
 
     With partial credit each step is tested, among those who reached it. Under a survey's design the counts are
-    weighted, and Q1 is referred to Rao and Scott's F distribution, from a refit under each replicate of the design.
-    That draws no resamples, and serves only `em_purified` and `em_stone_q1`.
+    weighted, and Q1 is referred to an F distribution by Rao and Scott's correction, from a refit under each
+    replicate of the design. That ignores `resamples`, and serves only `em_purified` and `em_stone_q1`.
 
     References
     ----------
@@ -174,7 +174,7 @@ def item_fit(
     if statistics := statistics_of("em"):
         columns |= _chi_square_tests(fit, statistics, notes)
     if survey and "em_stone_q1" in chosen:
-        by_design = rao_scott(fit.solution, Replicates.of(survey, fit.n_persons), progress)
+        by_design = rao_scott(fit.solution, survey, progress)
         columns["em_stone_q1"] = {"statistic": STATISTICS["q1"](*counts), "p_value": by_design.p_values}
         notes += by_design.notes
     elif statistics := statistics_of("em_stone"):
@@ -220,14 +220,12 @@ def _choose(methods: Any, purify: bool, power: float) -> Methods:
 
 
 def _refuse_what_is_not_allowed_for(data: Data, chosen: Methods) -> None:
-    for name, (family, _) in chosen.items():
+    for name in chosen:
         if data.survey and name not in UNDER_A_DESIGN:
             raise UserError(
                 f"The item-fit method {name} does not hold its size with {data.survey.describe()}. "
                 f"Use {PURIFIED}, the default, or em_stone_q1."
             )
-        if data.steps and family.startswith("ppmc"):
-            raise UserError(f"The item-fit method {name} cannot allow for partial credit. Use {PURIFIED}, the default.")
 
 
 def _chi_square_tests(fit: Fit, statistics: Mapping[str, Statistic], notes: list[str]) -> dict[str, Columns]:

@@ -101,9 +101,11 @@ def pair_residuals(fit: Fit, *, progress: Progress | None = None) -> PairResidua
     with np.errstate(divide="ignore", invalid="ignore"):  # an empty cell or margin gives no value
         observed, expected = _shares(counts), _shares(_expected(fit.solution, steps)[:, :, first, second])
         residual, variance = _covariance(observed) - _covariance(expected), np.zeros(len(first))
+        touched = np.zeros(len(first))  # the replicates that change the weight of anyone who answered the pair
         for weights, refit in replicates.refits(fit.solution, progress):
             rows = np.flatnonzero(change := weights - replicates.weight)
-            own = _shares(counts + _counts(responses[rows], change[rows])[:, :, first, second])
+            changed = _counts(responses[rows], change[rows])[:, :, first, second]
+            own, touched = _shares(counts + changed), touched + changed.any(axis=(0, 1))
             again = _covariance(own) - _covariance(_shares(_expected(refit, steps)[:, :, first, second]))
             variance += replicates.factor * (again - residual) ** 2
         spread = np.maximum(_product_variance(observed), 1e-12)
@@ -117,7 +119,8 @@ def pair_residuals(fit: Fit, *, progress: Progress | None = None) -> PairResidua
             "fisher_z": np.arctanh(_correlation(observed)) - np.arctanh(_correlation(expected)),
             "log_odds": _log_odds_ratio(observed) - _log_odds_ratio(expected),
         }
-    p_values, names = 2 * stdtr(replicates.df, -np.abs(statistic)), np.array(data.items)
+    df = (replicates.df - (replicates.size - touched)).clip(1)
+    p_values, names = 2 * stdtr(df, -np.abs(statistic)), np.array(data.items)
     table = {
         "first": names[first],
         "second": names[second],

@@ -19,7 +19,7 @@ from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.items import MODELS
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.qmatrix.candidates import is_allowed, item_models, level_moves, other_levels, pooled, with_rows
-from studyrunner.cdm.qmatrix.design_effect import design_effect
+from studyrunner.cdm.qmatrix.design_effect import design_df, design_effect
 from studyrunner.cdm.results import chi_square_p
 from studyrunner.cdm.scales import Levels
 from studyrunner.cdm.survey import Survey
@@ -54,10 +54,10 @@ def n_alternatives(design: Design) -> int:
     return 2 * design.q.shape[1]
 
 
-def critical_value(design: Design, df: np.ndarray | int, survey: Survey | None = None) -> np.ndarray:
+def critical_value(design: Design, df: np.ndarray | int, survey_df: int | None = None) -> np.ndarray:
     """The χ² that frees an item, with Bonferroni's correction for all alternatives of all items."""
     level = FREEING_LEVEL / (len(design.q) * n_alternatives(design))
-    return df * fdtri(df, survey.df, 1 - level) if survey else chdtri(df, level)
+    return df * fdtri(df, survey_df, 1 - level) if survey_df else chdtri(df, level)
 
 
 @dataclass(frozen=True)
@@ -99,17 +99,21 @@ class RatioTest:
             df += max(len(np.unique(after.class_of[is_filled])) - len(np.unique(before.class_of[is_filled])), 0)
         return df
 
+    @cached_property
+    def survey_df(self) -> int | None:
+        return design_df(self.survey, self.freed.responses[:, self.item]) if self.survey else None
+
     @property
     def p_value(self) -> float:
         """With Bonferroni's correction for the choice among the item's alternatives."""
         statistic, df = np.array(self.statistic), self.df
-        p_value = fdtrc(df, self.survey.df, statistic / df) if self.survey else chi_square_p(statistic, df)
+        p_value = fdtrc(df, self.survey_df, statistic / df) if self.survey_df else chi_square_p(statistic, df)
         return min(float(p_value) * n_alternatives(self.freed.design), 1.0)
 
     @property
     def margin(self) -> float:
         """How far the statistic is above the value that frees an item."""
-        return self.statistic - float(critical_value(self.freed.design, self.df, self.survey))
+        return self.statistic - float(critical_value(self.freed.design, self.df, self.survey_df))
 
 
 def purify(solution: Solution, setting: Setting = SIMPLE) -> tuple[Solution, dict[int, RatioTest]]:

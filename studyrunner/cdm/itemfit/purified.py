@@ -12,7 +12,6 @@ from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap, pseudo_counts
 from studyrunner.cdm.itemfit.purification import RatioTest, Setting, best_alternative, purify
 from studyrunner.cdm.itemfit.rao_scott import rao_scott
-from studyrunner.cdm.itemfit.replicates import Replicates
 from studyrunner.cdm.itemfit.statistics import Statistic, mad, rmsea
 from studyrunner.cdm.results import ALPHA, Columns, holm
 from studyrunner.phrases import joined, listed
@@ -51,7 +50,7 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
         purified = estimate(purified.design, purified.responses, patterns=purified.patterns, start=purified.parameters)
     items, resamples = len(fit.data.items), bootstrap.resamples
     if survey:
-        by_design = rao_scott(purified, Replicates.of(survey, fit.n_persons), bootstrap.progress)
+        by_design = rao_scott(purified, survey, bootstrap.progress)
         p_values, chance, failed, notes = by_design.p_values[None], by_design.chance, 0, by_design.notes
     else:
         (p_values, chance, failed), notes = _resampled(purified, statistics, bootstrap), []

@@ -5,6 +5,7 @@ from scipy.special import logsumexp
 
 from studyrunner.cdm.estimation.em import NEGLIGIBLE, Solution
 from studyrunner.cdm.estimation.patterns import TILE_FLOATS
+from studyrunner.cdm.frames import MISSING
 from studyrunner.cdm.survey import Survey
 
 
@@ -16,6 +17,16 @@ def person_logliks(solution: Solution) -> np.ndarray:
     step = max(1, TILE_FLOATS // max(success.shape))
     tiles = (responses[first : first + step] for first in range(0, len(responses), step))
     return np.concatenate([logsumexp((x == 0) @ if_wrong + (x == 1) @ if_right + log_prior, axis=1) for x in tiles])
+
+
+def design_df(survey: Survey, answers: np.ndarray) -> int:
+    """The design's degrees of freedom for one item's `answers` (persons,), which may come from few of its clusters."""
+    df, answered = survey.df, answers != MISSING
+    if survey.zone is not None:
+        df = min(df, len(np.unique(survey.zone[answered])))
+    if survey.cluster is not None:
+        df = min(df, len(np.unique(survey.cluster[answered])) - 1)
+    return max(min(df, int(answered.sum()) - 1), 1)
 
 
 def design_effect(first: Solution, second: Solution, survey: Survey) -> float:

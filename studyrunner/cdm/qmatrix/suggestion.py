@@ -8,7 +8,7 @@ from studyrunner.cdm.estimation.starts import refit_as
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.candidates import item_models, parameter_counts, with_rows
-from studyrunner.cdm.qmatrix.design_effect import design_effect
+from studyrunner.cdm.qmatrix.design_effect import design_df, design_effect
 from studyrunner.cdm.qmatrix.gains import row_gains
 from studyrunner.cdm.qmatrix.search import (
     MATERIAL_EFFECT,
@@ -70,14 +70,15 @@ def _verify_changes(search: Search, state: State) -> tuple[State, np.ndarray]:
 
 def _verify_under_design(search: Search, state: State, survey: Survey) -> tuple[State, np.ndarray]:
     """As `_verify_changes`, with each gain divided by its design effect, and Student's t in the penalty."""
-    extra = max(stdtrit(survey.df, ALPHA / len(search.given)) ** 2 / 2 - search.penalty, 0)
+    df = [design_df(survey, answers) for answers in state.solutions[0].responses.T]
+    extra = (stdtrit(df, ALPHA / len(search.given)) ** 2 / 2 - search.penalty).clip(0)
     while True:
         gains, before = np.zeros(len(search.given)), state
         for item in np.flatnonzero(state.common != search.given):
             rows = np.where(np.arange(len(gains)) == item, search.given, state.common)
             restored = search.refitted(state, rows, rows[None])
             gains[item] = state.solutions[0].loglik - restored.solutions[0].loglik
-            penalty = gains[item] - (search.objective(state) - search.objective(restored)) + extra
+            penalty = gains[item] - (search.objective(state) - search.objective(restored)) + extra[item]
             if gains[item] <= penalty * design_effect(restored.solutions[0], state.solutions[0], survey):
                 state = restored
         if state is before:
