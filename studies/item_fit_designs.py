@@ -32,13 +32,14 @@ def declarations(design: str, weight: np.ndarray, school: np.ndarray) -> dict[st
     """The keywords of `fit`. Neighbouring schools make a zone."""
     zone, half = np.divmod(school, 2)
     signs = hadamard(2 ** int(zone.max() + 1).bit_length())[1:][zone] * (2 * half - 1)[:, None]
-    return {
+    keywords: dict[str, dict[str, Any]] = {
         "none": {},
         "weights": {"weight": weight},
         "cluster": {"weight": weight, "cluster": school},
         "jackknife": {"weight": weight, "jackknife": (zone, half)},
         "balanced": {"weight": weight, "replicate_weights": weight[:, None] * (1 + (1 - FAY) * signs), "fay": FAY},
-    }[design]
+    }
+    return keywords[design]
 
 
 def generate(
