@@ -7,11 +7,11 @@ import sys
 import typer
 
 from studyrunner import __version__
-from studyrunner.cli import analyse, archiving, planning, publish, querying, running
+from studyrunner.cli import analyse, archiving, planning, publish, querying, running, scoring
 from studyrunner.errors import RunError, UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (running, querying, publish, archiving, analyse, planning):
+for module in (running, querying, publish, archiving, analyse, scoring, planning):
     app.add_typer(module.app)
 
 
