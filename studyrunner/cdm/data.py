@@ -8,6 +8,7 @@ import numpy as np
 
 from studyrunner.cdm import frames, persons
 from studyrunner.cdm.frames import INVALID, MISSING, QMatrix, Table, label
+from studyrunner.cdm.other_columns import other_columns
 from studyrunner.cdm.persons import MIN_GROUP, Declared
 from studyrunner.cdm.q_table import MAX_ATTRIBUTES, MAX_ITEMS, binary_q, check_q
 from studyrunner.cdm.scales import MAX_SCORE, Levels, Steps
@@ -42,6 +43,7 @@ class Data:
     occasions: tuple[str, ...] = ()
     steps: Steps | None = None
     levels: Levels | None = None
+    other_columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # (persons,), text: neither items nor ids
 
 
 def check(
@@ -97,7 +99,7 @@ def check(
     given = persons.given_columns(table, group, declared) if declared or group is not None else {}
     table = persons.with_roles(table, given)
     notes = [*q.notes, *table.notes]
-    x, items, ids, steps = _responses(table, q, notes, declared.get("partial_credit", False))
+    x, items, ids, steps, used = _responses(table, q, notes, declared.get("partial_credit", False))
     columns = persons.own_table(table, given)
     if "occasion" not in columns:
         _account_for_repeated_ids(ids, table, notes)
@@ -128,6 +130,7 @@ def check(
         occasions,
         steps,
         levels,
+        other_columns(table, used, rows),
     )
 
 
@@ -160,6 +163,7 @@ def check_new(
     responses: Any, q: np.ndarray, items: Sequence[str], attributes: Sequence[str], steps: Steps | None = None
 ) -> Data:
     """Check new persons' responses to the items of a fit, as `check` does. Everyone is kept, and one is enough."""
+    others = responses.other_columns if isinstance(responses, Data) else None
     if isinstance(responses, Data):
         if responses.items == tuple(items):
             return responses
@@ -172,11 +176,12 @@ def check_new(
     if steps:
         known = replace(known, values=q[steps.first], items=steps.items, step_counts=steps.counts)
     notes = list(table.notes)
-    x, names, ids, steps = _responses(table, known, notes)
+    x, names, ids, steps, used = _responses(table, known, notes)
     _account_for_repeated_ids(ids, table, notes)
     if silent := int((x.max(axis=1) == MISSING).sum()):
         notes.append(f"{counted(silent, 'person')} gave no answers, and so got no profile.")
-    return Data(x, q, names, known.attributes, ids, notes=tuple(notes), steps=steps)
+    others = other_columns(table, used) if others is None else others
+    return Data(x, q, names, known.attributes, ids, notes=tuple(notes), steps=steps, other_columns=others)
 
 
 def _partial_credit(
@@ -220,8 +225,8 @@ def check_scores(table: Table, places: list[int], partial_credit: bool = False) 
 
 def _responses(
     table: Table, q: QMatrix, notes: list[str], partial_credit: bool = False
-) -> tuple[np.ndarray, tuple[str, ...], np.ndarray | None, Steps | None]:
-    """The responses (persons, items), the items' names, and the persons' ids if they have any."""
+) -> tuple[np.ndarray, tuple[str, ...], np.ndarray | None, Steps | None, list[int | None]]:
+    """The responses (persons, items), the items' names, any ids and steps, and the places of the ids and items."""
     if not table.shape[0]:
         raise UserError(f"{table.source} has no rows of responses. It needs a row for each person.")
     check_size(table.shape[0], len(q.values), table.source)
@@ -238,9 +243,9 @@ def _responses(
     if id_place is not None:
         ids = table.column(id_place)
     if ids is None:
-        return x, items, None, steps
+        return x, items, None, steps, [*places]
     texts = [value.strip() if type(value) is str else label(value) for value in ids.tolist()]
-    return x, items, np.array(texts, dtype=object), steps
+    return x, items, np.array(texts, dtype=object), steps, [id_place, *places]
 
 
 def _account_for_repeated_ids(ids: np.ndarray | None, table: Table, notes: list[str]) -> None:

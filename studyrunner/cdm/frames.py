@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -98,6 +98,11 @@ class Table:
             return self.values[rows, place]
         return as_array(self.values.iloc[rows, place])
 
+    def later_texts(self, place: int) -> Callable[[], np.ndarray]:
+        """A function that gives a column as text, as it is now. Most analyses never call it."""
+        is_frame = hasattr(self.values, "iloc")
+        return partial(labels_of, (self.values.iloc[:, place] if is_frame else self.column(place)).copy())
+
     def column_scores(self, place: int, rows: slice = slice(None)) -> np.ndarray:
         """A column as 0, 1, MISSING or INVALID."""
         # Only a plain int8 array, such as the responses of `Data`, has a number that stands for no answer.
@@ -183,6 +188,10 @@ def label(value: Any) -> str:
     if value is None or value != value:
         return ""
     return str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value)
+
+
+def labels_of(values: Any) -> np.ndarray:
+    return np.array([label(value) for value in as_array(values).tolist()], dtype=object)
 
 
 def key(value: Any) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from studyrunner.cdm.data import MAX_ITEMS, check_scores, check_size
 from studyrunner.cdm.frames import ID_COLUMNS, ITEM_COLUMNS, MISSING, key, label
 from studyrunner.errors import UserError
+from studyrunner.files.layout import SAMPLE
 from studyrunner.files.table import Column, FileTable
 from studyrunner.phrases import listed
 
@@ -62,13 +63,16 @@ def widen(table: FileTable, places: list[int], ignore: Collection[str], has_step
         )
     scores = ["", "", *range(wide.max() - 1)]
     columns = [Column(scores, codes) for codes in wide]
+    columns += [_one_for_each_person(table, role, ids, person) for role in table.roles]
+    others = _same_in_all_rows(table, {*places, *table.roles.values()}, len(ids), person)
+    roles = [*table.roles, *(f"column {place}" for place in others)]
     return replace(
         table,
-        names=(*items, *map(table.name, table.roles.values())),
-        values=columns + [_one_for_each_person(table, role, ids, person) for role in table.roles],
+        names=(*items, *map(table.name, [*table.roles.values(), *others])),
+        values=[*columns, *others.values()],
         index=ids,
         row=lambda row: f"id {ids[row]}",
-        roles={role: place for place, role in enumerate(table.roles, len(items))},
+        roles={role: place for place, role in enumerate(roles, len(items))},
         only_items=True,
     )
 
@@ -81,6 +85,18 @@ def _labels(table: FileTable, place: int, form: Callable[[Any], str]) -> tuple[n
             f"{table.source}, {row}: column {table.name(place)} is empty. Every row needs a person and an item."
         )
     return labels, places
+
+
+def _same_in_all_rows(table: FileTable, used: Collection[int], persons: int, person: np.ndarray) -> dict[int, Column]:
+    """By place, the other columns that tell about the person, such as a name, and not about the answer."""
+    found = {}
+    for place, column in enumerate(table.values):
+        if place not in used and table.keys[place] and len(column.values) <= persons + SAMPLE:
+            chosen = np.zeros(persons, np.intp)
+            chosen[person] = column.codes
+            if (chosen.take(person) == column.codes).all():
+                found[place] = replace(column, codes=chosen)
+    return found
 
 
 def _one_for_each_person(table: FileTable, role: str, ids: np.ndarray, person: np.ndarray) -> Column:

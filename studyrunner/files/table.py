@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -52,6 +53,10 @@ class Column:
         """The function's result for every cell."""
         return np.fromiter(map(function, self.values), dtype, len(self.values)).take(self.codes)
 
+    def labelled(self) -> "Column":
+        """The column in which a value that has a label is that label."""
+        return Column([self.labels.get(cell, cell) for cell in self.values], self.codes) if self.labels else self
+
     def distinct(self, form: Callable[[Any], str]) -> tuple[np.ndarray, np.ndarray]:
         """The labels that differ in that form, in order of appearance, and each cell's place among them."""
         first_rows = np.full(len(self.values), len(self))
@@ -73,6 +78,9 @@ class FileTable(Table):
 
     def column(self, place: int, rows: slice = slice(None)) -> np.ndarray:
         return self.values[place].take(rows).each(label)
+
+    def later_texts(self, place: int) -> Callable[[], np.ndarray]:
+        return partial(self.values[place].labelled().each, label)
 
     def column_scores(self, place: int, rows: slice = slice(None)) -> np.ndarray:
         return self.values[place].take(rows).each(lambda cell: score(cell, self.missing), np.int8)
