@@ -6,6 +6,7 @@ import numpy as np
 
 from studyrunner.cdm.data import MIN_GROUP, MISSING, Data, check_size
 from studyrunner.cdm.frames import factorize
+from studyrunner.cdm.scales import Levels
 from studyrunner.cdm.survey import Survey
 from studyrunner.errors import UserError
 from studyrunner.phrases import counted, listed
@@ -21,6 +22,7 @@ class Pupils:
     given: np.ndarray  # (occasions, items), bool: whether anyone answered. Those are the columns of `data`
     present: np.ndarray  # (pupils, occasions), bool
     sizes: np.ndarray  # (groups,)
+    order: np.ndarray  # (pupils,): each one's place in the order in which they first appear in the user's rows
 
 
 def make_pupils(data: Data, fixed: np.ndarray) -> Pupils:
@@ -68,8 +70,17 @@ def make_pupils(data: Data, fixed: np.ndarray) -> Pupils:
         ids[order],
         notes=tuple(notes),
         survey=survey.take(order) if survey else None,
+        levels=_levels_on_each_occasion(data),
     )
-    return Pupils(wide, given, present, np.bincount(group))
+    return Pupils(wide, given, present, np.bincount(group), order)
+
+
+def _levels_on_each_occasion(data: Data) -> Levels | None:
+    if (own := data.levels) is None:
+        return None
+    firsts = len(own.attributes) * np.arange(len(data.occasions))
+    names = tuple(f"{attribute}@{occasion}" for occasion in data.occasions for attribute in own.attributes)
+    return Levels(names, np.add.outer(firsts, own.attribute).ravel(), np.tile(own.level, len(firsts)))
 
 
 def _check_occasions(data: Data) -> None:

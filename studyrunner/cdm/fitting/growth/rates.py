@@ -10,7 +10,7 @@ from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.influence import Linearisation
 from studyrunner.cdm.fitting.wald import wald_columns
 from studyrunner.cdm.models.identifiability import obstacles
-from studyrunner.cdm.results import Columns
+from studyrunner.cdm.results import Columns, holm
 from studyrunner.cdm.survey import Survey
 
 LEAST_PUPILS = 0.5  # with fewer expected on one side, a share is at its bound, where the delta method gives no error
@@ -115,10 +115,11 @@ class Rates:
         def change(group: int, k: int, s: int, t: int) -> np.ndarray:
             return self.share(group, self.profiles[t, k]) - self.share(group, self.profiles[s, k])
 
-        return self.table(
+        table = self.table(
             [(g, data.attributes[k], data.occasions[s], data.occasions[t]) for g, k, (s, t) in rows],
             ["attribute", "from", "to", "difference" if less_reference else "growth"],
             [change(g, k, *pair) - (change(0, k, *pair) if less_reference else 0) for g, k, pair in rows],
             [all(self.identified[list(pair), k]) for _, k, pair in rows],
             np.minimum(self.df, self.df[0]) if less_reference else self.df,
         )
+        return table | {"p_adjusted": holm(table["p_value"])} if less_reference else table

@@ -11,6 +11,7 @@ from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.influence import Linearisation
 from studyrunner.cdm.estimation.patterns import pack
+from studyrunner.cdm.estimation.standard_errors import with_population
 from studyrunner.cdm.estimation.starts import best_of_starts
 from studyrunner.cdm.fitting.calibration import LEAST_PERSONS_PER_PARAMETER, Calibration
 from studyrunner.cdm.fitting.growth.pupils import Pupils, make_pupils
@@ -22,7 +23,6 @@ from studyrunner.cdm.fitting.scoring import Scores, score
 from studyrunner.cdm.fitting.wald import df_within
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.occasions import Transitions, make_transitions
-from studyrunner.cdm.models.profiles import labels
 from studyrunner.cdm.results import Columns, as_html, frame, records
 from studyrunner.cdm.survey import Survey
 from studyrunner.errors import UserError
@@ -111,15 +111,16 @@ class GrowthFit(Fit):
 
     @cached_property
     def scores(self) -> Scores:
-        """Each pupil's classification on every occasion, even a missed one, from the answers on all of them."""
-        data, joint, parts = self.pupils.data, self.joint, []
-        each_group = np.split(data.responses, self.pupils.sizes.cumsum()[:-1])
-        for responses, prior in zip(each_group, joint.profile_probabilities, strict=True):
-            model = Calibration(data.items, data.attributes, joint.design, joint.probabilities, prior)
-            parts.append(score(model, Data(responses, data.q, data.items, data.attributes)))
-        names = ("mastery", "profile", "profile_probability", "decision")
-        stacked: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return replace(parts[0], data=data, **stacked)
+        """Each pupil's classification on every occasion, even a missed one, from the answers on all of them.
+
+        The groups' profile probabilities are pooled, so that the same answers get the same decision in every group.
+        """
+        data, joint, rows = self.pupils.data, self.joint, np.argsort(self.pupils.order)
+        assert data.ids is not None
+        prior = with_population(joint)[-1]
+        model = Calibration(data.items, data.attributes, joint.design, joint.probabilities, prior, levels=data.levels)
+        survey = data.survey and data.survey.take(rows)
+        return score(model, replace(data, responses=data.responses[rows], ids=data.ids[rows], survey=survey, notes=()))
 
     @cached_property
     def _tables(self) -> dict[str, Columns]:
@@ -145,7 +146,7 @@ class GrowthFit(Fit):
 
     def _profiles(self) -> Columns:
         data = self.data
-        rows = product(data.groups or [""], data.occasions, labels(self.design.profiles))
+        rows = product(data.groups or [""], data.occasions, self.calibration.profile_labels(self.design.profiles))
         groups, occasions, profiles = map(list, zip(*rows, strict=True))
         shares = _by_occasion(self.joint, len(data.occasions))[: len(self.rates.groups)].ravel()
         return ({"group": groups} if data.groups else {}) | {
@@ -161,7 +162,7 @@ class GrowthFit(Fit):
 
     @property
     def differences(self) -> "pd.DataFrame":
-        """Each focal group's growth less that of the reference group, and its test."""
+        """Each focal group's growth less that of the reference group, its test, and Holm's adjustment."""
         return frame(self.table("differences"))
 
     @property
@@ -188,6 +189,8 @@ class GrowthFit(Fit):
                 "guide. Fit fewer occasions or attributes, or fix the items from a larger sample."
             )
         if drifting := tests["item"][tests["flagged"]].tolist():
+            if steps := self.data.steps:  # a step has no column of its own, so the cure applies to its item
+                drifting = list(dict.fromkeys(steps.items[steps.item[steps.names.index(name)]] for name in drifting))
             notes.append(
                 f"The items do not all hold still over time: success changes on {listed(drifting)} among pupils of the "
                 "same profile, which biases growth. Give such an item a column of its own for each occasion, with a "
