@@ -182,9 +182,7 @@ class Fit:
             return tables.profiles(self.calibration)
         if name == "attributes":
             # At the maximum of the likelihood, a rate is the mean of the persons' probabilities. Keep it so with draws.
-            # Those know nothing of groups or of a design, whose errors belong to the maximum.
-            is_mean = self.classifier.draws and not (self.survey or self.is_grouped)
-            rates = self.scores.rates if is_mean else self.mastery.rates[-1]
+            rates = self.scores.rates if self.classifier.draws else self.mastery.rates[-1]
             return tables.attributes(
                 self.data, self.solution, self.classifier, self.scores, rates, self.mastery.errors[-1]
             )
@@ -225,7 +223,9 @@ class Fit:
     def attributes(self) -> "pd.DataFrame":
         """The shares of persons who master each attribute, are classified rightly on it, and are left undecided.
 
-        `mastery_se` is the standard error of the first. An attribute that is not `identified` has none.
+        `mastery` is the maximum likelihood estimate, but where persons are classified over draws of the parameters, as
+        in a small sample, it is the mean of their probabilities. `mastery_se` is its standard error. An attribute that
+        is not `identified` has none.
         """
         return frame(self.table("attributes"))
 
