@@ -26,7 +26,7 @@ def copied(x, copies=6):
     return x.repeat(copies, axis=0), np.arange(len(x)).repeat(copies)
 
 
-def p_values(fit, method="em_stone_q1", **options):
+def p_values(fit, method="rao_scott_q1", **options):
     return cdm.item_fit(fit, method, rng=1, **options).methods[method]["p_value"]
 
 
@@ -34,7 +34,7 @@ def test_clusters_of_copies_get_the_p_values_of_a_bootstrap_of_the_originals():
     x = answers(1500, 1)
     copies, cluster = copied(x)
     found = p_values(cdm.fit(copies, Q, cluster=cluster))
-    assert np.abs(found - p_values(cdm.fit(x, Q), resamples=1000)).mean() < 0.04
+    assert np.abs(found - p_values(cdm.fit(x, Q), "em_stone_q1", resamples=1000)).mean() < 0.04
 
 
 def test_copies_are_neither_freed_nor_given_other_rows_once_their_clusters_are_known():

@@ -40,7 +40,7 @@ def built_in_methods(statistics: Mapping[str, Statistic]) -> Methods:
 
 
 METHODS = tuple(built_in_methods(STATISTICS))
-UNDER_A_DESIGN = (PURIFIED, "em_stone_q1")  # Rao and Scott's correction needs a sum of squares
+RAO_SCOTT = "rao_scott_q1"  # what takes the place of `em_stone_q1` under a design; it needs a sum of squares
 
 
 def item_fit(
@@ -106,7 +106,8 @@ def item_fit(
 
     With partial credit each step is tested, among those who reached it. Under a survey's design the counts are
     weighted, and Q1 is referred to an F distribution by Rao and Scott's correction, from a refit under each
-    replicate of the design. That ignores `resamples`, and serves only `em_purified` and `em_stone_q1`.
+    replicate of the design. That needs no `resamples`. The methods are then `em_purified` and, without purification,
+    `rao_scott_q1`, which is also what a request for `em_stone_q1` gets.
 
     References
     ----------
@@ -130,8 +131,8 @@ def item_fit(
     {'item3': 'large'}
     """
     require_plain_fit(fit, "Item fit")
-    chosen, items = _choose(methods, purify, power), len(fit.data.items)
-    _refuse_what_is_not_allowed_for(fit.data, chosen)
+    chosen, items = _for_the_design(fit.data, _choose(methods, purify, power)), len(fit.data.items)
+    has_own_resamples = resamples is not None
     resamples = max(1000, RESAMPLES_AN_ITEM * items) if resamples is None else resamples
     check_resamples(resamples)
     if not abs(power) <= 10:  # far beyond, the power of a ratio of probabilities overflows
@@ -144,6 +145,8 @@ def item_fit(
     notes, failed, converged, purified = [*fit.data.notes, *steps_notes(fit.data)], 0, True, None
     if survey := fit.data.survey:
         notes.append(f"The tests allow for {survey.describe()}, by Rao and Scott's correction.")
+        if has_own_resamples:
+            notes.append("No bootstrap runs under a design, so the number of resamples is not used.")
 
     def statistics_of(*families: str) -> dict[str, Any]:
         return {name: statistic for name, (family, statistic) in chosen.items() if family in families}
@@ -173,9 +176,9 @@ def item_fit(
     counts = pseudo_counts(fit.solution)
     if statistics := statistics_of("em"):
         columns |= _chi_square_tests(fit, statistics, notes)
-    if survey and "em_stone_q1" in chosen:
+    if survey and RAO_SCOTT in chosen:
         by_design = rao_scott(fit.solution, survey, progress)
-        columns["em_stone_q1"] = {"statistic": STATISTICS["q1"](*counts), "p_value": by_design.p_values}
+        columns[RAO_SCOTT] = {"statistic": STATISTICS["q1"](*counts), "p_value": by_design.p_values}
         notes += by_design.notes
     elif statistics := statistics_of("em_stone"):
         p_values, failed = bootstrap.p_values(fit.solution, statistics.values())
@@ -201,6 +204,7 @@ def item_fit(
 def _choose(methods: Any, purify: bool, power: float) -> Methods:
     """The methods that `item_fit` was asked for, in their order."""
     built_in, chosen = built_in_methods(STATISTICS | {"pd": PowerDivergence(float(power))}), {}
+    built_in[RAO_SCOTT] = built_in["em_stone_q1"]
     for method in [methods] if isinstance(methods, str | Mapping) or callable(methods) else methods or [PURIFIED]:
         own = {getattr(method, "__name__", "statistic"): method} if callable(method) else method
         if not (isinstance(own, Mapping) and own):
@@ -219,13 +223,19 @@ def _choose(methods: Any, purify: bool, power: float) -> Methods:
     return chosen
 
 
-def _refuse_what_is_not_allowed_for(data: Data, chosen: Methods) -> None:
-    for name in chosen:
-        if data.survey and name not in UNDER_A_DESIGN:
-            raise UserError(
-                f"The item-fit method {name} does not hold its size with {data.survey.describe()}. "
-                f"Use {PURIFIED}, the default, or em_stone_q1."
-            )
+def _for_the_design(data: Data, chosen: Methods) -> Methods:
+    """The same methods, named for what they do with these data. Those that would ignore a design are refused."""
+    if not data.survey:
+        if RAO_SCOTT in chosen:
+            raise UserError(f"The method {RAO_SCOTT} needs a sampling design. Declare one, or use em_stone_q1.")
+        return chosen
+    chosen = {RAO_SCOTT if name == "em_stone_q1" else name: method for name, method in chosen.items()}
+    if others := [name for name in chosen if name not in (PURIFIED, RAO_SCOTT)]:
+        raise UserError(
+            f"The item-fit method {others[0]} does not hold its size with {data.survey.describe()}. "
+            f"Use {PURIFIED}, the default, or {RAO_SCOTT}."
+        )
+    return chosen
 
 
 def _chi_square_tests(fit: Fit, statistics: Mapping[str, Statistic], notes: list[str]) -> dict[str, Columns]:
