@@ -78,8 +78,11 @@ class RegressionFit(Fit):
         return [*super()._error_notes(), *self._regressed[1]]
 
 
-def make_terms(data: Data) -> Terms:
-    """Those of the data's covariates. Covariates whose effects cannot be told apart are refused."""
+def make_terms(data: Data, reference: object = None) -> Terms:
+    """Those of the data's covariates. Covariates whose effects cannot be told apart are refused.
+
+    Categories are compared with the `reference` in a covariate that has it, and otherwise with the first.
+    """
     lacking = {name: own == "" if own.dtype == object else np.isnan(own) for name, own in data.covariates.items()}
     rows, notes = np.flatnonzero(~np.any(list(lacking.values()), axis=0)), []
     counts = listed(f"{name}: {own.sum():,}" for name, own in lacking.items() if own.any())
@@ -93,9 +96,11 @@ def make_terms(data: Data) -> Terms:
     names, columns, scales = ["intercept"], [np.ones(len(rows))], [(0.0, 1.0)]
     survey = data.survey and data.survey.take(rows)
     df = [whole := df_within(survey, np.zeros(len(rows), np.intp))[0]]
+    categories: list[str] = []
     for name, given in data.covariates.items():
         own = given[rows]
-        labels, codes = _categories(own) if own.dtype == object else ([], own)
+        labels, codes = _categories(own, reference) if own.dtype == object else ([], own)
+        categories += labels
         if not np.ptp(codes):
             raise UserError(f"The covariate {name} is the same for everyone in the regression. Leave it out.")
         most = min(MAX_TERMS, len(rows) // PERSONS_PER_TERM)
@@ -114,13 +119,16 @@ def make_terms(data: Data) -> Terms:
             columns.append((own - own.mean()) / own.std())
             scales.append((own.mean(), own.std()))
         if labels or np.isin(own, [own.min(), own.max()]).all():
-            reference, *others = df_within(survey, codes if labels else (own > own.min()).astype(np.intp))
-            df = [min(df[0], reference), *df[1:], *np.minimum(others, reference)]
+            first, *others = df_within(survey, codes if labels else (own > own.min()).astype(np.intp))
+            df = [min(df[0], first), *df[1:], *np.minimum(others, first)]
         else:
             df.append(whole)
         values = np.column_stack(columns)
         if np.linalg.matrix_rank(values.T @ values, 1e-9 * len(rows)) < len(names):
             raise UserError(f"The covariate {name} follows from those before it. Leave it, or one of them, out.")
+    if reference is not None and key(reference) not in map(key, categories):
+        cure = f"Choose from {listed(categories)}." if categories else "They hold numbers, so leave the reference out."
+        raise UserError(f"No covariate has the category {reference!r}. {cure}")
     mean, sd = np.array(scales).T
     to_units = np.diag(1 / sd)
     to_units[0] -= mean / sd
@@ -132,10 +140,11 @@ def make_terms(data: Data) -> Terms:
     return Terms(tuple(names), values, to_units, rows, np.array(df), tuple(notes))
 
 
-def _categories(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Their names in sorted order, and each person's place among them. Case does not matter."""
+def _categories(texts: np.ndarray, reference: object) -> tuple[list[str], np.ndarray]:
+    """Their names, the `reference` first and the rest sorted, and each person's place there. Case does not matter."""
     distinct, places = factorize(texts.tolist())
-    _, firsts, codes = np.unique([key(text) for text in distinct], return_index=True, return_inverse=True)
+    keys = ["" if reference is not None and key(text) == key(reference) else key(text) for text in distinct]
+    _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     return [distinct[first] for first in firsts], codes[places]
 
 

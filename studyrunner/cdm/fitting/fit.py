@@ -18,8 +18,9 @@ from studyrunner.cdm.fitting.growth.result import fit_growth
 from studyrunner.cdm.fitting.posterior import posterior_fit, sample_posterior
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.models.design import make_design
-from studyrunner.cdm.models.items import ModelChoice, check_models
+from studyrunner.cdm.models.items import ModelChoice
 from studyrunner.cdm.models.profiles import check_hierarchy
+from studyrunner.cdm.models.structures import STRUCTURES
 from studyrunner.cdm.persons import Declared
 from studyrunner.errors import UserError
 
@@ -64,6 +65,7 @@ def fit(
         of profiles. `True` takes the groups that `Data` were read with, which are otherwise not used.
     reference : optional
         The group that the others are compared with. By default it is the one called so, or the first in sorted order.
+        With `covariate`, it is the category that the others are compared with, in each covariate that has it.
     fixed : Fit, Calibration or path, optional
         An earlier fit. Items of the same name keep its models and parameters, and the others are calibrated.
     estimator : {"em", "mcmc"}
@@ -136,15 +138,20 @@ def fit(
         raise UserError("The estimator mcmc cannot take covariates, occasions or fixed items. Choose em.")
     if estimator == "mcmc" and group is not None:
         raise UserError("The estimator mcmc cannot allow for groups. Choose em.")
+    if data.levels and data.levels.hierarchy and STRUCTURES.get(structure):
+        raise UserError(
+            f"Attributes with levels cannot go with the structure {structure!r}, under which a level could be reached "
+            "without those below it. Use the free structure."
+        )
     hierarchy = check_hierarchy([*(hierarchy or ()), *(data.levels.hierarchy if data.levels else ())], data.attributes)
-    models, given = fix_items(data, check_models(model, data.items), hierarchy, fixed)
+    data, models, given = fix_items(data, model, hierarchy, fixed)
     design_for = partial(
         make_design, data.q, models, structure=structure, hierarchy=hierarchy, monotone=monotone, fixed=given
     )
     if data.occasions:
         data = replace(data, group=None, groups=()) if group is None else data
         return fit_growth(data, design_for(), starts, rng, standard_errors)
-    result = partial(RegressionFit, terms=make_terms(data)) if data.covariates else Fit
+    result = partial(RegressionFit, terms=make_terms(data, reference)) if data.covariates else Fit
     if group is not None:
         return fit_groups(data, design_for, starts, 0 if rng is None else rng, standard_errors, _seed(rng))
     design = design_for()
@@ -168,7 +175,10 @@ def fit(
 def _checked(responses: Any, q: Any, group: Any, reference: Any, declared: Declared) -> Data:
     is_read = isinstance(responses, Data)
     if group is None and reference is not None:
-        raise UserError("A reference group was named, but the fit has no groups. Give the group too.")
+        data = check(responses, q, **declared)
+        if not data.covariates:
+            raise UserError("A reference was named, but the fit has no groups or covariates. Give the group too.")
+        return data
     if group is True and not (is_read and responses.groups):
         raise UserError("group=True takes the groups of data that were read with some. Name the column of groups.")
     if is_read and isinstance(group, str):

@@ -30,7 +30,7 @@ class QCheck(Result):
     """The result of `qcheck`."""
 
     fit: Fit
-    suggested_q: np.ndarray  # (items, attributes), bool: where the likelihood search ended
+    binary_q: np.ndarray  # where the likelihood search ended, with the rows and columns of `fit.data.q`
     tables: dict[str, Columns]  # items, attributes and candidates
     notes: tuple[str, ...]
 
@@ -59,7 +59,11 @@ class QCheck(Result):
             {"item": np.array(steps.items)[steps.item], "step": steps.number} if steps else {"item": data.items}
         )
         names = data.levels.attributes if data.levels else data.attributes
-        return table | dict(zip(names, entries(data, self.suggested_q).T, strict=True))
+        return table | dict(zip(names, entries(data, self.binary_q).T, strict=True))
+
+    @property
+    def suggested_q(self) -> np.ndarray:
+        return self.binary_q
 
     @property
     def attributes(self) -> "pd.DataFrame":
