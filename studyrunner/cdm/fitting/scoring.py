@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from studyrunner.cdm.data import Data, check_new
+from studyrunner.cdm.data import MISSING, Data, check_new
 from studyrunner.cdm.estimation.patterns import TILE_FLOATS, Patterns, pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
 from studyrunner.cdm.fitting.calibration import LEAST_PROBABILITY, Calibration, labels_in_levels
@@ -41,11 +41,30 @@ class Scores(Result):
     decision: np.ndarray  # (persons, attributes): 1 for mastered, −1 for not mastered, 0 for undecided
     identified: np.ndarray  # (attributes,), bool
     notes: tuple[str, ...]
+    is_from_small_sample: bool = False  # whether the fit had too few persons for its parameters
 
     @property
     def answered(self) -> np.ndarray:
         """(persons,), bool: who gave any answer."""
         return ~np.isnan(self.profile_probability)
+
+    @property
+    def item_scores(self) -> np.ndarray:
+        """(persons, items), int8: the points on each item, or MISSING."""
+        return self.data.steps.scores(self.data.responses) if self.data.steps else self.data.responses
+
+    @property
+    def measured(self) -> np.ndarray:
+        """(persons, attributes), bool: whether the person answered an item, or reached a step, that needs it.
+
+        Where not, the probability of mastery comes only from how the attributes go together. A level also counts as
+        measured if its decision follows from a measured one: a higher level was reached, or a lower one was not.
+        """
+        asked = (self.data.responses != MISSING) @ self.data.q
+        if not (levels := self.data.levels):
+            return asked
+        is_above = (levels.attribute[:, None] == levels.attribute) & (levels.level[:, None] > levels.level)
+        return asked | (asked & (self.decision > 0)) @ is_above | (asked & (self.decision < 0)) @ is_above.T
 
     @property
     def level(self) -> np.ndarray:
@@ -84,18 +103,29 @@ class Scores(Result):
             f"Scores of {counted(len(self.mastery), 'person')}, with a profile accuracy of {self.profile_accuracy:.2f}."
         )
 
+    @property
+    def accuracy_sentence(self) -> str:
+        return f"If the model holds, {self.profile_accuracy:.0%} of the most likely profiles are wholly right."
+
     def columns(self) -> Columns:
         ids = np.arange(1, len(self.mastery) + 1) if self.data.ids is None else self.data.ids
         profiles = labels_in_levels(self.profile, self.data.levels).astype(object)
         profiles[~self.answered] = None
-        names = self.data.attributes
-        return {
+        names, points = self.data.attributes, self.item_scores
+        table = {
             "id": ids,
             "profile": profiles,
             "profile_probability": self.profile_probability,
             **{f"mastery_{name}": self.mastery[:, k] for k, name in enumerate(names)},
             **{f"decision_{name}": DECISIONS[self.decision[:, k] + 1] for k, name in enumerate(names)},
+            "raw_score": points.clip(min=0).sum(axis=1),
+            "items_answered": (points != MISSING).sum(axis=1),
         }
+        for name, column in self.data.other_columns.items():
+            while name.casefold() in map(str.casefold, table):
+                name = f"input_{name}"
+            table[name] = column
+        return table
 
 
 def score(fit: Fitted, responses: Any) -> Scores:
@@ -122,6 +152,9 @@ def score(fit: Fitted, responses: Any) -> Scores:
 
     An attribute with levels gets a probability and a decision for each level, such as `algebra>=2`, which are about
     having reached at least that level. The table writes the profile in levels, and `level` holds it as numbers.
+
+    The table ends with `raw_score`, which is the sum of the person's points, `items_answered`, and the other columns of
+    the responses. One of those that has the name of an earlier column gets `input_` before it.
 
     Examples
     --------
@@ -157,9 +190,8 @@ def score(fit: Fitted, responses: Any) -> Scores:
     profile, has_no_answers = design.profiles[likeliest_in_class].astype(bool)[best], ~patterns.nodes.any(axis=1)
     profile[has_no_answers], probability[has_no_answers], decision[has_no_answers] = False, np.nan, 0
     each, notes = patterns.pattern, (*model.sample_notes, *data.notes, *model.identification_notes)
-    return Scores(
-        data, mastery.clip(0, 1)[each], profile[each], probability[each], decision[each], model.identified, notes
-    )
+    by_person = mastery.clip(0, 1)[each], profile[each], probability[each], decision[each]
+    return Scores(data, *by_person, model.identified, notes, bool(model.sample_notes))
 
 
 def expected_accuracy(model: Calibration, scores: Scores) -> float:

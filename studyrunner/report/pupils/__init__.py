@@ -1,0 +1,1 @@
+"""Printable pages for pupils and classes: `wording` puts scores into plain words, and `pages` writes them."""
