@@ -44,6 +44,7 @@ class Data:
     steps: Steps | None = None
     levels: Levels | None = None
     other_columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # (persons,), text: neither items nor ids
+    id_name: str = ""  # the heading of the column that gave the ids, if one did
 
 
 def check(
@@ -61,10 +62,12 @@ def check(
     group : array_like, (persons,), or str, optional
         Each person's group, or the name of the column that holds it.
     reference : optional
-        The reference group. By default it is the group called so, or else the first in sorted order.
+        The reference group. By default it is the group called so, or else a categorical's first level, or else the
+        first in sorted order.
     weight, count, cluster, occasion : array_like, (persons,), or str, optional
         A sampling weight; the number of persons that a row stands for; a school or class; and when the row was taken.
-        Each is a value for each person, or the name of a column.
+        Each is a value for each person, or the name of a column. A Series is matched to a data frame by its index.
+        `occasion="term=autumn,spring"` also gives the order of the occasions.
     jackknife : pair of array_like or str, optional
         Each person's zone and half, as in TIMSS.
     replicate_weights : array_like, (persons, replicates), or list of str, or str, optional
@@ -107,11 +110,12 @@ def check(
     if not isinstance(rows, slice):
         x, ids = x[rows], (np.arange(1, len(x) + 1).astype(str) if ids is None else ids)[rows]
     _account_for_constant_items(x, items, table, notes)
-    values, source = None, ""
+    values, source, categories = None, "", ()
     if "group" in columns:
         own, place = columns["group"]
         values, source = own.column(place)[rows], persons.source_of(own, place)
-    places, groups = persons.groups_of(values, reference, source, notes)
+        categories = tuple(own.orders.get("group", ()))
+    places, groups = persons.groups_of(values, reference, source, notes, categories)
     occasion, occasions = persons.codes(*columns["occasion"], "occasion", rows) if "occasion" in columns else (None, ())
     survey, covariates = persons.survey_of(columns, rows, declared.get("fay")), persons.covariates_of(columns, rows)
     values, attributes, levels = binary_q(q, steps)
@@ -131,6 +135,7 @@ def check(
         steps,
         levels,
         other_columns(table, used, rows),
+        table.id_name(used[0]),
     )
 
 
@@ -147,15 +152,23 @@ def _persons_kept(
     if silent := len(x) - len(rows):
         first = table.row(int((x.max(axis=1) == MISSING).argmax()))
         notes.append(f"Left out {counted(silent, 'person')} with no answers (first at {first}).")
-    if "weight" in columns and not (has_weight := persons.amounts(*columns["weight"], "weight", rows) > 0).all():
-        notes.append(f"Left out {counted(int((~has_weight).sum()), 'person')} with a weight of 0.")
-        rows = rows[has_weight]
+    if "weight" in columns:
+        own, place = columns["weight"]
+        if (has_none := np.isnan(own.column_numbers(place)[rows])).any():
+            first = table.row(rows[has_none.argmax()])
+            notes.append(
+                f"Left out {counted(int(has_none.sum()), 'person')} whose weight is missing (first at {first})."
+            )
+            rows = rows[~has_none]
+        if not (has_weight := persons.amounts(own, place, "weight", rows) > 0).all():
+            notes.append(f"Left out {counted(int((~has_weight).sum()), 'person')} with a weight of 0.")
+            rows = rows[has_weight]
     if "count" in columns:
         counts = persons.amounts(*columns["count"], "count", rows)
         check_size(int(counts.sum()), x.shape[1], f"{table.source}, with its counts,")
         rows = rows.repeat(counts.astype(np.intp))
     if not len(rows):
-        raise UserError(f"{table.source}: every weight or count is 0. Check that column.")
+        raise UserError(f"{table.source}: every weight or count is 0 or missing. Check that column.")
     return slice(None) if len(rows) == len(x) and "count" not in columns else rows
 
 
@@ -169,7 +182,9 @@ def check_new(
             return responses
         own = responses.steps
         scores = own.scores(responses.responses) if own else responses.responses
-        responses = Table("responses", own.items if own else responses.items, scores, responses.ids)
+        responses = Table(
+            "responses", own.items if own else responses.items, scores, responses.ids, index_name=responses.id_name
+        )
     table = Table.of(responses, "responses")
     q = np.ascontiguousarray(q, dtype=bool)
     known = QMatrix("the fit", q, tuple(items), tuple(attributes))
@@ -181,7 +196,17 @@ def check_new(
     if silent := int((x.max(axis=1) == MISSING).sum()):
         notes.append(f"{counted(silent, 'person')} gave no answers, and so got no profile.")
     others = other_columns(table, used) if others is None else others
-    return Data(x, q, names, known.attributes, ids, notes=tuple(notes), steps=steps, other_columns=others)
+    return Data(
+        x,
+        q,
+        names,
+        known.attributes,
+        ids,
+        notes=tuple(notes),
+        steps=steps,
+        other_columns=others,
+        id_name=table.id_name(used[0]),
+    )
 
 
 def _partial_credit(
@@ -243,7 +268,7 @@ def _responses(
     if id_place is not None:
         ids = table.column(id_place)
     if ids is None:
-        return x, items, None, steps, [*places]
+        return x, items, None, steps, [None, *places]
     texts = [value.strip() if type(value) is str else label(value) for value in ids.tolist()]
     return x, items, np.array(texts, dtype=object), steps, [id_place, *places]
 
@@ -279,11 +304,12 @@ def _regrouped(data: Data, group: Any, reference: Any) -> Data:
     """Checked data with other groups, or another reference group."""
     if group is None and (reference is None or label(reference) in data.groups[:1]):
         return data
+    categories: tuple[Any, ...] = ()
     if group is not None:
-        table, place = persons.own_table(Table.of(data.responses, "responses"), {"group": group})["group"]
-        group = table.column(place)
+        table, place = persons.own_table(Table("responses", None, data.responses, data.ids), {"group": group})["group"]
+        group, categories = table.column(place), tuple(table.orders["group"])
     elif data.group is not None:
         group = np.array([*data.groups, ""])[data.group]
     notes = list(data.notes)
-    places, groups = persons.groups_of(group, reference, "group", notes)
+    places, groups = persons.groups_of(group, reference, "group", notes, categories)
     return replace(data, group=places, groups=groups, notes=tuple(dict.fromkeys(notes)))

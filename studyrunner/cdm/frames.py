@@ -35,11 +35,13 @@ class Table:
     names: tuple[str, ...] | None  # of the columns; None if they have none
     values: Any  # a (rows, columns) array, a data frame, or a list of columns
     index: np.ndarray | None = None  # the rows' labels, if they are more than row numbers
-    numbers: np.ndarray | None = None  # of the rows, from 1, if some were removed
+    numbers: np.ndarray | None = None  # of the rows, if they are not simply counted: the last resort for ids
     row: Callable[[int], str] = lambda row: f"row {row + 1}"  # where the user finds a row
     notes: tuple[str, ...] = ()
     roles: Mapping[str, int] = field(default_factory=dict)  # the places of the columns about persons, by role
     ignored: Collection[int] = ()  # the places of the columns to leave out
+    orders: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # by role: the order that its values were given
+    index_name: str = ""
     only_items: bool = False  # every column without a role is known to be an item
 
     @staticmethod
@@ -50,7 +52,10 @@ class Table:
             columns = values.columns.tolist()
             names = None if columns == list(range(len(columns))) else tuple(map(label, columns))
             labelled = values.index.name is not None or values.index.dtype.kind not in "iu"
-            return Table(source, names, values, as_array(values.index) if labelled else None)
+            if labelled or is_counted(values.index):
+                index = as_array(values.index) if labelled else None
+                return Table(source, names, values, index, index_name=label(values.index.name))
+            return Table(source, names, values, numbers=as_array(values.index))
         if hasattr(values, "columns"):  # the frames of polars and pyarrow
             columns = getattr(values, "column_names", values.columns)
             return Table(source, tuple(map(label, columns)), [as_array(values[name]) for name in columns])
@@ -74,6 +79,10 @@ class Table:
 
     def name(self, place: int) -> str:
         return self.names[place] if self.names and self.names[place] else str(place + 1)
+
+    def id_name(self, place: int | None) -> str:
+        """The heading of the ids, which are in that column or else in the index."""
+        return self.index_name if place is None else self.names[place] if self.names else ""
 
     def first(self, keys: Sequence[str]) -> int | None:
         """The place of the column that has the first of these names."""
@@ -128,7 +137,13 @@ class Table:
 
     def with_role(self, role: str, name: Any) -> Self:
         """The table in which that column tells something of each person, such as the group."""
-        return replace(self, roles={**self.roles, role: self.find(name)})
+        place = self.find(name)
+        orders = {**self.orders, role: category_order(self.dtype(place), role)}
+        return replace(self, roles={**self.roles, role: place}, orders=orders)
+
+    def dtype(self, place: int) -> Any:
+        """The type that pandas gave a column, if any."""
+        return self.values.dtypes.iloc[place] if hasattr(self.values, "iloc") else None
 
     def scores(self, places: Sequence[int]) -> np.ndarray:
         """Several columns as 0, 1, MISSING or INVALID: (rows, places), int8, C order."""
@@ -175,6 +190,17 @@ class QMatrix:
     notes: tuple[str, ...] = ()
     by_step: np.ndarray | None = None  # (steps, attributes), if each step has its own row
     step_counts: np.ndarray | None = None  # (items,)
+
+
+def is_counted(index: Any) -> bool:
+    """Whether an index of pandas is the default one, which only counts the rows from 0."""
+    return index.name is None and index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
+
+
+def category_order(dtype: Any, role: str) -> list[Any]:
+    """A categorical's levels. pandas sorts those of an unordered one, which would put `post` before `pre`."""
+    is_used = hasattr(dtype, "categories") and (role == "group" or (role == "occasion" and dtype.ordered))
+    return dtype.categories.tolist() if is_used else []
 
 
 def label(value: Any) -> str:

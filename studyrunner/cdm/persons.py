@@ -1,7 +1,9 @@
 """The columns that tell about persons: their group, weight, count, cluster, covariates and occasion."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, TypedDict, TypeVar
 
@@ -51,6 +53,8 @@ def given_columns(table: Table, group: Any, declared: Declared) -> dict[str, Any
         replicates = [name for name in replicates if key(name) != key(declared.get("weight"))]
         if not replicates:
             raise UserError(f"{table.source} has no replicate weights whose names match {pattern}.")
+    elif hasattr(replicates, "iloc") and hasattr(replicates, "columns"):
+        replicates = [column for _, column in replicates.items()]  # type: ignore[union-attr]
     elif replicates is not None and not isinstance(replicates, list):
         replicates = list(frames.as_array(replicates).T)
     given |= {f"replicate weight {number}": column for number, column in enumerate(replicates or (), 1)}
@@ -64,7 +68,13 @@ def given_columns(table: Table, group: Any, declared: Declared) -> dict[str, Any
 def with_roles(table: T, given: Mapping[str, Any]) -> T:
     """The table in which the columns that are given by name have their roles."""
     for role, column in given.items():
-        if isinstance(column, str) and role not in table.roles:
+        if not isinstance(column, str) or role in table.roles:
+            continue
+        if role == "occasion" and "=" in column and key(column) not in table.keys:
+            name, _, order = column.partition("=")
+            table = table.with_role(role, name)
+            table = replace(table, orders={**table.orders, role: order.split(",")})
+        else:
             table = table.with_role(role, column)
     return table
 
@@ -73,13 +83,36 @@ def own_table(table: Table, given: Mapping[str, Any]) -> dict[str, tuple[Table, 
     """Where each role's values are: in a column of the table, or in a table of their own."""
     found = {role: (table, place) for role, place in table.roles.items() if role != "id"}
     for role in [role for role in given if role not in found]:
-        values = frames.as_array(given[role])
+        values = frames.as_array(_aligned(given[role], table, role))
         if values.shape not in ((persons := table.shape[0],), (persons, 1)):
             raise UserError(
                 f"{role} has the shape {values.shape}, but there are {persons:,} persons. Give one value for each."
             )
-        found[role] = Table(role, None, [values.reshape(persons)]), 0
+        orders = {role: frames.category_order(getattr(given[role], "dtype", None), role)}
+        found[role] = Table(role, None, [values.reshape(persons)], orders=orders), 0
     return found
+
+
+def _aligned(values: Any, table: Table, role: str) -> Any:
+    """A Series in the order of the table's rows: by label, unless one side has no labels that the other could share."""
+    index = table.values.index if hasattr(table.values, "iloc") else None
+    if not hasattr(values, "iloc") or (index is not None and index.equals(values.index)):
+        return values
+    labels = [] if index is None else [index]
+    if index is None and table.index is not None and not frames.is_counted(values.index):
+        labels = [table.index]
+    if (place := table.first(frames.ID_COLUMNS)) is not None and not frames.is_counted(values.index):
+        labels.insert(0 if values.index.name else len(labels), table.column(place))
+    row_of = {name: row for row, name in enumerate(frames.labels_of(values.index))}
+    for names in map(frames.labels_of, labels):
+        if len(row_of) == len(values) and row_of.keys() >= set(names):
+            return values.iloc[[row_of[name] for name in names]]
+    if index is not None and not frames.is_counted(index) and not frames.is_counted(values.index):
+        raise UserError(
+            f"The index of {role} does not match that of the responses. Give both the same labels, each once, or pass "
+            "its .to_numpy() to match the persons by position."
+        )
+    return values
 
 
 def source_of(table: Table, place: int) -> str:
@@ -98,7 +131,7 @@ def amounts(table: Table, place: int, role: str, rows: np.ndarray | slice = slic
 
 
 def codes(table: Table, place: int, role: str, rows: np.ndarray | slice) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each person's code from 0, and the names in their order: numbers by size, and text as it first appears."""
+    """Each person's code from 0, and the names in the order of `_in_order`."""
     distinct, places = frames.factorize(table.column(place)[rows].tolist())
     levels = [_level(value) for value in distinct]
     if "" in levels:
@@ -108,8 +141,21 @@ def codes(table: Table, place: int, role: str, rows: np.ndarray | slice) -> tupl
             f"{table.first_marked(faulty, [place])} is no {role}. Give every person one, or remove the row."
         )
     names = {level: label(value) for level, value in zip(levels, distinct, strict=True)}
-    order = {level: code for code, level in enumerate(sorted(names) if set(map(type, names)) == {int} else names)}
+    order = {level: code for code, level in enumerate(_in_order(names, table, place, role))}
     return np.array([order[level] for level in levels], np.intp)[places], tuple(names[level] for level in order)
+
+
+def _in_order(names: Mapping[int | str, str], table: Table, place: int, role: str) -> list[int | str]:
+    """The levels in the order that was given; or else numbers by size, ISO dates by date, and words as they appear."""
+    if given := list(dict.fromkeys(map(_level, table.orders.get(role, ())))):
+        if unlisted := [name for level, name in names.items() if level not in given]:
+            raise UserError(f"{source_of(table, place)} also holds {listed(unlisted)}. List every {role} in the order.")
+        return [level for level in given if level in names]
+    if all(re.fullmatch(r"-?\d+([.,]\d+)?", name) for name in names.values()):
+        return sorted(names, key=lambda level: float(names[level].replace(",", ".")))
+    if all(re.fullmatch(r"\d{4}-\d\d(-\d\d([ T].+)?)?", name) for name in names.values()):
+        return sorted(names, key=names.__getitem__)
+    return list(names)
 
 
 def survey_of(columns: Mapping[str, tuple[Table, int]], rows: np.ndarray | slice, fay: float | None) -> Survey | None:
@@ -159,9 +205,9 @@ def account_for_unused_weights(table: Table, used: Sequence[int | None], notes: 
 
 
 def groups_of(
-    values: np.ndarray | None, reference: Any, source: str, notes: list[str]
+    values: np.ndarray | None, reference: Any, source: str, notes: list[str], categories: Sequence[Any] = ()
 ) -> tuple[np.ndarray | None, tuple[str, ...]]:
-    """Each person's place among the groups, and the groups' names: the reference first, then the others sorted."""
+    """Each person's place among the groups, and their names: the reference, then the rest as `categories` or sorted."""
     if values is None:
         if reference is not None:
             raise UserError("A reference group was named, but no groups were given. Name the column of groups too.")
@@ -176,7 +222,9 @@ def groups_of(
     for value, level, count in zip(distinct, levels, np.bincount(places).tolist(), strict=True):
         if count and level != "":
             spellings.setdefault(level, Counter())[label(value)] += count
-    order = sorted(spellings, key=lambda level: (level not in ("reference", "ref"), isinstance(level, str), level))
+    rank = {_level(category): number for number, category in enumerate(categories)}
+    order = sorted(spellings, key=lambda level: (isinstance(level, str), level))
+    order.sort(key=lambda level: (level not in ("reference", "ref"), rank.get(level, 0)))
     names = {level: max(spellings[level], key=spellings[level].__getitem__) for level in order}
     sizes = {names[level]: spellings[level].total() for level in order}
     if len(order) < 2:

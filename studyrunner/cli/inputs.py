@@ -58,6 +58,9 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 class Responses:
     responses: Annotated[Path, typer.Argument(metavar="RESPONSES", help="A text, Excel, SPSS, Stata or Parquet file.")]
     missing: Annotated[list[str] | None, option(metavar="CODE", help="A code for no answer. May be repeated.")] = None
+    wrong: Annotated[
+        list[str] | None, option(metavar="CODE", help="A code that counts as wrong, such as omitted. May be repeated.")
+    ] = None
     id: Annotated[str | None, option("--id", metavar="COLUMN", help="The column of persons' ids.")] = None
     ignore: Annotated[
         list[str] | None, option(metavar="NAME", help="A column or an item to leave out. May be repeated.")
@@ -75,6 +78,7 @@ class Responses:
         long = self.long.split(",") if self.long else ()
         return {
             "missing": self.missing or (),
+            "wrong": self.wrong or (),
             "id": self.id,
             "ignore": self.ignore or (),
             "long": long,

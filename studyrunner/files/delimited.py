@@ -16,7 +16,7 @@ from studyrunner.cdm.data import check_size
 from studyrunner.cdm.frames import INVALID
 from studyrunner.errors import UserError
 from studyrunner.files.layout import SAMPLE, Hints, find_table
-from studyrunner.files.table import Column, FileTable, score
+from studyrunner.files.table import Column, FileTable
 from studyrunner.files.text import decode
 
 ENCODING_CURE = "Name its encoding (--encoding cp1252, for one), save it as UTF-8, or give it its format's extension."
@@ -65,7 +65,7 @@ def _separator(lines: list[str], hints: Hints) -> str:
     parts = "\n".join(lines).split('"')
     parts[1::2] = (quoted.replace("\n", " ") for quoted in parts[1::2])
     lines = [line for line in "".join(parts).split("\n") if line.strip()]
-    is_response = cache(lambda cell: score(cell, hints.missing) != INVALID)
+    is_response = cache(lambda cell: hints.score(cell) != INVALID)
     merits = {}
     for separator in ",;\t|":
         rows = [line.split(separator) for line in lines]

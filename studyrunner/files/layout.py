@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from studyrunner.files.table import Codes, Column, FileTable, score
 from studyrunner.phrases import counted, shortened
 
 SAMPLE = 200  # rows that the layout is read from
+
+Merged = Sequence[tuple[tuple[int, int], tuple[int, int]]]  # the first and the last (row, column) of merged cells
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,22 @@ class Hints:
     headed: bool = True  # False if it is known to have no header
     sheet: str | None = None
     encoding: str | None = None
+    wrong: Codes = ()
+    ignore: Collection[str] = ()  # keys of the columns that will not be used
+    sheet_option: str = "--sheet"
+
+    def score(self, cell: Any) -> int:
+        """A cell as 0, 1, MISSING or INVALID, to tell answers from names. An empty cell is no sign of either."""
+        return score(cell, {*self.missing, *self.wrong})
 
 
-def find_table(columns: list[Column], source: str, row: Callable[[int], str], hints: Hints) -> FileTable:
+def find_table(
+    columns: list[Column], source: str, row: Callable[[int], str], hints: Hints, merged: Merged = ()
+) -> FileTable:
     """The table in these columns of a whole file. A row that stops early has None for the cells that it lacks."""
     head = [column.take(slice(SAMPLE)).each(lambda cell: cell if cell is None else label(cell)) for column in columns]
     rows = [[cell for cell in cells if cell is not None] for cells in zip(*head, strict=True)]
-    names, start, notes = _header(rows, source, hints)
+    names, start, notes = _header(rows, source, hints, merged)
     body = [column.take(slice(start, None)) for column in columns]
     table = FileTable(source, names, body, row=lambda number: row(start + number), notes=notes)
     return _rectangular(table, len(names or rows[start]))
@@ -43,9 +55,11 @@ def empty_rows(columns: list[Column]) -> np.ndarray:
     return rows
 
 
-def _header(rows: list[list[str]], source: str, hints: Hints) -> tuple[tuple[str, ...] | None, int, tuple[str, ...]]:
+def _header(
+    rows: list[list[str]], source: str, hints: Hints, merged: Merged
+) -> tuple[tuple[str, ...] | None, int, tuple[str, ...]]:
     """The columns' names if there are any, the number of the first row of data, and notes."""
-    key_of, score_of = cache(key), cache(lambda cell: score(cell, hints.missing))
+    key_of, score_of = cache(key), cache(hints.score)
     keys = [list(map(key_of, row)) for row in rows]
     filled = [number for number, row in enumerate(keys) if any(row)]
     if not filled:
@@ -66,22 +80,36 @@ def _header(rows: list[list[str]], source: str, hints: Hints) -> tuple[tuple[str
         return len(row) == 1 < widest or (count <= 2 and count < widest - 1 and not is_data(row))
 
     expected = set(hints.names)
-    top = max(filled, key=lambda number: len(expected.intersection(keys[number])))
+    # The header stands above the data, whose own numbers may happen to be the names of items.
+    first_data = next((row for row in filled if sum(map(bool, keys[row])) > 2 and is_data(keys[row])), len(keys))
+    top = max([row for row in filled if row <= first_data], key=lambda number: len(expected.intersection(keys[number])))
     headed = len(expected.intersection(keys[top])) >= 2 and not is_data(keys[top])
     if not headed:
         top = next((number for number in filled if not is_title(keys[number])), filled[0])
         headed = hints.headed and not is_data(keys[top])
     notes = []
+    if headed:
+        top = max([top, *(bottom for (first, _), (bottom, _) in merged if first <= top and bottom in filled)])
     if above := filled.index(top):
         text = shortened(label(" ".join(rows[filled[0]])))
         notes.append(f"{source}: skipped {counted(above, 'line')} above the table, from {text!r}.")
     if not headed:
         return None, top, tuple(notes)
-    names = tuple(rows[top])
+    names = _names(rows, top, merged)
     if _has_row_names(len(names), [keys[number] for number in filled[above + 1 :]]):
         notes.append(f"{source}: the header is one name short, so the first column was read as the names of the rows.")
         names = ("", *names)
     return names, top + 1, tuple(notes)
+
+
+def _names(rows: list[list[str]], top: int, merged: Merged) -> tuple[str, ...]:
+    """The header's names. A filled column without one takes that of the merged cell, or the upper header, over it."""
+    names, upper = list(rows[top]), rows[top - 1] if top and sum(map(bool, rows[top - 1])) > 1 else []
+    for place, name in enumerate(names):
+        if not name and any(any(row[place : place + 1]) for row in rows[top + 1 :]):
+            over = (left for (first, left), (last, right) in merged if first <= top <= last and left < place <= right)
+            names[place] = next((names[left] for left in over), "".join(upper[place : place + 1]))
+    return tuple(names)
 
 
 def _has_row_names(width: int, body: list[list[str]]) -> bool:

@@ -22,6 +22,7 @@ from studyrunner.files import binary, delimited
 from studyrunner.files.layout import Hints, empty_rows
 from studyrunner.files.long import USUAL_NAMES, long_columns, widen
 from studyrunner.files.table import FileTable, meaning
+from studyrunner.files.user_missing import user_missing_notes
 from studyrunner.phrases import counted
 
 
@@ -35,13 +36,17 @@ class Options:
     long: Sequence[str] = ()
     sheet: str | None = None
     encoding: str | None = None
+    wrong: Collection[Any] = ()
 
     def __post_init__(self) -> None:
         # One code or name may be given alone, and as text it would be taken letter by letter.
         self.missing = [self.missing] if np.isscalar(self.missing) else self.missing
+        self.wrong = [self.wrong] if np.isscalar(self.wrong) else self.wrong
         self.ignore = [self.ignore] if isinstance(self.ignore, str) else self.ignore
         if {meaning(code) for code in self.missing} & {0, 1}:
             raise UserError("0 and 1 are responses, and cannot stand for a missing one. Recode the missing cells.")
+        if both := [code for code in self.wrong if meaning(code) in map(meaning, self.missing)]:
+            raise UserError(f"The code {both[0]} is given to both --missing and --wrong. Choose one.")
         if self.long and len({key(name) for name in self.long}) != 3:
             raise UserError("--long takes three different columns, in this order: PERSON,ITEM,RESPONSE.")
 
@@ -53,6 +58,7 @@ def read(
     group: str | None = None,
     reference: Any = None,
     missing: Collection[Any] = (),
+    wrong: Collection[Any] = (),
     id: str | None = None,
     ignore: Collection[str] = (),
     long: Sequence[str] = (),
@@ -74,7 +80,9 @@ def read(
     reference : optional
         The reference group. By default it is the group called `reference`, or else the first in sorted order.
     missing : collection, optional
-        Codes for no answer or no group, besides an empty cell, `NA`, `N/A`, `NaN` and `.`.
+        Codes for no answer, group, covariate or weight, besides an empty cell, `NA`, `N/A`, `NaN` and `.`.
+    wrong : collection, optional
+        Codes that count as a wrong answer, such as that of an omitted item. In SPSS and Stata files, also their labels.
     id : str, optional
         The column of persons' ids. By default it is a column with a name such as `id`, or a first column that never
         repeats.
@@ -119,8 +127,10 @@ def read(
     >>> data.ids.tolist(), data.responses.tolist()
     (['007', '008', '009'], [[1, -1], [0, 1], [1, 0]])
     """
-    options = Options(missing, id, ignore, long, sheet, encoding)
-    q_table = read_table(Path(q), Hints(sheet=q_sheet, encoding=encoding))
+    options = Options(missing, id, ignore, long, sheet, encoding, wrong)
+    q_table = read_table(
+        Path(q), Hints(sheet=q_sheet, encoding=encoding, ignore=set(map(key, options.ignore)), sheet_option="--q-sheet")
+    )
     matrix, ignored_in_q, numbered = _q_matrix(
         q_table, {key(name) for name in options.ignore}, declared.get("levels", False)
     )
@@ -167,13 +177,14 @@ def read_table(path: Path, hints: Hints) -> FileTable:
     reader = binary.READERS.get(path.suffix.lower(), delimited.read)
     if hints.sheet is not None and reader is not binary.workbook:
         raise UserError(f"{path} is not a workbook, so it has no sheet {hints.sheet!r}. Leave the option out.")
-    table = replace(reader(path, hints), missing=hints.missing)
+    table = replace(reader(path, hints), missing=hints.missing, wrong=hints.wrong)
     if table.index is not None or not table.values or not len(empty := empty_rows(table.values)):
         return table
     # In a file with no ids an empty row may be a person who gave no answers, so the others keep their numbers.
     kept = np.delete(np.arange(table.shape[0]), empty)
     note = f"{table.source}: skipped {counted(len(empty), 'empty row')} (first at {table.row(empty[0])})."
-    return replace(table.take(kept), notes=(*table.notes, note), numbers=kept + 1)
+    numbers = kept + 1 if table.numbers is None else table.numbers[kept]
+    return replace(table.take(kept), notes=(*table.notes, note), numbers=numbers)
 
 
 def _q_matrix(table: FileTable, ignore: set[str], levels: bool) -> tuple[QMatrix, set[str], bool]:
@@ -207,9 +218,23 @@ def _responses(
     by_number = bool(options.long) and all(name.isdecimal() for name in options.long)
     names = () if by_number else {key(name) for name in (*items, *options.long)}.union(*USUAL_NAMES)
     codes = {meaning(code) for code in options.missing}
-    table = read_table(path, Hints(names, codes, not by_number, options.sheet, options.encoding))
+    table = read_table(
+        path,
+        Hints(
+            names,
+            codes,
+            not by_number,
+            options.sheet,
+            options.encoding,
+            set(map(meaning, options.wrong)),
+            set(map(key, options.ignore)),
+        ),
+    )
     table = with_roles(table, given_columns(table, group, declared or {}))
-    if places := long_columns(table, options.long, options.id):
+    places, wanted = long_columns(table, options.long, options.id), set(map(key, items))
+    answers = [at for at, name in enumerate(table.keys) if name in wanted or not (wanted or at in table.roles.values())]
+    table = replace(table, notes=(*table.notes, *user_missing_notes(table, places[2:] if places else answers)))
+    if places:
         table = widen(table, places, {key(name) for name in options.ignore}, has_steps)
     elif options.id is not None:
         table = replace(table, roles={**table.roles, "id": table.find(options.id)})

@@ -9,12 +9,28 @@ from typing import Any, Self
 import numpy as np
 
 from studyrunner.cdm.frames import INVALID, MISSING, Table, factorize, key, label
+from studyrunner.errors import UserError
 
 BLANK = ("", "na", "n/a", "nan", ".")
+NO_VALUE = ("#n/a", "#nv", "#n/d", "#n/b", "#i/t", "#null!")  # a spreadsheet's, in several languages
+FORMULA_ERROR = re.compile(r"#[^\W\d][\w/¡¿]*[!?]|err:\d+")  # such as #REF! and #DIV/0!
 TRUTH = {"true": 1, "false": 0}
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 
-Codes = Collection[float | str]  # the `meaning` of each code that the user declared missing
+Codes = Collection[float | str]  # the `meaning` of each code that the user declared missing, or wrong
+
+
+class UserMissing(str):
+    """A value that an SPSS or Stata file declares missing. It reads as NA, and remembers what it was."""
+
+    code: str
+    word: str  # its value label, or ""
+
+    @classmethod
+    def of(cls, code: Any, word: str) -> Self:
+        cell = cls("NA")
+        cell.code, cell.word = label(code), word
+        return cell
 
 
 def meaning(cell: Any) -> float | str:
@@ -23,8 +39,16 @@ def meaning(cell: Any) -> float | str:
     return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else TRUTH.get(text, text)
 
 
-def score(cell: Any, missing: Codes) -> int:
+def is_among(cell: Any, codes: Codes) -> bool:
+    """Whether a cell is one of the codes. A file's own missing value is known by its code and by its label."""
+    spellings = (cell.code, cell.word or cell.code) if isinstance(cell, UserMissing) else (cell,)
+    return bool(codes) and any(meaning(spelling) in codes for spelling in spellings)
+
+
+def score(cell: Any, missing: Codes, wrong: Codes = ()) -> int:
     """A cell as 0, 1, MISSING or INVALID."""
+    if wrong and is_among(cell, wrong):
+        return 0
     found = meaning(cell)
     if found in BLANK or found in missing:
         return MISSING
@@ -38,6 +62,7 @@ class Column:
     values: list[Any]
     codes: np.ndarray  # (rows,)
     labels: Mapping[Any, str] = field(default_factory=dict)  # the words that SPSS and Stata attach to values
+    dtype: Any = None  # that of pandas, which holds a categorical's levels
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -74,6 +99,7 @@ class FileTable(Table):
 
     values: list[Column]
     missing: Codes = ()
+    wrong: Codes = ()
     may_be_garbled: bool = False  # its encoding was guessed, or named for both files at once
 
     def column(self, place: int, rows: slice = slice(None)) -> np.ndarray:
@@ -83,12 +109,24 @@ class FileTable(Table):
         return partial(self.values[place].labelled().each, label)
 
     def column_scores(self, place: int, rows: slice = slice(None)) -> np.ndarray:
-        return self.values[place].take(rows).each(lambda cell: score(cell, self.missing), np.int8)
+        return self.values[place].take(rows).each(lambda cell: score(cell, self.missing, self.wrong), np.int8)
+
+    def is_binary(self, place: int) -> bool:
+        """A column with nothing but codes for a wrong answer, such as the grade 9, does not look like an item."""
+        if not self.wrong:
+            return super().is_binary(place)
+        return replace(self, missing={*self.missing, *self.wrong}, wrong=()).is_binary(place)
+
+    def dtype(self, place: int) -> Any:
+        return self.values[place].dtype
 
     def column_numbers(self, place: int) -> np.ndarray:
-        codes = () if place in self.roles.values() else self.missing  # `with_role` has dealt with those
+        has_role = place in self.roles.values()  # then `with_role` has dealt with the codes
+        codes, wrong = ((), ()) if has_role else (self.missing, self.wrong)
 
         def number(cell: Any) -> float:
+            if is_among(cell, wrong):
+                return 0
             found = meaning(cell)
             return np.nan if found in BLANK or found in codes else np.inf if isinstance(found, str) else found
 
@@ -97,21 +135,30 @@ class FileTable(Table):
     def take(self, rows: np.ndarray) -> Self:
         """Those rows alone. Messages still give their places in the file."""
         index = None if self.index is None else self.index[rows]
+        numbers = None if self.numbers is None else self.numbers[rows]
         columns = [column.take(rows) for column in self.values]
-        return replace(self, values=columns, index=index, row=lambda row: self.row(rows[row]))
+        return replace(self, values=columns, index=index, numbers=numbers, row=lambda row: self.row(rows[row]))
 
     def with_role(self, role: str, name: Any) -> Self:
         """The table in which that column tells something of each person, such as the group.
 
-        In a group or a covariate, a missing code becomes an empty cell, and a value with a label becomes its label.
-        School 9 and a count of 9 are no missing codes.
+        In a group, a covariate or a weight, a missing code becomes an empty cell. School 9 and a count of 9 are no
+        missing codes. In a group or a covariate, a value with a label becomes its label.
         """
         place, columns = self.find(name), list(self.values)
-        old, codes = columns[place], self.missing if role == "group" or role.startswith("covariate") else ()
-        labels = old.labels if role == "group" or role.startswith("covariate") else {}
+        is_category = role == "group" or role.startswith("covariate")
+        old, codes = columns[place], {*NO_VALUE, *(self.missing if is_category or role == "weight" else ())}
+        labels = old.labels if is_category else {}
         values = ["" if score(cell, codes) == MISSING else labels.get(cell, cell) for cell in old.values]
         columns[place] = Column(values, old.codes)
-        return replace(self, values=columns, roles={**self.roles, role: place})
+        errors = columns[place].each(
+            lambda cell: type(cell) is str and bool(FORMULA_ERROR.fullmatch(cell.lower())), bool
+        )
+        if errors.any():
+            raise UserError(
+                f"{self.first_marked(errors, [place])} is the error of a formula. Correct it, or empty the cell."
+            )
+        return replace(super().with_role(role, name), values=columns)
 
     def how_to_leave_out(self, name: str) -> str:
         return f"leave it out (--ignore {name})"

@@ -1,6 +1,10 @@
 """A file's bytes, and its text in whatever encoding it was saved."""
 
 import codecs
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import chardetng_py
@@ -19,6 +23,20 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the name and the folder.") from None
+
+
+@contextmanager
+def opened(path: Path, kind: str) -> Iterator[io.BytesIO]:
+    """The libraries raise errors of many types for a damaged file, and warn of styles that don't matter here."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield io.BytesIO(read_bytes(path))
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise UserError(
+            f"{path} cannot be read as {kind} ({error}). Save it again, with no password, or as CSV."
+        ) from None
 
 
 def read_text(path: Path) -> str:

@@ -180,7 +180,7 @@ def test_excel(tmp_path):
     book["Answers"]["B10"], book["Answers"]["B10"].number_format = 7, "0000"
     book.save(path := tmp_path / "book.xlsx")
     assert_clean(read(path, path, group="group", sheet="answers", q_sheet="Q"))
-    with pytest.raises(UserError, match=r"several sheets\. Choose from Answers, Q"):
+    with pytest.raises(UserError, match=r"several sheets\. Choose from Answers, Q with --q-sheet"):
         read(path, path)
     book["Answers"]["E5"] = "#N/A"
     book.save(path)
