@@ -5,75 +5,72 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from studyrunner.cdm.fitting.item_checks import falls, is_reversed
 from studyrunner.cdm.fitting.posterior import PosteriorFit
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.results import ALPHA
-from studyrunner.phrases import counted, listed
+from studyrunner.phrases import joined, listed
 from studyrunner.report import canvas, parts, regression
 from studyrunner.report.classes import Classes
-from studyrunner.report.page import Block, Facts, Findings, Folded, Page, Panels, Z, grid_of
+from studyrunner.report.page import Block, Facts, Folded, Page, Panels, Z, grid_of
+from studyrunner.report.weak_items import MOST_SHOWN, WeakItems
 
-WEAK = 0.2  # the least gain in success from mastery that is not pointed out
+MOST_RATES = 5  # of mastery in the headline, which otherwise gives their range
+MOST_PLOTTED = 40  # items whose plot is not folded away: they fill a screen
 TRACES, TRACE_POINTS = 9, 250
 
 
 def page(fit: Fit, source: str = "", command: str = "") -> Page:
-    items = fit.table("items") | {"item": fit.data.items}  # with partial credit, the names of the steps
-    weak = [row for row in parts.rows_of(items) if 1 - row["slip"] - row["guess"] < WEAK]
-    weak.sort(key=lambda row: -row["slip"] - row["guess"])
-    names = [row["item"] for row in weak]
-    findings: list[Block] = [
-        f"On these items, mastering all that the item needs raises the chance of success by less than {WEAK * 100:.0f} "
-        "points. That is a rule of thumb and no test of fit, which the command itemfit gives.",
-        Findings([(row["item"], _weakness(row["guess"], 1 - row["slip"])) for row in weak]),
-    ]
-    reversed_items = is_reversed(fit.solution)
-    steps = [fall for fall in falls(fit.solution) if fall.is_clear and not reversed_items[fall.item]]
-    falling: list[Block] = [
-        "On these items a further attribute lowers the chance of success; the clearest case comes first. That calls "
-        "the item's row of the Q-matrix into question, unless few persons are in the groups compared.",
-        Findings([(fit.data.items[fall.item], f"{fall.describe(fit.solution, fit.data)}.") for fall in steps]),
-    ]
-    structure = fit.design.structure.replace("_", "-")
+    weak = WeakItems(fit)
     facts = {
         "Model": fit.model.upper() if fit.model != "mixed" else "mixed",
         "Estimator": fit.estimator.upper(),
-        "Attribute structure": f"{structure}, with a hierarchy" if fit.design.hierarchy else structure,
-        "Pseudo-log-likelihood" if fit.survey else "Log-likelihood": f"{fit.loglik:,.2f}",
-        "Parameters": f"{fit.n_parameters:,}",
+        "Attribute structure": _structure(fit),
     }
-    facts |= {"Sampling": fit.survey.describe()} if fit.survey else {"AIC": f"{fit.aic:,.1f}", "BIC": f"{fit.bic:,.1f}"}
     sections: dict[str, list[Block]] = {
-        "Items to look at": (findings if weak else []) + (falling if steps else []),
-        "The model": [Facts(facts)],
         "Mastery": parts.mastery(fit),
         "Mastery by group": _groups(fit) if fit.is_grouped else [],
         "Mastery and the covariates": regression.section(fit),
+        "Items to look at": weak.section(),
+        "The model": [Facts(facts | parts.likelihood(fit))],
         "Guess and slip": _parameters(fit),
-        "Observed against expected": Classes(fit).section(names),
+        "Observed against expected": Classes(fit).section(weak.names[:MOST_SHOWN]),
         "Markov chains": _chains(fit) if isinstance(fit, PosteriorFit) else [],
         "About this analysis": parts.about(fit.data, fit.notes, command),
     }
-    return Page("Model estimates", source, _verdict(fit, names, len(steps)), sections)
+    return Page("Model estimates", source, _verdict(fit, weak), sections)
 
 
-def _verdict(fit: Fit, weak: list[str], falling: int) -> str:
-    """In too small a sample the items' estimates are mostly noise, so the verdict passes no judgement on them."""
+def _structure(fit: Fit) -> str:
+    """The chain of an attribute's own levels is no hierarchy that the user gave."""
+    levels, pairs = fit.data.levels, fit.design.hierarchy or ()
+    has_hierarchy = any(not levels or levels.attribute[a] != levels.attribute[b] for a, b in pairs)
+    extras = ["levels"] * bool(levels) + ["a hierarchy"] * has_hierarchy
+    return fit.design.structure.replace("_", "-") + (f", with {joined(extras)}" if extras else "")
+
+
+def _verdict(fit: Fit, weak: WeakItems) -> str:
+    """In too small a sample the estimates are mostly noise, so the verdict passes no judgement on them."""
     sentences = [] if fit.converged else [parts.UNCONVERGED.strip()]
     if too_small := fit.calibration.sample_notes:
         return " ".join([*too_small, *sentences])
-    if fit.is_grouped:
-        sentences.append(_differences(fit))
-    if weak:
-        sentences.append(parts.count_of(weak, len(fit.data.items), "tells", "tell", "masters from non-masters poorly"))
-    else:
-        sentences.append("Every item tells masters from non-masters.")
-    if falling:
-        sentences.append(f"On {counted(falling, 'item')}, success falls with a further attribute.")
+    sentences += _rates(fit)
     if unidentified := np.array(fit.data.attributes)[~fit.calibration.identified].tolist():
         sentences.append(f"The Q-matrix cannot identify {listed(unidentified)}.")
-    return " ".join(sentences)
+    if fit.is_grouped:
+        sentences.append(_differences(fit))
+    if fit.data.covariates:
+        sentences.append(regression.verdict(fit))
+    return " ".join([*sentences, weak.verdict()])
+
+
+def _rates(fit: Fit) -> list[str]:
+    """A sentence on the mastery of the attributes that are identified, if any are."""
+    rows = zip(fit.data.attributes, fit.table("attributes")["mastery"], fit.calibration.identified, strict=True)
+    rates = {f"{rate:.0%} for {name}": rate for name, rate, is_identified in rows if is_identified}
+    if len(rates) > MOST_RATES:
+        lowest, *_, highest = sorted(rates, key=rates.__getitem__)
+        return [f"The share of masters runs from {lowest} to {highest}."]
+    return [f"The share of masters is {joined(rates)}."] if rates else []
 
 
 def _differences(fit: Fit) -> str:
@@ -100,15 +97,6 @@ def _groups(fit: Fit) -> list[Block]:
     ]
 
 
-def _weakness(lacking: float, mastering: float) -> str:
-    rates = f"{lacking:.0%} succeed with none of its attributes, and {mastering:.0%} with all."
-    if mastering < lacking - 1e-6:
-        return f"{rates} Masters do worse: check the answer key and the item's row of the Q-matrix."
-    if lacking > 0.6:
-        return f"{rates} It is easy, or can be solved another way."
-    return f"{rates} It may ask for something that the Q-matrix does not list."
-
-
 def _parameters(fit: Fit) -> list[Block]:
     items, images = fit.table("items"), []
     for name in ("guess", "slip"):
@@ -118,12 +106,21 @@ def _parameters(fit: Fit) -> list[Block]:
     tables = [Folded("The estimates as a table", [grid_of(items)])]
     if not fit.design.has_only_rules:
         tables.append(Folded("Success in each latent group of each item", [grid_of(fit.table("probabilities"))]))
-    caption = "Lines reach 1.96 standard errors to each side."
-    return [
-        parts.GUESS_AND_SLIP,
-        Panels(images, 2, caption=caption),
-        *tables,
-    ]
+    plot: Block = Panels(images, 2, caption=_lines(fit))
+    if len(fit.data.items) > MOST_PLOTTED:
+        plot = Folded("The estimates as a plot", [plot])
+    return [parts.GUESS_AND_SLIP, plot, *tables]
+
+
+def _lines(fit: Fit) -> str:
+    """What the lines of the plot of guess and slip mean, if it has any."""
+    fixed, items = fit.design.fixed, fit.table("items")
+    if fixed.all():
+        return "These values are fixed at those of an earlier fit, and so have no standard errors."
+    sentences = [f"Lines reach {Z} standard errors to each side."]
+    if np.isnan([items["guess_se"], items["slip_se"]]).any():
+        sentences.append("A line from 0 to 1 stands for an error that is unknown.")
+    return " ".join(sentences + ["A fixed item has no line."] * bool(fixed.any()))
 
 
 def _chains(fit: PosteriorFit) -> list[Block]:

@@ -1,8 +1,9 @@
 """The parts of a report, and the page that they make. All text is escaped by the template, and no script runs."""
 
 import base64
+import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from studyrunner.tables.write import write_text
 
 MAX_ROWS = 2_000
 Z = 1.96  # standard errors to each side of a 95% interval
+PROBABILITIES = re.compile(r"p_.*|probability|mastery|guess|slip|lower|upper")  # names of columns
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("studyrunner.report"),
     autoescape=True,
@@ -133,5 +135,10 @@ def grid(table: Table, marked: str | None = None) -> Grid:
 
 
 def grid_of(table: Mapping[str, Any], marked: str | None = None) -> Grid:
-    """The same, without the columns that are empty."""
-    return grid({name: values for name, values in table.items() if not is_empty(values)}, marked)
+    """The same, without the columns that are empty. A tiny probability is `<0.0001`, and has no exponent."""
+    whole = grid({name: values for name, values in table.items() if not is_empty(values)}, marked)
+
+    def plain(name: str, cell: Any) -> Any:
+        return "<0.0001" if PROBABILITIES.fullmatch(name) and re.fullmatch(r"[\d.]+e-\d+", cell) else cell
+
+    return replace(whole, rows=[tuple(map(plain, whole.columns, row)) for row in whole.rows])

@@ -14,6 +14,7 @@ from studyrunner.phrases import joined, named
 from studyrunner.report import canvas
 from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes, grid_of
 
+MOST_CLAUSES = 3  # findings of one kind that a headline spells out
 UNCONVERGED = "The estimation has not converged, so nothing below is final. "
 GUESS_AND_SLIP = (
     "Guess is the chance of success with none of the item's attributes, and slip the chance of failure with all."
@@ -29,9 +30,25 @@ def rows_of(table: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def count_of(names: Sequence[str], total: int, one: str, many: str, rest: str) -> str:
-    """Such as `2 of 28 items do not fit: E1 and E9.` The verb is `one` or `many`, and `rest` follows it."""
-    return f"{len(names)} of {total} items {one if len(names) == 1 else many} {rest}{named(names)}."
+def unit(data: Data) -> str:
+    """What has a row in the tables of items."""
+    return "step" if data.steps else "item"
+
+
+def count_of(names: Sequence[str], among: str, one: str, many: str, rest: str) -> str:
+    """Such as `Of 28 items, 2 do not fit: E1 and E9.` The verb is `one` or `many`, and `rest` follows it."""
+    return f"Of {among}, {len(names)} {one if len(names) == 1 else many} {rest}{named(names)}."
+
+
+def likelihood(fit: Fit) -> dict[str, str]:
+    """The facts on a fit as a whole."""
+    facts = {
+        "Pseudo-log-likelihood" if fit.survey else "Log-likelihood": f"{fit.loglik:,.2f}",
+        "Parameters": f"{fit.n_parameters:,}",
+    }
+    if fit.survey:
+        return facts | {"Sampling": fit.survey.describe()}
+    return facts | {"AIC": f"{fit.aic:,.1f}", "BIC": f"{fit.bic:,.1f}"}
 
 
 def p_text(p: float) -> str:
@@ -103,9 +120,17 @@ def mastery(fit: Fit) -> list[Block]:
 
 
 def intervals(
-    names: Sequence[str], series: Sequence[np.ndarray], label: str, caption: str, zero: bool = False
+    names: Sequence[str],
+    series: Sequence[np.ndarray],
+    label: str,
+    caption: str,
+    zero: bool = False,
+    span: Sequence[float] = (),
 ) -> Image:
-    """A row for each name. Each series is (3, names): estimates, then the lower and the upper ends of intervals."""
+    """A row for each name. Each series is (3, names): estimates, then the lower and the upper ends of intervals.
+
+    The axis also covers the values of `span`, so that panels can share a scale.
+    """
 
     def draw(axes: Axes) -> None:
         for number, (estimate, lower, upper) in enumerate(series):
@@ -113,6 +138,7 @@ def intervals(
             style = canvas.series(number)
             axes.hlines(rows, lower, upper, color=style["color"], linewidth=1.1)
             axes.plot(estimate, rows, linestyle="", markersize=4, **style)
+        axes.update_datalim([(value, 0) for value in span])
         if zero:
             axes.axvline(0, color=canvas.INK, linewidth=0.8)
         else:

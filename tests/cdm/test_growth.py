@@ -128,7 +128,7 @@ def test_the_command_prints_reports_and_saves_growth_and_then_fixes_its_items(tm
     report, saved = tmp_path / "report.html", tmp_path / "fit.json"
     growth, page = run("--occasion", "occasion", "--model", "lcdm", "--save", saved)
     assert [row["growth"] for row in growth["growth"]] == pytest.approx(R["direct"]["summaries"][4:6], abs=5e-4)
-    assert "From pre to post, mastery changes for A1 by +25 points, A2 by +11 points." in page
+    assert "From pre to post, the share of masters rises by 25 points for A1 and by 11 points for A2." in page
     regressed, page = run("--covariate", "occasion", "--fixed", saved)
     assert [row["guess"] for row in regressed["items"]] == [row["guess"] for row in growth["items"]]
     assert regressed["regression"][1]["odds_ratio"] == pytest.approx((0.3397 / 0.6603) / (0.5927 / 0.4073), rel=0.05)
