@@ -18,10 +18,10 @@ def page(result: QCheck, source: str = "", command: str = "") -> Page:
     changed = [j for j in np.argsort(-result.tables["items"]["gain"], kind="stable").tolist() if rows[j]["flagged"]]
     flagged: list[Block] = [
         "The data favour these changes. They are suggestions: adopt one only if the item's content supports it.",
-        Findings([(data.items[j], _change(data, data.q[j], result.suggested_q[j], rows[j])) for j in changed]),
+        Findings([(data.items[j], _change(data, data.q[j], result.binary_q[j], rows[j])) for j in changed]),
     ]
     names, mark = (data.levels.attributes, _level) if data.levels else (data.attributes, _mark)
-    both = entries(data, data.q).tolist(), entries(data, result.suggested_q).tolist()
+    both = entries(data, data.q).tolist(), entries(data, result.binary_q).tolist()
     matrix = [[item, *map(mark, given, found)] for item, given, found in zip(data.items, *both, strict=True)]
     sections: dict[str, list[Block]] = {
         "Flagged items": flagged if changed else [],
