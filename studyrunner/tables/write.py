@@ -1,4 +1,4 @@
-"""Writing files: never over an input, and either whole or not at all."""
+"""Writing files: never over an input or a read-only file, and either whole or not at all."""
 
 import os
 import shutil
@@ -29,6 +29,7 @@ def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], inputs
             raise UserError(f"Cannot tell what to write to {path}. End its name in {' or '.join(suffixes)}.")
         if path.is_dir():
             raise UserError(f"{path} is a folder. Give the name of a file.")
+        _check_writable(path)
         if not path.parent.is_dir():
             raise UserError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
         if path.suffix.lower() == ".xlsx" and not find_spec("openpyxl"):
@@ -36,9 +37,16 @@ def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], inputs
         taken.append((path, "which this command also writes"))
 
 
+def _check_writable(path: Path) -> None:
+    """A rename would replace a read-only file. The mode is read too, since root has access to every file."""
+    if os.path.exists(path) and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise UserError(f"{path} is read-only, so it was not replaced. Choose another name, or make it writable.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name beside `path`. The file takes its place only once it is complete."""
+    _check_writable(path)
     target = path.resolve()
     draft = target.with_name(f".{os.getpid()}.part{path.suffix}")
     try:
