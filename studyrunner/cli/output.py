@@ -5,10 +5,11 @@ import os
 import shutil
 import sys
 import textwrap
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,6 +23,7 @@ from studyrunner.tables.readable import one_line, readable
 
 SCREENFUL = 200  # rows that a terminal is shown
 SAMPLE = 40  # rows that it is shown of a longer table
+BAR_AFTER, LINE_AFTER, LINE_EVERY = 0.5, 2.0, 10.0  # seconds of work before progress is shown, and between its lines
 
 
 class Format(StrEnum):
@@ -117,30 +119,46 @@ def note(*sentences: str) -> None:
         if sys.stderr.isatty():
             width = shutil.get_terminal_size().columns
             sentence = textwrap.fill(sentence, width, break_long_words=False, break_on_hyphens=False)
-        print(sentence, file=sys.stderr, flush=True)
+        print(sentence + "\n", end="", file=sys.stderr, flush=True)  # one write, which no line of progress can split
 
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """A callback `(done, total)`. Work that lasts gets a bar on a terminal, and elsewhere a line now and then."""
-    due = time.monotonic() + (0.5 if sys.stderr.isatty() else 10)
-    bars: list[Any] = []
+    """Work that lasts gets a bar on a terminal, and elsewhere a line now and then. Print no results meanwhile.
+
+    The work may report its counts to the callback `(done, total)`. A thread shows the time that passes even if it
+    never does, as in one long call.
+    """
+    counts: tuple[int, int | None] = 0, None
+    started, finished = time.monotonic(), threading.Event()
 
     def advance(done: int, total: int) -> None:
-        nonlocal due
-        if time.monotonic() < due:
-            return
-        if not sys.stderr.isatty():
-            due = time.monotonic() + 10
-            note(f"{title}: {done:,} of {total:,}")
-            return
-        if not bars:
-            from rich.console import Console
-            from rich.progress import Progress
+        nonlocal counts
+        counts = done, total
 
-            bars.append(stack.enter_context(Progress(console=Console(stderr=True), transient=True)))
-            bars[0].add_task(title, completed=done, total=total)
-        bars[0].update(bars[0].task_ids[0], completed=done, total=total)
+    def draw_bar() -> None:
+        if finished.wait(BAR_AFTER):
+            return
+        from rich.console import Console
+        from rich.progress import Progress, TimeElapsedColumn
 
-    with ExitStack() as stack:
+        layout = *Progress.get_default_columns(), TimeElapsedColumn()
+        with Progress(*layout, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(title, total=None)
+            while not finished.wait(0.1):
+                bar.update(task, completed=counts[0], total=counts[1])
+
+    def print_lines() -> None:
+        pause = LINE_AFTER
+        while not finished.wait(pause):
+            (done, total), pause = counts, LINE_EVERY
+            so_far = f"{done:,} of {total:,}" if total else "still at work"
+            note(f"{title}: {so_far} after {time.monotonic() - started:,.0f} s")
+
+    thread = threading.Thread(target=draw_bar if sys.stderr.isatty() else print_lines, daemon=True)
+    thread.start()
+    try:
         yield advance
+    finally:
+        finished.set()
+        thread.join()
