@@ -31,12 +31,19 @@ def surprises(residuals: np.ndarray, predictors: list[np.ndarray], overlap: np.n
 
     Where an item misfits, x − m is partly predictable, and covariates that remove that part absorb none of its DIF.
     """
-    columns = np.stack(predictors, axis=1)
-    columns *= (residuals != 0)[:, None]
-    counted = columns * overlap
-    return (
-        residuals - (np.linalg.solve(ridged(counted @ columns.mT), counted @ residuals[..., None]).mT @ columns)[:, 0]
-    )
+    has_answer = residuals != 0
+    weight = has_answer * overlap
+    # A sum at a time and in place, since a new array of this size costs more than the arithmetic.
+    sums, work = np.empty((len(residuals), len(predictors), len(predictors) + 1)), np.empty(residuals.shape)
+    for row, predictor in enumerate(predictors):
+        np.multiply(predictor, weight, out=work)
+        for column, other in enumerate([*predictors, residuals]):
+            sums[:, row, column] = np.vecdot(work, other)
+    slopes, left = np.linalg.solve(ridged(sums[..., :-1]), sums[..., -1:]), residuals.copy()
+    for row, predictor in enumerate(predictors):
+        left -= np.multiply(predictor, slopes[:, row], out=work)
+    left *= has_answer
+    return left
 
 
 def _information(answered: np.ndarray, distance: np.ndarray, variance: np.ndarray) -> np.ndarray:

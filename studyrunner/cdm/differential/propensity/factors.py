@@ -101,7 +101,10 @@ class Traits:
         slope = LOGISTIC_SLOPE / (2 * easiness * (1 - easiness))
         linear *= slope
         linear += LOGISTIC_SLOPE / 2 * np.log(easiness / (1 - easiness)) - slope * offset
-        return (np.tanh(linear, out=linear) + 1) / 2  # the logistic function, in a form that NumPy vectorises
+        np.tanh(linear, out=linear)  # (tanh + 1) / 2 is the logistic function, in a form that NumPy vectorises
+        linear += 1
+        linear *= 0.5
+        return linear
 
 
 def fit_factors(

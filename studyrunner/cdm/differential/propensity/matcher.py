@@ -129,6 +129,9 @@ class Matcher:
                 yield slice(first, first + width) if len(alike) == len(items) else alike[first : first + width]
 
     def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ScoreTests:
-        """Test an item that is no anchor. Like any other, it is part of the match in its own test."""
+        """Test an item that is no anchor. Like any other, it is part of the match in its own test.
+
+        A test in one `direction` only confirms a finding, and gets no estimates.
+        """
         own = self.steps_of([item])
-        return self.test(anchors | own, np.flatnonzero(own), direction)
+        return self.test(anchors | own, np.flatnonzero(own), direction, lambda _: direction is None)

@@ -170,11 +170,14 @@ def score_test(
 
 def with_estimates(tests: ScoreTests, block: Block, propensity: Propensity, chosen: np.ndarray | None) -> ScoreTests:
     """The block's `tests`, with a and b as `estimation` describes them."""
-    groups, (terms, _, centre, deviation) = propensity.groups, _columns(block, propensity)
+    groups, (terms, scores, centre, deviation) = propensity.groups, _columns(block, propensity)
     distance, bounded = block.predicted - centre[:, None], block.predicted.clip(WEIGHT_BOUND, 1 - WEIGHT_BOUND)
     surprise = surprises(terms[:, 0], [distance, block.disagreement], groups.weighted(propensity.overlap))
-    surprise *= propensity.overlap / (bounded * (1 - bounded))
-    counted, by_item = np.stack([surprise, surprise * distance], axis=1), (-1, 2 * block.steps, distance.shape[1])
+    surprise *= propensity.overlap
+    bounded *= 1 - bounded
+    counted, by_item = scores, (-1, 2 * block.steps, distance.shape[1])  # the scores' memory is free to use
+    np.divide(surprise, bounded, out=counted[:, 0])
+    np.multiply(counted[:, 0], distance, out=counted[:, 1])
     terms, counted = groups.scaled(terms).reshape(by_item), groups.scaled(counted).reshape(by_item)
     whole = terms @ counted.mT
     propensity.partial_out(terms, chosen)
