@@ -123,8 +123,10 @@ def fixed_notes(design: Design, data: Data) -> list[str]:
     """What the errors take as known, and which attributes no fixed item bears on."""
     if not design.fixed_blocks:
         return []
+    steps = _steps_of(data)
+    items = np.array(steps.items)[design.fixed[steps.first]]
     notes = [
-        f"The parameters of {counted(int(design.fixed.sum()), 'item')} ({listed(np.array(data.items)[design.fixed])}) "
+        f"The parameters of {counted(len(items), 'item')} ({listed(items)}) "
         "are fixed and are not counted. All standard errors take them as known, and leave out the earlier fit's error."
     ]
     if loose := np.array(data.attributes)[~data.q[design.fixed].any(axis=0)].tolist():

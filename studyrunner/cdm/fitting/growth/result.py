@@ -77,7 +77,8 @@ class GrowthFit(Fit):
         return ("attributes", "growth", *["differences"] * bool(self.data.groups), "transitions")
 
     def __repr__(self) -> str:
-        sizes = f"{self.n_persons} pupils, {len(self.data.occasions)} occasions, {len(self.data.items)} items"
+        items = (self.data.steps or self.data).items
+        sizes = f"{self.n_persons} pupils, {len(self.data.occasions)} occasions, {len(items)} items"
         return f"GrowthFit({self.label}, {sizes}, loglik={self.loglik:.3f}, converged={self.converged})"
 
     def _repr_html_(self) -> str:
