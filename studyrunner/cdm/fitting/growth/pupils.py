@@ -57,6 +57,8 @@ def make_pupils(data: Data, fixed: np.ndarray) -> Pupils:
 
     counts = listed((f"{name} ({n:,})" for name, n in zip(data.occasions, present.sum(axis=0), strict=True)), 12)
     notes.insert(0, f"There are {counted(len(row), 'pupil')}. The occasions are, in this order, {counts}.")
+    if not all(name[:1].isdecimal() for name in data.occasions):
+        notes[0] += " For another order, list them after the column's name, as in term=autumn,spring."
     if absent := int((~present.all(axis=1)).sum()):
         notes.append(
             f"An occasion was missed by {counted(absent, 'pupil')}. They are kept, which is right if missing it "
