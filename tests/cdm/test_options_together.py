@@ -143,3 +143,13 @@ def test_item_fit_under_a_design_claims_no_bootstrap():
     assert any("resamples is not used" in note for note in result.notes)
     with pytest.raises(UserError, match="needs a sampling design"):
         cdm.item_fit(cdm.fit(x, Q), "rao_scott_q1")
+
+
+def test_the_suggested_q_matrix_goes_back_into_fit_with_steps_and_with_levels():
+    by_level = at_levels(np.random.default_rng(1).integers([3, 2], size=(400, 2)), 2)
+    for x, q, declared in (scores(600, 1), Q, {"partial_credit": True}), (by_level, IN_LEVELS, {"levels": True}):
+        wrong = q.copy()
+        wrong.loc["i2", "carry"] = 0
+        suggested = cdm.qcheck(cdm.fit(x, wrong, **declared)).suggested_q
+        for responses in x, x.to_numpy():
+            assert cdm.fit(responses, suggested, **declared).loglik == pytest.approx(cdm.fit(x, q, **declared).loglik)

@@ -62,8 +62,10 @@ class QCheck(Result):
         return table | dict(zip(names, entries(data, self.binary_q).T, strict=True))
 
     @property
-    def suggested_q(self) -> np.ndarray:
-        return self.binary_q
+    def suggested_q(self) -> "np.ndarray | pd.DataFrame":
+        """What `fit` takes as `q`: an array of bool or, with steps or levels, `q_table()` as a data frame."""
+        data = self.fit.data
+        return frame(self.q_table()).set_index("item") if data.steps or data.levels else self.binary_q
 
     @property
     def attributes(self) -> "pd.DataFrame":
@@ -102,8 +104,7 @@ def qcheck(fit: Fit, *, cutoff: float = 0.95, progress: Progress | None = None) 
         why a row is flagged: a `better fit`, or a `needless attribute`, without which the item fits about as well.
         Only the second can have a negative `gain`. `attributes` says which attributes are identified, and
         `candidates` has the PVAF of every row that was tried. With partial credit each step has its own row. With
-        levels the tables write rows in levels, and `suggested_q` has the binary columns of `fit.data.q`.
-        `q_table()` is the suggested Q-matrix in the form that `fit` reads.
+        levels the tables write rows in levels, and so does `suggested_q`, which can always be given back to `fit`.
 
     Notes
     -----
