@@ -1,7 +1,11 @@
 """What the examples in docstrings may use: the data of the first example in docs/python.md."""
 
+import os
+
 import numpy as np
 import pytest
+
+os.environ.pop("COLUMNS", None)  # it sets the width of printed tables, and parallel workers inherit one
 
 
 @pytest.fixture(scope="session")

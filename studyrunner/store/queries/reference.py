@@ -7,7 +7,6 @@ from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.study.definition.columns import suggest
 from studyrunner.study.definition.schema import check_method
 from studyrunner.study.definition.where import select
-from studyrunner.study.replication.streams import Keying
 
 
 class Reference(NamedTuple):
@@ -41,6 +40,8 @@ def reference_level(study: StoredStudy, versus: str) -> Reference | None:
         raise UserError(f"Several levels have {column} = {level}. Name one by a column that tells it from the others.")
     rest = {id: str([own[name] for name in own if name not in columns]) for id, own in conditions.items()}
     by_rest = {rest[id]: id for id in at_level}
+    from studyrunner.study.replication.streams import Keying  # which imports NumPy, and `list` does without
+
     data_keys = map(Keying.of(study.definition, for_data=True).key, study.definition.conditions)
     firsts: dict[str, int] = {}
     data_ids = {id: firsts.setdefault(key, id) for id, key in zip(conditions, data_keys, strict=True)}
