@@ -9,6 +9,7 @@ _FUNCTIONS = {
     "api.running": ["new", "register", "run", "resume", "replay", "merge", "delete"],
     "api.archiving": ["archive", "verify"],
     "api.planning": ["plan"],
+    "api.scoring": ["score_file", "pupil_pages"],
     "api.notebook": ["Study"],
     "api.reading": ["list_studies", "status", "summary", "compare", "results", "sql", "failures"],
     "api.publishing": ["report", "plot", "export"],
