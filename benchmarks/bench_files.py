@@ -16,6 +16,7 @@ ROWS, ITEMS = 1_000_000, 30
 
 def measure() -> Iterator[Row]:
     yield from reading()
+    yield log()
     yield whole_process()
 
 
@@ -41,6 +42,20 @@ def _files(items: list[str]) -> Iterator[tuple[str, str]]:
     scores = rng.integers(0, 2, ROWS).tolist()
     lines = (f"p{n // ITEMS},{groups[n // ITEMS]},{items[n % ITEMS]},{scores[n]}\n" for n in range(ROWS))
     yield "one for each answer", "person,group,item,response\n" + "".join(lines)
+
+
+def log() -> Row:
+    """A tutoring system's log, in which each of 50,000 users answers 20 of 100 problems, in no order."""
+    rng, items, each = np.random.default_rng(1), 100, 20
+    problems = rng.random((ROWS // each, items)).argsort(axis=1)[:, :each].ravel()
+    rows = {"user_id": np.arange(ROWS) // each, "item_id": problems + 1, "score": rng.integers(0, 2, ROWS)}
+    with tempfile.TemporaryDirectory() as folder:
+        responses, q = Path(folder, "log.csv"), Path(folder, "q.csv")
+        pd.DataFrame(rows).sample(frac=1, random_state=1).to_csv(responses, index=False)
+        pd.DataFrame({"item_id": np.arange(items) + 1, "skill": np.arange(items) % 5 + 1}).to_csv(q, index=False)
+        ours = seconds(partial(read, responses, q), 3)
+        theirs = seconds(lambda: pd.read_csv(responses).pivot(index="user_id", columns="item_id", values="score"), 3)
+    return Row("Read and check a log of a million rows", ours, "pandas.read_csv and pivot", theirs, 0.5)
 
 
 def whole_process() -> Row:

@@ -6,19 +6,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from studyrunner.cdm import frames, persons
-from studyrunner.cdm.frames import INVALID, MISSING, QMatrix, Table, label
+from studyrunner.cdm import persons
+from studyrunner.cdm.answers import MAX_CELLS, account_for_constant_items, answers_of, check_size
+from studyrunner.cdm.frames import MISSING, QMatrix, Table, label
 from studyrunner.cdm.other_columns import other_columns
 from studyrunner.cdm.persons import MIN_GROUP, Declared
 from studyrunner.cdm.q_table import MAX_ATTRIBUTES, MAX_ITEMS, binary_q, check_q
-from studyrunner.cdm.scales import MAX_SCORE, Levels, Steps
+from studyrunner.cdm.scales import Levels, Steps
 from studyrunner.cdm.survey import Survey
 from studyrunner.errors import UserError
 from studyrunner.phrases import counted, listed
 
 __all__ = ["MAX_ATTRIBUTES", "MAX_CELLS", "MAX_ITEMS", "MIN_GROUP", "MISSING", "Data", "check", "check_new"]
-
-MAX_CELLS = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -86,6 +85,7 @@ def check(
     -------
     Data
         The items are in the order of `q`. Persons who answered nothing are left out, and `ids` tells who remains.
+        So are the items of a data frame that nobody took, and any attribute that only those items need.
     """
     if isinstance(responses, Data):
         if q is not None:
@@ -102,14 +102,15 @@ def check(
     given = persons.given_columns(table, group, declared) if declared or group is not None else {}
     table = persons.with_roles(table, given)
     notes = [*q.notes, *table.notes]
-    x, items, ids, steps, used = _responses(table, q, notes, declared.get("partial_credit", False))
+    found = answers_of(table, q, notes, declared.get("partial_credit", False))
+    x, items, ids, steps = found.responses, found.items, found.ids, found.steps
     columns = persons.own_table(table, given)
     if "occasion" not in columns:
         _account_for_repeated_ids(ids, table, notes)
     rows = _persons_kept(x, table, columns, notes)
     if not isinstance(rows, slice):
         x, ids = x[rows], (np.arange(1, len(x) + 1).astype(str) if ids is None else ids)[rows]
-    _account_for_constant_items(x, items, table, notes)
+    account_for_constant_items(x, items, table, notes)
     values, source, categories = None, "", ()
     if "group" in columns:
         own, place = columns["group"]
@@ -118,7 +119,7 @@ def check(
     places, groups = persons.groups_of(values, reference, source, notes, categories)
     occasion, occasions = persons.codes(*columns["occasion"], "occasion", rows) if "occasion" in columns else (None, ())
     survey, covariates = persons.survey_of(columns, rows, declared.get("fay")), persons.covariates_of(columns, rows)
-    values, attributes, levels = binary_q(q, steps)
+    values, attributes, levels = binary_q(found.q, steps)
     return Data(
         x,
         values,
@@ -134,8 +135,8 @@ def check(
         occasions,
         steps,
         levels,
-        other_columns(table, used, rows),
-        table.id_name(used[0]),
+        other_columns(table, found.places, rows),
+        found.id_name,
     )
 
 
@@ -175,7 +176,10 @@ def _persons_kept(
 def check_new(
     responses: Any, q: np.ndarray, items: Sequence[str], attributes: Sequence[str], steps: Steps | None = None
 ) -> Data:
-    """Check new persons' responses to the items of a fit, as `check` does. Everyone is kept, and one is enough."""
+    """Check new persons' responses to the items of a fit, as `check` does. Everyone is kept, and one is enough.
+
+    The items that a short form lacks are missing.
+    """
     others = responses.other_columns if isinstance(responses, Data) else None
     if isinstance(responses, Data):
         if responses.items == tuple(items):
@@ -191,86 +195,13 @@ def check_new(
     if steps:
         known = replace(known, values=q[steps.first], items=steps.items, step_counts=steps.counts)
     notes = list(table.notes)
-    x, names, ids, steps, used = _responses(table, known, notes)
-    _account_for_repeated_ids(ids, table, notes)
-    if silent := int((x.max(axis=1) == MISSING).sum()):
+    found = answers_of(replace(table, has_fit=True), known, notes)
+    _account_for_repeated_ids(found.ids, table, notes)
+    if silent := int((found.responses.max(axis=1) == MISSING).sum()):
         notes.append(f"{counted(silent, 'person')} gave no answers, and so got no profile.")
-    others = other_columns(table, used) if others is None else others
-    return Data(
-        x,
-        q,
-        names,
-        known.attributes,
-        ids,
-        notes=tuple(notes),
-        steps=steps,
-        other_columns=others,
-        id_name=table.id_name(used[0]),
-    )
-
-
-def _partial_credit(
-    table: Table, places: list[int], items: tuple[str, ...], counts: np.ndarray | None
-) -> tuple[np.ndarray, Steps]:
-    """The steps' responses. Without the `counts` of steps, an item has as many as its highest score."""
-    cure = f" Correct it or the item's steps, or, if it stands for no answer, {table.how_to_mark_missing()}."
-    scores = table.whole_numbers(places, MAX_SCORE if counts is None else counts, "a score", cure)
-    if counts is None:
-        counts = scores.max(axis=0).clip(min=1).astype(np.intp)
-        for item, column, highest in zip(items, scores.T, counts, strict=True):
-            if highest > 1 and (unused := np.setdiff1d(range(1, highest), column)).size:
-                raise UserError(
-                    f"{table.source}: item {item} has the score {highest}, but nobody scored {unused[0]}. If "
-                    f"{highest} stands for no answer, {table.how_to_mark_missing()}. If not, close that gap."
-                )
-    steps = Steps(items, counts)
-    return steps.split(scores), steps
-
-
-def check_size(rows: int, columns: int, source: object) -> None:
-    if rows * columns > MAX_CELLS:
-        raise UserError(
-            f"{source} has {rows:,} rows of {columns:,} cells, and the limit is {MAX_CELLS:,} cells. Analyse a sample."
-        )
-
-
-def check_scores(table: Table, places: list[int], partial_credit: bool = False) -> np.ndarray:
-    """Those columns as 0, 1 and MISSING, (rows, places). Any other value is refused."""
-    if partial_credit:
-        return table.whole_numbers(places, MAX_SCORE, "a score", f" If it is no answer, {table.how_to_mark_missing()}.")
-    x = table.scores(places)
-    if x.max(initial=0) == INVALID:
-        raise UserError(
-            f"{table.first_marked(x == INVALID, places)} is not 0, 1 or missing. Score it as 0 or 1, remove the row "
-            f"if it is not a person's, or, if it stands for no answer, {table.how_to_mark_missing()}. "
-            f"If it is partial credit, {table.how_to_declare('partial_credit')}."
-        )
-    return x
-
-
-def _responses(
-    table: Table, q: QMatrix, notes: list[str], partial_credit: bool = False
-) -> tuple[np.ndarray, tuple[str, ...], np.ndarray | None, Steps | None, list[int | None]]:
-    """The responses (persons, items), the items' names, any ids and steps, and the places of the ids and items."""
-    if not table.shape[0]:
-        raise UserError(f"{table.source} has no rows of responses. It needs a row for each person.")
-    check_size(table.shape[0], len(q.values), table.source)
-    id_place = frames.id_column(table, q)
-    places, items = frames.item_columns(table, q, id_place, notes)
-    if table.shape[1] > len(places):
-        persons.account_for_unused_weights(table, [id_place, *places], notes)
-    if partial_credit or q.step_counts is not None:
-        x, found = _partial_credit(table, places, items, q.step_counts)
-        items, steps = found.names, found if found.counts.max() > 1 else None
-    else:
-        x, steps = check_scores(table, places), None
-    ids = table.numbers if table.index is None else table.index
-    if id_place is not None:
-        ids = table.column(id_place)
-    if ids is None:
-        return x, items, None, steps, [None, *places]
-    texts = [value.strip() if type(value) is str else label(value) for value in ids.tolist()]
-    return x, items, np.array(texts, dtype=object), steps, [id_place, *places]
+    data = Data(found.responses, q, found.items, known.attributes, found.ids, notes=tuple(notes), steps=found.steps)
+    others = other_columns(table, found.places) if others is None else others
+    return replace(data, other_columns=others, id_name=found.id_name)
 
 
 def _account_for_repeated_ids(ids: np.ndarray | None, table: Table, notes: list[str]) -> None:
@@ -278,26 +209,6 @@ def _account_for_repeated_ids(ids: np.ndarray | None, table: Table, notes: list[
         notes.append(
             f"{table.source}: an earlier id is repeated in {counted(repeated, 'row')}. Each row counts as a person."
         )
-
-
-def _account_for_constant_items(x: np.ndarray, items: tuple[str, ...], table: Table, notes: list[str]) -> None:
-    # As an unsigned byte MISSING is 255, so the least is 0 only if someone failed. Most items vary in the first rows.
-    for part in (x[:64], x):
-        passed, failed = part.max(axis=0) == 1, part.view(np.uint8).min(axis=0) == 0
-        if (passed & failed).all():
-            return
-    names = np.array(items)
-    if len(unanswered := names[~passed & ~failed]):
-        raise UserError(
-            f"{table.source}: nobody answered item {listed(unanswered)}. "
-            f"Remove its row from the Q-matrix, and {table.how_to_leave_out(unanswered[0])}."
-        )
-    for constant, outcome in ((names[~failed], "passed"), (names[~passed], "failed")):
-        if len(constant):
-            notes.append(
-                f"Everyone who answered {outcome} {counted(len(constant), 'item')} ({listed(constant)}). "
-                "Such an item is kept, but tells nothing about mastery."
-            )
 
 
 def _regrouped(data: Data, group: Any, reference: Any) -> Data:

@@ -1,4 +1,4 @@
-"""Tables with labelled columns, and which of those columns hold the items, the ids and the attributes."""
+"""Tables with labelled columns, and which columns of a Q-matrix hold its names and its attributes."""
 
 import re
 import sys
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +18,10 @@ from studyrunner.phrases import counted, listed, shortened
 MISSING = -1
 INVALID = 2  # the score of a cell that is not 0, 1 or missing
 
-ID_COLUMNS = ("id", "person", "person_id", "student", "student_id", "idstud", "examinee", "subject", "respondent")
-ITEM_COLUMNS = ("item", "items", "item_id", "itemid", "item id", "item_name", "item name", "question")
+ID_COLUMNS: tuple[str, ...] = ("id", "person", "person_id", "student", "student_id", "idstud", "examinee", "subject")
+ID_COLUMNS += ("respondent", "user", "user_id", "userid", "user id", "studentid", "student id", "pupil", "pupil_id")
+ITEM_COLUMNS: tuple[str, ...] = ("item", "items", "item_id", "itemid", "item id", "item_name", "item name", "question")
+ITEM_COLUMNS += ("question_id", "questionid", "problem_id", "problemid", "exercise_id", "exer_id", "task_id")
 BACKGROUND_COLUMNS = ("group", "sex", "gender", "female", "male")  # often 0 and 1, and never an item
 MARKS = ("x", "y", "n", "yes", "no", "t", "f")  # in a Q-matrix, an attribute that was not written as 0 and 1
 
@@ -42,6 +45,7 @@ class Table:
     ignored: Collection[int] = ()  # the places of the columns to leave out
     orders: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # by role: the order that its values were given
     index_name: str = ""
+    has_fit: bool = False  # it is to be scored with a fit, so that no cure can change the Q-matrix
     only_items: bool = False  # every column without a role is known to be an item
 
     @staticmethod
@@ -177,8 +181,19 @@ class Table:
     def how_to_mark_missing(self) -> str:
         return "make it NaN"
 
-    def how_to_find_items(self, *, none_found: bool) -> str:
-        return "Give each item the same name on both sides, or remove it from the Q-matrix."
+    def how_to_find_items(self) -> str:
+        return "Give each item the same name on both sides."
+
+    def how_to_score(self) -> str:
+        return "Score it as 0 or 1"
+
+    def if_garbled(self) -> str:
+        return ""
+
+    @property
+    def can_leave_out_items(self) -> bool:
+        """The columns of an array are known only by their places, which leaving one out would shift."""
+        return self.names is not None
 
 
 @dataclass(frozen=True)
@@ -190,6 +205,20 @@ class QMatrix:
     notes: tuple[str, ...] = ()
     by_step: np.ndarray | None = None  # (steps, attributes), if each step has its own row
     step_counts: np.ndarray | None = None  # (items,)
+
+    def take(self, is_kept: np.ndarray) -> Self:
+        """Those items alone, and the attributes that they need."""
+        needed = self.values[is_kept].any(axis=0)
+        q = replace(
+            self,
+            values=np.ascontiguousarray(self.values[is_kept][:, needed]),
+            items=self.items and tuple(compress(self.items, is_kept)),
+            attributes=tuple(compress(self.attributes, needed)),
+        )
+        if self.by_step is None or self.step_counts is None:
+            return q
+        by_step = np.ascontiguousarray(self.by_step[is_kept.repeat(self.step_counts)][:, needed])
+        return replace(q, by_step=by_step, step_counts=self.step_counts[is_kept])
 
 
 def is_counted(index: Any) -> bool:
@@ -293,102 +322,3 @@ def counts_rows(values: Sequence[Any]) -> bool:
     """Whether the values count up from 0 or from 1."""
     numbers = [_number(value) for value in values]
     return any(numbers == list(range(start, start + len(numbers))) for start in (0, 1))
-
-
-def id_column(table: Table, q: QMatrix) -> int | None:
-    """The place of a column with a usual name for ids, or else of a first column that is no item and never repeats."""
-    if "id" in table.roles:
-        return table.roles["id"]
-    if table.only_items or (table.shape[1] <= len(q.values) and (q.items or not table.names)):
-        return None
-    items = {key(item) for item in q.items or ()}
-    if (place := table.first([name for name in ID_COLUMNS if name not in items])) is not None:
-        return place
-    if table.index is not None or 0 in table.roles.values() or table.keys[0] in items:
-        return None
-    start = table.column(0, slice(1000)).tolist()
-    return 0 if len(set(start)) == len(start) > 3 and not table.is_binary(0) else None
-
-
-def item_columns(table: Table, q: QMatrix, id_place: int | None, notes: list[str]) -> tuple[list[int], tuple[str, ...]]:
-    """Each item's place and name, in the Q-matrix's order: by name if both sides have names, else by position."""
-    taken = {id_place, *table.roles.values(), *table.ignored}
-    free = [place for place in range(table.shape[1]) if place not in taken]
-    if table.names and q.items:
-        places = _by_name(table, q, q.items, free)
-        _account_for_other_columns(table, q, places, free, notes)
-        return places, q.items
-    places = free if len(free) == len(q.values) else _by_position(table, q, free, notes)
-    if table.names or q.items:
-        unnamed = q.source if table.names else table.source
-        notes.append(f"Items were matched by position, as there are no item names in {unnamed}.")
-    if not table.names:
-        return places, q.items or tuple(f"item{number}" for number in range(1, len(places) + 1))
-    items = tuple(map(table.name, places))
-    if repeated := repeats(items):
-        raise UserError(f"{table.source}: two columns are called {listed(repeated)}. Rename or remove one.")
-    return places, items
-
-
-def _by_name(table: Table, q: QMatrix, items: tuple[str, ...], free: list[int]) -> list[int]:
-    wanted = {key(item): item for item in items}
-    found = {table.keys[place]: place for place in free}
-    if len(found) < len(free) and (twice := repeats([table.name(at) for at in free if table.keys[at] in wanted])):
-        raise UserError(f"{table.source}: item {listed(twice)} has two columns. Rename or remove one.")
-    absent = [item for name, item in wanted.items() if name not in found]
-    if not absent:
-        return [found[name] for name in wanted]
-    if busy := [item for item in absent if key(item) in table.keys]:
-        raise UserError(f"{table.source}: column {busy[0]} is an item of {q.source}, so it cannot be the group or id.")
-    others = listed(table.name(place) for place in free if table.keys[place] not in wanted)
-    cure = table.how_to_find_items(none_found=len(absent) == len(items))
-    if {key(name) for name in q.attributes} <= set(table.keys):
-        cure = "The Q-matrix has the items in its columns. Transpose it, so that each item has a row."
-    raise UserError(
-        f"{table.source} has no column for {listed(absent)}, which {q.source} lists as an item. "
-        + (f"Its other columns are {others}. " if others else "")
-        + cure
-    )
-
-
-def _account_for_other_columns(table: Table, q: QMatrix, places: list[int], free: list[int], notes: list[str]) -> None:
-    """A column of 0 and 1 is taken for an item that the Q-matrix lacks if it is named like one or stands among them."""
-    others = [place for place in sorted(set(free) - set(places)) if table.keys[place] not in BACKGROUND_COLUMNS]
-    if not (binary := [place for place in others if table.is_binary(place)]):
-        return
-    series = [re.sub(r"\d+[a-z]?$|\d+", "#", name) for name in table.keys]  # e7 and e28b are both e#
-    of_items = {series[place] for place in places}
-    if lacking := [at for at in binary if table.only_items or series[at] in of_items or min(places) < at < max(places)]:
-        raise UserError(
-            f"{table.source}: {listed(map(table.name, lacking))} looks like an item, but {q.source} has no "
-            f"row for it. Add the row, or {table.how_to_leave_out(table.name(lacking[0]))}."
-        )
-    notes.append(
-        f"{table.source}: left out column {listed(map(table.name, binary))}, "
-        f"which holds 0 and 1 but has no row in {q.source}."
-    )
-
-
-def _by_position(table: Table, q: QMatrix, free: list[int], notes: list[str]) -> list[int]:
-    """The items' places, when there are not just as many free columns as items."""
-    places = [place for place in free if table.is_binary(place)]
-    if len(places) > len(q.values):
-        places = [place for place in places if table.keys[place] not in BACKGROUND_COLUMNS]
-    others = [place for place in free if place not in places]
-
-    def may_be_an_item(place: int) -> bool:
-        """If an item with a bad cell were left out, every later item would get its neighbour's attributes."""
-        scores = table.column_scores(place, slice(1000))
-        return places[0] < place < places[-1] or 4 * np.isin(scores, (0, 1)).sum() > (scores != MISSING).sum()
-
-    if len(places) != len(q.values) or any(
-        may_be_an_item(at) for at in others if table.keys[at] not in BACKGROUND_COLUMNS
-    ):
-        of_which = f", {len(places)} of them with only 0, 1 and missing cells" if others else ""
-        raise UserError(
-            f"{table.source} has {counted(len(free), 'column')}{of_which}, but {q.source} has "
-            f"{counted(len(q.values), 'row')}. Without names on both sides, items are matched by position: "
-            "name the items on both sides, or give one column of responses for each row of the Q-matrix."
-        )
-    notes.append(f"{table.source}: column {listed(map(table.name, others))} was not taken for an item.")
-    return places

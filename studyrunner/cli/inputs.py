@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from studyrunner.cli.item_models import read_item_models
 from studyrunner.cli.output import note
 from studyrunner.errors import UserError
 from studyrunner.phrases import listed
@@ -61,6 +62,9 @@ class Responses:
     wrong: Annotated[
         list[str] | None, option(metavar="CODE", help="A code that counts as wrong, such as omitted. May be repeated.")
     ] = None
+    key: Annotated[
+        Path | None, option("--key", metavar="FILE", help="The right answers, to score raw ones: columns item and key.")
+    ] = None
     id: Annotated[str | None, option("--id", metavar="COLUMN", help="The column of persons' ids.")] = None
     ignore: Annotated[
         list[str] | None, option(metavar="NAME", help="A column or an item to leave out. May be repeated.")
@@ -68,10 +72,19 @@ class Responses:
     long: Annotated[
         str | None, option(metavar="ID,ITEM,RESPONSE", help="The columns of a file with a row for each answer.")
     ] = None
+    attempt: Annotated[
+        str | None, option(metavar="first|last", help="Which row of such a file counts if an item is answered again.")
+    ] = None
     sheet: Annotated[str | None, option(metavar="NAME", help="The sheet of responses in a workbook.")] = None
+    key_sheet: Annotated[str | None, option(metavar="NAME", help="The key's sheet in a workbook.")] = None
     encoding: Annotated[
         str | None, option(metavar="NAME", help="The encoding of text files, such as cp1252. By default, detected.")
     ] = None
+
+    @property
+    def inputs(self) -> list[Path | None]:
+        """The files that are read, which no output may replace."""
+        return [self.responses, self.key]
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -79,6 +92,9 @@ class Responses:
         return {
             "missing": self.missing or (),
             "wrong": self.wrong or (),
+            "key": self.key,
+            "key_sheet": self.key_sheet,
+            "attempt": self.attempt,
             "id": self.id,
             "ignore": self.ignore or (),
             "long": long,
@@ -112,7 +128,7 @@ class Files(Responses):
 
     def read(self, *outputs: tuple[Path | None, Collection[str]], **columns: Any) -> "Data":
         """Check what is to be written, read what is given, and say what was found."""
-        check_outputs(outputs, [self.responses, self.q])
+        check_outputs(outputs, [*self.inputs, self.q])
         from studyrunner.files.read import describe, read
 
         names = ("partial_credit", "levels", "weight", "count", "cluster", "jackknife", "replicate_weights", "fay")
@@ -139,13 +155,18 @@ class ItemModels:
     item_model: Annotated[
         list[str] | None, option(metavar="ITEM=MODEL", help="Another model for one item. May be repeated.")
     ] = None
+    item_models: Annotated[
+        Path | None, option(metavar="FILE", help="A table of items and their models, such as `reduce --save` writes.")
+    ] = None
     hierarchy: Annotated[
         list[str] | None, option(metavar="A,B", help="Attribute A is a prerequisite of B. May be repeated.")
     ] = None
 
     def arguments(self, data: "Data", model: str) -> dict[str, Any]:
         models = dict.fromkeys(data.items, model)
-        for item, name in pairs(self.item_model, "--item-model", "ITEM=MODEL"):
+        chosen = read_item_models(self.item_models, data) if self.item_models else []
+        chosen += pairs(self.item_model, "--item-model", "ITEM=MODEL")
+        for item, name in chosen:
             if data.steps and item not in data.items:  # an item's name stands for all its steps
                 whole = data.steps.items.index(named(item, data.steps.items, "item"))
                 models |= {step: name for step, own in zip(data.items, data.steps.item, strict=True) if own == whole}
@@ -157,7 +178,7 @@ class ItemModels:
         if any(len(chain) < 2 for chain in chains):
             raise UserError("--hierarchy takes a prerequisite and what it leads to, parted by a comma: A1,A2.")
         hierarchy = [pair for chain in chains for pair in pairwise(chain)]
-        return {"model": list(models.values()) if self.item_model else model, "hierarchy": hierarchy or None}
+        return {"model": list(models.values()) if chosen else model, "hierarchy": hierarchy or None}
 
 
 @dataclass(frozen=True, kw_only=True)

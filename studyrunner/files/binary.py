@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from studyrunner.cdm.data import check_size
+from studyrunner.cdm.answers import check_size
 from studyrunner.cdm.frames import Table
 from studyrunner.errors import UserError
 from studyrunner.files.layout import Hints

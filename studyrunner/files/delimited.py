@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from studyrunner.cdm.data import check_size
+from studyrunner.cdm.answers import check_size
 from studyrunner.cdm.frames import INVALID
 from studyrunner.errors import UserError
 from studyrunner.files.layout import SAMPLE, Hints, find_table
@@ -61,7 +61,7 @@ def _usual_width(rows: list[list[str]]) -> int:
 
 
 def _separator(lines: list[str], hints: Hints) -> str:
-    """The separator that yields the most responses. Names hold spaces, so a space is the last choice."""
+    """The separator that parts all lines alike and yields the most responses. Names hold spaces, so those come last."""
     parts = "\n".join(lines).split('"')
     parts[1::2] = (quoted.replace("\n", " ") for quoted in parts[1::2])
     lines = [line for line in "".join(parts).split("\n") if line.strip()]
@@ -70,7 +70,8 @@ def _separator(lines: list[str], hints: Hints) -> str:
     for separator in ",;\t|":
         rows = [line.split(separator) for line in lines]
         if (width := _usual_width(rows)) > 1:
-            merits[separator] = sum(map(is_response, chain.from_iterable(rows))), width
+            is_regular = all(len(row) == width for row in rows)
+            merits[separator] = is_regular, sum(map(is_response, chain.from_iterable(rows))), width
     return max(merits, key=merits.__getitem__, default=" ")
 
 

@@ -1,5 +1,6 @@
 """Where the table is among the cells of a sheet or a text file: under a title, with a header or without."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,7 +10,7 @@ import numpy as np
 
 from studyrunner.cdm.frames import INVALID, counts_rows, key, label
 from studyrunner.errors import UserError
-from studyrunner.files.table import Codes, Column, FileTable, score
+from studyrunner.files.table import Codes, Column, FileTable, meaning, score
 from studyrunner.phrases import counted, shortened
 
 SAMPLE = 200  # rows that the layout is read from
@@ -27,12 +28,24 @@ class Hints:
     sheet: str | None = None
     encoding: str | None = None
     wrong: Codes = ()
-    ignore: Collection[str] = ()  # keys of the columns that will not be used
+    ignore: frozenset[str] = frozenset()  # keys of the columns that will not be used
     sheet_option: str = "--sheet"
+    answers: Codes = ()  # the right ones, if the cells are raw answers
+    item_counts: Collection[int] = ()  # how many items there may be
 
     def score(self, cell: Any) -> int:
         """A cell as 0, 1, MISSING or INVALID, to tell answers from names. An empty cell is no sign of either."""
-        return score(cell, {*self.missing, *self.wrong})
+        found = score(cell, {*self.missing, *self.wrong})
+        is_raw = found == INVALID and self.answers and (len(key(cell)) == 1 or meaning(cell) in self.answers)
+        return 1 if is_raw else found
+
+    def is_run_of_answers(self, text: str) -> bool:
+        """Whether a cell could be a person's answers with no separator, such as 010110."""
+        letters = [answer for answer in self.answers if isinstance(answer, str) and len(answer) == 1]
+        codes = "".join(code for code in (*self.missing, *self.wrong) if isinstance(code, str) and len(code) == 1)
+        options = f"a-{max('e', *letters)}" if letters else ""
+        is_possible = len(text) > 1 and len(text) in self.item_counts and text not in self.names
+        return is_possible and bool(re.fullmatch(rf"[\d.*_\-{options}{re.escape(codes)}]+", text))
 
 
 def find_table(
@@ -64,6 +77,7 @@ def _header(
     filled = [number for number, row in enumerate(keys) if any(row)]
     if not filled:
         raise UserError(f"{source} is empty. Save or export it again.")
+    expected = set(hints.names)
     widest = max(sum(map(bool, row)) for row in keys)
 
     def is_data(row: Sequence[str]) -> bool:
@@ -71,6 +85,10 @@ def _header(
         if len(numbers := [cell for cell in row if cell.isdecimal()]) > 2 and counts_rows(numbers):
             return False
         scores = [score_of(cell) for cell in row if cell]
+        if len(named := expected.intersection(row)) > 1 and 2 * len(named) > len(scores) > 3 and hints.answers:
+            return False  # items may be called a, b and c, but then no name repeats
+        if not named and any(len(scores) < len(cell) and hints.is_run_of_answers(cell) for cell in row):
+            return True
         words = {cell for cell in row if score_of(cell) == INVALID}
         return scores.count(0) + scores.count(1) >= len(words) or len(scores) - scores.count(INVALID) > len(words)
 
@@ -79,7 +97,6 @@ def _header(
         count = sum(map(bool, row))
         return len(row) == 1 < widest or (count <= 2 and count < widest - 1 and not is_data(row))
 
-    expected = set(hints.names)
     # The header stands above the data, whose own numbers may happen to be the names of items.
     first_data = next((row for row in filled if sum(map(bool, keys[row])) > 2 and is_data(keys[row])), len(keys))
     top = max([row for row in filled if row <= first_data], key=lambda number: len(expected.intersection(keys[number])))

@@ -1,20 +1,22 @@
 """Files with a row for each answer, turned into a row for each person."""
 
+import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.data import MAX_ITEMS, check_scores, check_size
+from studyrunner.cdm.answers import check_scores, check_size
 from studyrunner.cdm.frames import ID_COLUMNS, ITEM_COLUMNS, MISSING, key, label
+from studyrunner.cdm.q_table import MAX_ITEMS
 from studyrunner.errors import UserError
 from studyrunner.files.layout import SAMPLE
 from studyrunner.files.table import Column, FileTable
-from studyrunner.phrases import listed
+from studyrunner.phrases import counted, listed
 
-RESPONSE_COLUMNS = ("response", "resp", "score", "correct", "answer", "value")
-USUAL_NAMES = (ID_COLUMNS, (*ITEM_COLUMNS, "variable"), RESPONSE_COLUMNS)
+RESPONSE_COLUMNS = ("response", "resp", "score", "correct", "answer", "value", "is_correct", "iscorrect", "outcome")
+USUAL_NAMES = (ID_COLUMNS, (*ITEM_COLUMNS, "variable", "problem", "exercise", "task"), RESPONSE_COLUMNS)
 
 
 def long_columns(table: FileTable, named: Sequence[str], id: str | None) -> list[int] | None:
@@ -28,15 +30,19 @@ def long_columns(table: FileTable, named: Sequence[str], id: str | None) -> list
         return None
     if len(rivals := [name for name in RESPONSE_COLUMNS if name in table.keys]) > 1:
         raise UserError(
-            f"{table.source}: {' or '.join(rivals)} could hold the responses. Choose with --long ID,ITEM,RESPONSE."
+            f"{table.source}: {' or '.join(rivals)} could hold the responses. "
+            f"Choose one, as in --long {shlex.quote(','.join(map(table.name, (person, item, response))))}."
         )
     return [person, item, response]
 
 
-def widen(table: FileTable, places: list[int], ignore: Collection[str], has_steps: bool) -> FileTable:
+def widen(
+    table: FileTable, places: list[int], ignore: Collection[str], has_steps: bool, attempt: str | None
+) -> FileTable:
     """A table with the ids as its index, a column for each item, and then the columns that have a role.
 
-    An absent row is a missing answer. The items whose keys are in `ignore` may hold any value.
+    An absent row is a missing answer. The items whose keys are in `ignore` may hold any value. Of a person's
+    rows for one item, `attempt` keeps the first or the last in the file.
     """
     ids, person = _labels(table, places[0], label)
     if "occasion" in table.roles:  # a pupil gets a row for each occasion
@@ -51,6 +57,13 @@ def widen(table: FileTable, places: list[int], ignore: Collection[str], has_step
     if ignore:
         rows = np.flatnonzero(np.array([key(name) not in ignore for name in items], dtype=bool)[item])
         cell, answered = cell[rows], table.take(rows)
+    notes = table.notes
+    if attempt:
+        order = np.arange(len(cell))[:: 1 if attempt == "first" else -1]
+        rows = np.sort(order[np.unique(cell[order], return_index=True)[1]])
+        if others := len(cell) - len(rows):
+            notes += (f"{table.source}: kept each {attempt} attempt, and left out {counted(others, 'other row')}.",)
+        cell, answered = cell[rows], answered.take(rows)
     # The codes from 1 stand for MISSING, 0, 1 and so on, which leaves 0 for a cell that no row fills.
     wide = np.zeros((len(items), len(ids)), dtype=np.int8)
     wide.ravel()[cell] = check_scores(answered, places[2:], has_steps)[:, 0] - MISSING + 1
@@ -59,18 +72,20 @@ def widen(table: FileTable, places: list[int], ignore: Collection[str], has_step
         first, second = np.flatnonzero(cell == twice)[:2]
         raise UserError(
             f"{table.source}, {answered.row(first)} and {answered.row(second)}: person {ids[twice % len(ids)]} answers "
-            f"item {items[twice // len(ids)]} twice. Keep one answer, or give different persons different ids."
+            f"item {items[twice // len(ids)]} twice. Choose which row counts (--attempt first, or --attempt last), "
+            "or give different persons different ids."
         )
     scores = ["", "", *range(wide.max() - 1)]
     columns = [Column(scores, codes) for codes in wide]
     columns += [_one_for_each_person(table, role, ids, person) for role in table.roles]
-    others = _same_in_all_rows(table, {*places, *table.roles.values()}, len(ids), person)
-    roles = [*table.roles, *(f"column {place}" for place in others)]
+    kept = _same_in_all_rows(table, {*places, *table.roles.values()}, len(ids), person)
+    roles = [*table.roles, *(f"column {place}" for place in kept)]
     return replace(
         table,
-        names=(*items, *map(table.name, [*table.roles.values(), *others])),
-        values=[*columns, *others.values()],
+        names=(*items, *map(table.name, [*table.roles.values(), *kept])),
+        values=[*columns, *kept.values()],
         index=ids,
+        notes=notes,
         index_name=table.id_name(places[0]),
         numbers=None,
         wrong=(),

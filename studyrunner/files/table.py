@@ -1,6 +1,7 @@
 """The table that every kind of file becomes, and what its cells mean however they were typed."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from studyrunner.cdm.frames import INVALID, MISSING, Table, factorize, key, label
+from studyrunner.cdm.frames import INVALID, MISSING, Table, factorize, key, label, labels_of
 from studyrunner.errors import UserError
 
 BLANK = ("", "na", "n/a", "nan", ".")
@@ -161,19 +162,36 @@ class FileTable(Table):
         return replace(super().with_role(role, name), values=columns)
 
     def how_to_leave_out(self, name: str) -> str:
-        return f"leave it out (--ignore {name})"
+        return f"leave it out (--ignore {shlex.quote(name)})"
 
     def how_to_declare(self, option: str, column: str = "") -> str:
-        return f"say so (--{option.replace('_', '-')} {column}".strip() + ")"
+        return f"say so (--{option.replace('_', '-')} {column and shlex.quote(column)}".strip() + ")"
 
     def how_to_mark_missing(self) -> str:
         return "declare it (--missing CODE)"
 
-    def how_to_find_items(self, *, none_found: bool) -> str:
+    def how_to_find_items(self) -> str:
+        if self.only_items:
+            return super().how_to_find_items()
         if self.shape[1] < 3:
-            return "Part the responses with commas, semicolons, tabs or spaces, so that each item has a column."
-        cure = super().how_to_find_items(none_found=none_found)
-        if none_found and not self.only_items:
-            cure = "Give each item the same name on both sides. For a file with a row for each answer, use --long."
-        garbled = " If the names look garbled, give --encoding, which holds for both files, or save both as UTF-8."
-        return cure + (garbled if self.may_be_garbled else "")
+            return "Give each item a column, or write a person's answers in one cell, with a character for each item."
+        return f"{super().how_to_find_items()} For a file with a row for each answer, use --long."
+
+    def how_to_score(self) -> str:
+        return "Score it as 0 or 1 (--key FILE scores raw answers, and --wrong CODE counts a code as wrong)"
+
+    def if_garbled(self) -> str:
+        cure = " If the names look garbled, give --encoding, which holds for both files, or save both as UTF-8."
+        return cure if self.may_be_garbled else ""
+
+    @property
+    def can_leave_out_items(self) -> bool:
+        return True
+
+    def rows(self) -> list[list[str]]:
+        """All the cells of a small table as text, with its header, if it has one, as the first row."""
+        columns = [self.column(place) for place in range(self.shape[1])]
+        names = list(self.names or ())
+        if self.index is not None:
+            columns, names = [labels_of(self.index), *columns], names and [self.index_name, *names]
+        return [*([names] if names else []), *map(list, zip(*columns, strict=True))]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.data import check_size
+from studyrunner.cdm.answers import check_size
 from studyrunner.cdm.frames import factorize, key
 from studyrunner.errors import UserError
 from studyrunner.files import sheet_xml

@@ -240,7 +240,7 @@ def test_parquet(tmp_path, table):
         (saved(LONG).replace("0001,garçon", "0001,fille", 1), "person 0001 is in two groups"),
         (saved(LONG) + "0001,garçon,extra,1\n", "extra looks like an item"),
         (saved(LONG) + ",garçon,E1,1\n", "line 362: column id is empty"),
-        (saved(LONG.rename(columns={"item": "task"})), "use --long"),
+        (saved(LONG.rename(columns={"item": "part"})), "use --long"),
     ],
     ids=lambda value: str(value)[-30:],
 )
