@@ -86,4 +86,5 @@ def pupil_pages(
     skills = skills_of(data, read_descriptions(attributes or {}, known, encoding))
     classes = classes_of(scores, name, class_)
     has_levels = bool(data.levels and data.levels.level.max() > 1)
-    return Pages(title or "Test results", skills, classes, has_levels, scores.is_from_small_sample).write(output)
+    pages = Pages(title or "Test results", skills, classes, has_levels, bool(data.steps), scores.is_from_small_sample)
+    return pages.write(output)

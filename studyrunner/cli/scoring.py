@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from studyrunner.cli.inputs import Responses, explain_compiling, grouped, option
-from studyrunner.cli.output import Format, FormatOption, note, show
+from studyrunner.cli.output import Format, FormatOption, note, progress, show
 from studyrunner.errors import UserError
 from studyrunner.phrases import counted
 from studyrunner.tables.write import TABLE_SUFFIXES, check_outputs, write_table
@@ -38,7 +38,7 @@ def score(
     format: FormatOption = Format.table,
 ) -> None:
     """Classify new persons with a saved fit, and write pages for pupils and their teachers."""
-    inputs = [*getattr(files, "inputs", [files.responses]), saved, attributes]
+    inputs = [*files.inputs, saved, attributes]
     check_outputs([(output, TABLE_SUFFIXES)], inputs)
     if report:
         from studyrunner.report.pupils.pages import check_output
@@ -50,14 +50,16 @@ def score(
     from studyrunner.files.read import describe
 
     explain_compiling()
-    scores = score_file(files.responses, saved, **files.reading)
+    with progress("Scoring"):
+        scores = score_file(files.responses, saved, **files.reading)
     note(describe(scores.data), *dict.fromkeys([*scores.data.notes, *scores.notes]))
     if scores.answered.any():
         note(scores.accuracy_sentence)
     if report:
-        pupil_pages(
-            scores, report, name=name, class_=class_, attributes=attributes, title=title, encoding=files.encoding
-        )
+        with progress("Writing the pages"):
+            pupil_pages(
+                scores, report, name=name, class_=class_, attributes=attributes, title=title, encoding=files.encoding
+            )
         note(f"Wrote the pages of {counted(len(scores.mastery), 'pupil')} to {report}.")
     if output:
         write_table(output, scores.columns())

@@ -104,6 +104,12 @@ def test_a_page_gives_each_decision_with_its_certainty(fit, answers, tmp_path):
     assert (tmp_path / "q.html").read_bytes() == (tmp_path / "p.html").read_bytes()
 
 
+def test_names_that_serve_as_ids_can_be_named(fit, answers, tmp_path):
+    pd.read_csv(answers).drop(columns="id").to_csv(answers, index=False)
+    command("score", answers, "--fit", fit, "--report", tmp_path / "p.html", "--name", "Name")
+    assert sections(tmp_path / "p.html")[0].startswith("Test results Ana Answered")
+
+
 def test_mastery_that_only_follows_from_another_attribute_is_not_measured(tmp_path):
     q = {f"q{j}": [int(j < 3), int(j > 2)] for j in range(6)}
     profiles = {"00": 0.49, "01": 0.01, "10": 0.01, "11": 0.49}
@@ -125,6 +131,7 @@ def test_a_step_that_was_not_reached_measures_nothing(tmp_path):
     assert "won 4 of 4 points" in full
     assert "add ● Mastered 90% sure cut ● Mastered 90% sure" in full
     assert "add ○ Not yet mastered 90% sure cut × Not measured" in none
+    assert "only if the steps before it were right" in none
     assert "Answered 1 question, and won 1 of 2 points" in part
 
 
@@ -219,6 +226,36 @@ def printed_pages(browser, path, paper):
     assert events == [path.as_uri()]
     done = subprocess.run(["pdftotext", "-raw", path.with_suffix(".pdf"), "-"], capture_output=True, check=True)
     return [" ".join(text.split()) for text in done.stdout.decode().split("\f")[:-1]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("paper", ["A4", "Letter"])
+def test_a_class_with_lettered_answers_prints_one_pupil_to_a_page(browser, fit, tmp_path, paper):
+    hostile = [*HOSTILE, "</section><b>x", "<img src=x>", "{{ 7 * 7 }}", "<!--"]
+    names = [*hostile, *(f"Child{n:02}" for n in range(25 - len(hostile)))]
+    ids, items, key = [f"id{n:02}" for n in range(25)], [f"q{j + 1}" for j in range(6)], list("ABCABC")
+    letters = np.random.default_rng(1).choice(list("ABC"), (25, 6))
+    rows = pd.DataFrame({"id": ids, "name": names, "class": "<b>7A"}).join(pd.DataFrame(letters, columns=items))
+    with pd.ExcelWriter(tmp_path / "class.xlsx", engine="openpyxl") as book:
+        rows.to_excel(book, index=False)
+        book.book.active["B3"].data_type = "s"  # as a name, and no formula
+    pd.DataFrame({"item": items, "key": key}).to_csv(tmp_path / "key.csv", index=False)
+    (tmp_path / "skills.csv").write_text("attribute,name,description\nadd,<b>Sums,<script>alert(2)</script>\n")
+    command(
+        *("score", tmp_path / "class.xlsx", "--fit", fit, "--key", tmp_path / "key.csv", "--title", "</title><b>"),
+        *("--report", tmp_path / "p.html", "--name", "name", "--class", "class"),
+        *("--attributes", tmp_path / "skills.csv"),
+    )
+    sheet, *pages = printed_pages(browser, tmp_path / "p.html", paper)
+    assert re.findall(r"id\d\d", sheet) == ids
+    assert len(pages) == 25
+    words = ["Not yet mastered 96% sure", "Undecided 25% chance", "Undecided 75% chance", "Mastered 96% sure"]
+    for page, own_id, name, right in zip(pages, ids, names, letters == key, strict=True):
+        assert re.findall(r"id\d\d", page) == [own_id]
+        assert [other for other in names if other in page] == [name]
+        assert re.findall(r"got (\d) right", page) == [str(right.sum())]
+        assert re.findall("|".join(words), page) == [words[right[:3].sum()], words[right[3:].sum()]]
+        assert "<b>Sums <script>alert(2)</script>" in page
 
 
 @pytest.mark.slow

@@ -23,6 +23,7 @@ class Pages:
     skills: Sequence[Skill]
     classes: Sequence[SchoolClass]
     has_levels: bool
+    has_steps: bool
     is_from_small_sample: bool
 
     def write(self, output: Path) -> list[Path]:

@@ -129,7 +129,7 @@ def _column(data: Data, wanted: str, option: str) -> list[str]:
     for name in data.other_columns:
         if key(name) == key(wanted):
             return data.other_columns[name].tolist()
-    id_name = getattr(data, "id_name", "") or "id"
+    id_name = data.id_name or "id"
     if data.ids is not None and key(wanted) == key(id_name):
         return list(map(str, data.ids))
     names = [*([] if data.ids is None else [id_name]), *data.other_columns]
