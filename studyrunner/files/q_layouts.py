@@ -76,7 +76,8 @@ def _from_skills(table: FileTable, rows: list[list[str]], levels: bool) -> FileT
     if is_number and not is_pairs and (levels or (has_header and not is_named)):
         return None  # one attribute, whose entries are levels or a slip
     needs: dict[str, set[str]] = {}
-    items, skills = {}, {}
+    items: dict[str, str] = {}
+    skills: dict[str, str] = {}
     for row in body:
         items.setdefault(key(row[item]), row[item])
         names = _skills(row[skill], is_pairs) if entry is None or score(row[entry], ()) == 1 else []

@@ -15,10 +15,10 @@ def user_missing_notes(table: FileTable, places: Iterable[int]) -> list[str]:
     missing: Counter[tuple[str, str]] = Counter()
     wrong: Counter[tuple[str, str]] = Counter()
     for column in (table.values[place] for place in places):
-        for code, cell in enumerate(column.values):
+        for number, cell in enumerate(column.values):
             if type(cell) is UserMissing:
                 counts = wrong if is_among(cell, table.wrong) else missing
-                counts[cell.word, cell.code] += int(np.count_nonzero(column.codes == code))
+                counts[cell.word, cell.code] += int(np.count_nonzero(column.codes == number))
     notes = []
     if missing := +missing:
         word, code = next((pair for pair in missing if "omit" in pair[0].lower()), ("", "CODE"))
