@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from studyrunner import cdm
-from studyrunner.cli import example, models
+from studyrunner.cli import example, item_models, models
 from studyrunner.cli.inputs import (
     HTML,
     BurnIn,
@@ -25,7 +25,7 @@ from studyrunner.cli.inputs import (
 from studyrunner.cli.output import Format, FormatOption, emit, note, progress, show
 from studyrunner.errors import UserError
 from studyrunner.tables.columns import Column, is_empty
-from studyrunner.tables.write import write_table
+from studyrunner.tables.write import check_outputs, write_table
 
 if TYPE_CHECKING:
     from studyrunner.cdm.results import Columns, ItemTests, Result
@@ -69,8 +69,9 @@ def itemfit(
     if table != "items" and (method or report or (resamples and table != "persons")):
         unused = "--method" if method else "--report" if report else "--resamples"
         raise UserError(f"{unused} does nothing for the table of {table}. Leave it out, or leave --table out.")
-    data = files.read((report, HTML))
-    fitted = cdm.fit(data, **fitting.arguments(data, model))
+    with progress("Reading and fitting"):
+        data = files.read((report, HTML))
+        fitted = cdm.fit(data, **fitting.arguments(data, model))
     if table != "items":
         check = _other_check(fitted, table, resamples, fitting.seed)
         files.finish(check, data)
@@ -90,7 +91,8 @@ def itemfit(
             workers=workers,
             progress=advance,
         )
-    files.finish(result, data, report, "itemfit")
+    with progress("Summing up"):
+        files.finish(result, data, report, "itemfit")
     _show_tests(result, format)
     note(result.summary)
 
@@ -127,10 +129,11 @@ def dif(
     """
     if table not in ("tests", "verdicts", "differences", "mastery", "steps"):
         raise UserError(f"There is no table {table!r}. Choose tests, verdicts, differences, mastery or steps.")
-    data = files.read((report, HTML), group=group, reference=reference)
-    anchors = [named(name, (data.steps or data).items, "item") for name in anchor] if anchor else None
-    result = cdm.dif(data, methods=method, anchors=anchors, rng=seed, **items.arguments(data, model))
-    files.finish(result, data, report, "dif")
+    with progress("Comparing the groups"):
+        data = files.read((report, HTML), group=group, reference=reference)
+        anchors = [named(name, (data.steps or data).items, "item") for name in anchor] if anchor else None
+        result = cdm.dif(data, methods=method, anchors=anchors, rng=seed, **items.arguments(data, model))
+        files.finish(result, data, report, "dif")
     if table == "tests":
         _show_tests(result, format)
     elif (columns := result.table(table)) is not None:
@@ -157,13 +160,16 @@ def qcheck(
     """Suggest a better row of the Q-matrix for each item, and find attributes that it cannot identify."""
     if table not in ("items", "attributes", "candidates"):
         raise UserError(f"There is no table {table!r}. Choose items, attributes or candidates.")
-    data = files.read((report, HTML), (save_q, (".csv", ".xlsx", ".parquet")))
+    outputs = (report, HTML), (save_q, (".csv", ".xlsx", ".parquet"))
+    check_outputs(outputs, [fitting.item_models])
     with progress("Searching") as advance:
+        data = files.read(*outputs)
         result = cdm.qcheck(cdm.fit(data, **fitting.arguments(data, model)), cutoff=cutoff, progress=advance)
     if save_q:
         write_table(save_q, [Column(name, values) for name, values in result.q_table().items()])
         note(f"Wrote {save_q}.")
-    files.finish(result, data, report, "qcheck")
+    with progress("Summing up"):
+        files.finish(result, data, report, "qcheck")
     note(f"A row is written in the order {', '.join((data.levels or data).attributes)}.")
     show(result.tables[table], format)
 
@@ -179,17 +185,27 @@ def reduce(
     resamples: Annotated[
         int, option(metavar="N", min=0, help="Data sets that calibrate each model's p-values. 0 skips that.")
     ] = 30,
+    save: Annotated[
+        Path | None, option(metavar="FILE", help="Write each item's suggested model, for --item-models.")
+    ] = None,
+    report: Report = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Test, item by item, whether a simpler model than G-DINA will do."""
     if fitting.monotone:
         raise UserError("reduce tests against G-DINA with no constraint, so --monotone would do nothing. Leave it out.")
-    data = files.read()
-    fitted = cdm.fit(data, **fitting.arguments(data, "gdina"))
+    outputs = (report, HTML), (save, item_models.SUFFIXES)
+    check_outputs(outputs, [fitting.item_models])
+    with progress("Reading and fitting"):
+        data = files.read(*outputs)
+        fitted = cdm.fit(data, **fitting.arguments(data, "gdina"))
     models = {"models": [name.lower() for name in to]} if to else {}
     with progress("Resampling") as advance:
         result = cdm.reduce_items(fitted, **models, resamples=resamples, rng=fitting.seed, progress=advance)
-    files.finish(result, data)
+    if save:
+        write_table(save, {"item": list(result.suggested), "model": list(result.suggested.values())})
+        note(f"Wrote {save}. Give it to fit with --item-models.")
+    files.finish(result, data, report, "reduce")
     table = result.columns()
     show(table | {"suggested": [result.suggested[item] for item in table["item"]]}, format)
 
@@ -198,9 +214,8 @@ def _other_check(fitted: "cdm.Fit", table: str, resamples: int | None, seed: int
     if table == "pairs":
         with progress("Testing pairs") as advance:
             return cdm.pair_residuals(fitted, progress=advance)
-    if table == "persons":
-        return cdm.person_fit(fitted, resamples=resamples, rng=seed)
-    return cdm.consistency(fitted)
+    with progress("Checking persons"):
+        return cdm.person_fit(fitted, resamples=resamples, rng=seed) if table == "persons" else cdm.consistency(fitted)
 
 
 def _show_tests(result: "ItemTests", format: Format) -> None:

@@ -18,8 +18,8 @@ def read_item_models(path: Path, data: "Data") -> list[tuple[str, str]]:
     """Pairs of an item or step of the `data` and its model. The file may be that of a longer or a shorter test."""
     from studyrunner.cdm.frames import key, repeats
     from studyrunner.cdm.models.items import model_name
+    from studyrunner.files.formats import read_table
     from studyrunner.files.layout import Hints
-    from studyrunner.files.read import read_table
 
     table = read_table(path, Hints(COLUMNS))
     if not set(COLUMNS) <= set(table.keys):

@@ -1,6 +1,5 @@
 """Commands that fit models to a user's own data, compare them, and classify persons."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -16,8 +15,6 @@ from studyrunner.cli.inputs import (
     Fitting,
     ModelName,
     Report,
-    Responses,
-    explain_compiling,
     grouped,
     option,
     pairs,
@@ -30,7 +27,6 @@ from studyrunner.tables.readable import readable
 from studyrunner.tables.write import TABLE_SUFFIXES, check_outputs, replacing, write_table
 
 if TYPE_CHECKING:
-    from studyrunner.cdm.fitting.scoring import Scores
     from studyrunner.cdm.results import Columns
 
 app = typer.Typer()
@@ -57,7 +53,9 @@ def fit(
     reference: Annotated[
         str | None,
         option(
-            metavar="LEVEL", help="The group to compare with. By default, one called reference, or the first sorted."
+            metavar="LEVEL",
+            help="The group, or a covariate's category, to compare with. By default, a group called reference, or the "
+            "first sorted.",
         ),
     ] = None,
     covariate: Annotated[
@@ -103,14 +101,18 @@ def fit(
 ) -> None:
     """Estimate a model's item parameters and the persons' mastery."""
     outputs = (report, HTML), (persons, TABLE_SUFFIXES), (save, [".json"])
-    if fixed:
-        check_outputs(outputs, [fixed])
-    data = files.read(*outputs, group=group, reference=reference, covariate=covariate, occasion=occasion)
-    _check_table(table, chain(TABLES, *FURTHER_TABLES.values()))  # before the fit, which may take minutes
-    with progress("Sampling") as advance:
+    check_outputs(outputs, [fixed, fitting.item_models])
+    with progress("Reading"):
+        data = files.read(
+            *outputs, group=group, reference=reference if group else None, covariate=covariate, occasion=occasion
+        )
+    if table not in (None, *TABLES, *chain(*FURTHER_TABLES.values())):  # before the fit, which may take minutes
+        raise UserError(f"There is no table {table!r}. Choose from {CHOICES}.")
+    with progress("Sampling" if estimator == "mcmc" else "Fitting") as advance:
         result = cdm.fit(
             data,
             group=group is not None,
+            reference=None if group else reference,
             fixed=fixed,
             estimator=estimator,
             standard_errors=standard_errors,
@@ -121,21 +123,19 @@ def fit(
             progress=advance,
             **fitting.arguments(data, model),
         )
-    _check_table(table, ("persons", *result.TABLES))
-    files.finish(result, data, report, "growth" if data.occasions else "fit")
-    if persons:
-        write_table(persons, result.scores.columns())
-        note(f"Wrote {persons}.")
-    if save:
-        with replacing(save) as draft:
-            result.save(draft)
-        note(f"Wrote {save}.")
+    if table not in (None, "persons", *result.TABLES):
+        raise UserError(f"This fit has no table {table!r}. It has {', '.join(result.TABLES)} and persons.")
+    with progress("Finding standard errors and mastery"):  # a fit computes them when they are first asked for
+        if persons:  # before the report, whose command hides the folders of the files that exist
+            write_table(persons, result.scores.columns())
+        if save:
+            with replacing(save) as draft:
+                result.save(draft)
+        files.finish(result, data, report, "growth" if data.occasions else "fit")
+        note(*(f"Wrote {path}." for path in (persons, save) if path))
+        if table is None and format in (Format.table, Format.json):
+            result.table("attributes")  # classifies the persons now, since no bar may run while results are printed
     _show_fit(result, table, format)
-
-
-def _check_table(table: str | None, names: Iterable[str]) -> None:
-    if table is not None and table not in names:
-        raise UserError(f"There is no table {table!r}. Choose from {CHOICES}.")
 
 
 def _show_fit(result: "cdm.Fit", table: str | None, format: Format) -> None:
@@ -149,14 +149,10 @@ def _show_fit(result: "cdm.Fit", table: str | None, format: Format) -> None:
         for name in result.headline_tables:
             emit([""])
             show(result.table(name))
-        emit(["", _accuracy(result.scores), ""])
+        emit(["", result.scores.accuracy_sentence, ""])
         show(_for_reading(result.table("items")))
     else:
         show(result.table("items"), format)
-
-
-def _accuracy(scores: "Scores") -> str:
-    return f"If the model holds, {scores.profile_accuracy:.0%} of the most likely profiles are wholly right."
 
 
 def _for_reading(items: "Columns") -> "Columns":
@@ -184,33 +180,6 @@ def _priors(texts: list[str] | None) -> dict[str, Any] | None:
 
 @app.command()
 @grouped
-def score(
-    files: Responses,
-    saved: Annotated[Path, option("--fit", metavar="FILE.json", help="A fit that `fit --save` wrote.")],
-    output: Annotated[Path | None, option("--output", "-o", metavar="FILE", help="Write the table to a file.")] = None,
-    format: FormatOption = Format.table,
-) -> None:
-    """Classify new persons with a saved fit."""
-    check_outputs([(output, TABLE_SUFFIXES)], [files.responses, saved])
-    from studyrunner.files.read import describe, read_new
-
-    model = cdm.load(saved)
-    data = read_new(files.responses, model.design.q, model.items, model.attributes, model.steps, **files.reading)
-    note(describe(replace(data, levels=model.levels)), *data.notes)
-    explain_compiling()
-    scores = cdm.score(model, data)
-    note(*(sentence for sentence in scores.notes if sentence not in data.notes))
-    if scores.answered.any():
-        note(_accuracy(scores))
-    if output:
-        write_table(output, scores.columns())
-        note(f"Wrote {output}.")
-    else:
-        show(scores.columns(), format)
-
-
-@app.command()
-@grouped
 def modelfit(
     files: Files,
     fitting: Fitting,
@@ -221,29 +190,33 @@ def modelfit(
     resamples: Annotated[
         int, option(metavar="N", min=0, help="Data sets of each comparison's bootstrap. 0 skips it.")
     ] = 199,
+    report: Report = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Judge whole models: AIC, BIC, M2, RMSEA2, SRMSR, and likelihood-ratio tests between them.
 
     Words after a model's name change that model alone: free, independent, higher_order, monotone or no_hierarchy.
-    --item-model applies to the first model.
+    --item-model and --item-models apply to the first model.
     """
-    data, names = files.read(), model or ["dina"]
-    others = replace(fitting, item_model=None)
+    from studyrunner.cdm.modelfit.overview import Overview
+
+    with progress("Reading"):
+        data, names = files.read((report, HTML)), list(model or ["dina"])
+    others = replace(fitting, item_model=None, item_models=None)
     choices = [_variant(others if number else fitting, name) for number, name in enumerate(names)]
-    fits = [cdm.fit(data, **chosen.arguments(data, name)) for chosen, name in choices]
-    checks = [cdm.model_fit(fitted) for fitted in fits]
-    table = {"model": names}
-    for check in checks:
-        for measure, value in zip(*check.columns().values(), strict=True):
-            table.setdefault(measure, []).append(value)
-    for name, fitted, check in zip(names, fits, checks, strict=True):
-        note(*(f"{name}: {text}" for text in dict.fromkeys(fitted.model_notes + check.notes) if text not in data.notes))
+    with progress("Fitting and testing"):
+        fits = [cdm.fit(data, **chosen.arguments(data, name)) for chosen, name in choices]
+        checks = [cdm.model_fit(fitted) for fitted in fits]
+    if fitting.item_models:  # the file may have replaced the named model on every item
+        names[0] = ",".join([fits[0].model, *names[0].split(",")[1:]])
+    comparison = None
     if len(fits) > 1:
         with progress("Resampling") as advance:
             comparison = cdm.compare_models(*fits, resamples=resamples, rng=fitting.seed, progress=advance)
-        table |= {f"lr_{name}": comparison.columns()[name] for name in ("statistic", "df", "p_value", "p_chi_square")}
-        files.finish(comparison, data)
+    with progress("Summing up"):
+        overview = Overview(names, checks, comparison)
+        files.finish(overview, data, report, "modelfit")
+        table = overview.columns()
     if format == Format.table:  # few models and many measures
         measures = list(table)[1:]
         cells = zip(*(readable(Column(name, table[name])).cells for name in measures), strict=True)

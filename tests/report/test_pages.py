@@ -9,7 +9,7 @@ from tests.files.samples import HOSTILE
 pytestmark = pytest.mark.slow
 
 
-def opened(browser, path):
+def opened(browser, path, has_images=True):
     """The page's visible text, after checking that it is whole, silent, self-contained and no wider than the screen."""
     page, events = browser.new_page(), []
     for event in ("console", "pageerror", "dialog", "requestfailed"):
@@ -20,7 +20,8 @@ def opened(browser, path):
     for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("document.images.length > 0 && [...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.images.length > 0") == has_images
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.locator("script, b, iframe, img:not([src^='data:'])").count() == 0
     assert events == [path.as_uri()]
     text = page.inner_text("body")
@@ -66,6 +67,20 @@ def test_a_report_on_own_data_leads_with_its_finding(browser, files, tmp_path, w
     assert later in text
     assert HOSTILE[0] in text
     assert str(files[0].parent) not in text
+
+
+@pytest.mark.parametrize(
+    ("words", "first", "later"),
+    [
+        ("modelfit --model dino --model dina", "Of 2 models, both AIC and BIC prefer dina.", "a_b%"),
+        ("reduce --resamples 0", "A simpler model will do for", "$x^$ and a_b%"),
+    ],
+)
+def test_a_report_on_models_leads_with_its_choice(browser, files, tmp_path, words, first, later):
+    command(*words.split(), *files, "--report", tmp_path / "report.html")
+    text = opened(browser, tmp_path / "report.html", has_images=False)
+    assert first in next(line for line in text.splitlines()[2:] if line.endswith("."))
+    assert later in text
 
 
 def test_a_study_report_has_results_failures_and_what_reproduces_it(browser, db, tmp_path):

@@ -36,6 +36,7 @@ class Reduction(ItemTests):
     """The result of `reduce_items`."""
 
     suggested: dict[str, str]  # for every item, a model: `cdm.fit` takes this as it is
+    fit: Fit  # of G-DINA, on which the tests were made
 
     @property
     def headline(self) -> str:
@@ -122,7 +123,7 @@ def reduce_items(
         notes.append("Every item has one attribute, and on such items all models are the same.")
     elif any((columns["df"] == 0).any() for columns in methods.values()):
         notes.append("Where there is no p-value, the patterns that persons hold cannot tell the model from G-DINA.")
-    return Reduction(items, methods, tuple(notes), suggested)
+    return Reduction(items, methods, tuple(notes), suggested, fit)
 
 
 def _simplest_unflagged(methods: dict[str, Columns], sizes: np.ndarray) -> list[str]:
