@@ -95,7 +95,7 @@ def test_a_page_gives_each_decision_with_its_certainty(fit, answers, tmp_path):
     assert "Class" not in dee
     first, _, last = sections(tmp_path / "p.html", "sheet")
     assert "1. Adding 1 0 0 1 2. cut 0 1 0 1" in first
-    assert "Ana 007 5 3 ● 96% ○ 10% Cem 009 0 0 × ×" in first
+    assert "Ana ( 007 ) 5 3 ● 96% ○ 10% Cem ( 009 ) 0 0 × ×" in first
     assert "pupils with no class" in last
     words = {"add": ("Adding", "Sums up to 100")}
     pupil_pages(
