@@ -6,8 +6,8 @@ from pathlib import Path
 
 from studyrunner.cdm.frames import key, label
 from studyrunner.errors import UserError
+from studyrunner.files.formats import read_table
 from studyrunner.files.layout import Hints
-from studyrunner.files.read import read_table
 from studyrunner.phrases import LONGEST_NAME, listed
 
 COLUMNS = ("attribute", "name", "description")
