@@ -48,7 +48,7 @@ def answer_key(table: FileTable, items: Sequence[str], codes: Codes) -> AnswerKe
     has_header = bool(places) or not set(heads).isdisjoint(ITEM_COLUMNS)
     if not places and sum(map(any, zip(*rows, strict=True))) == 2:
         places = [1 - item]
-    if not places or len(rows) <= has_header:
+    if not any(row[place] for row in rows[has_header:] for place in places):
         raise UserError(f"{table.source} is no key. It needs the columns item and key, and a row for each item.")
     right: dict[str, frozenset[float | str]] = {}
     for row in rows[has_header:]:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.frames import INVALID, counts_rows, key, label
+from studyrunner.cdm.frames import ID_COLUMNS, INVALID, counts_rows, key, label
 from studyrunner.errors import UserError
 from studyrunner.files.table import Codes, Column, FileTable, meaning, score
 from studyrunner.phrases import counted, shortened
@@ -102,7 +103,10 @@ def _header(
     top = max([row for row in filled if row <= first_data], key=lambda number: len(expected.intersection(keys[number])))
     headed = len(expected.intersection(keys[top])) >= 2 and not is_data(keys[top])
     if not headed:
-        top = next((number for number in filled if not is_title(keys[number])), filled[0])
+        # In a table of two columns a title is as wide as the header, which only a usual name then tells from it.
+        above_data = takewhile(lambda number: not is_data(keys[number]), filled if widest <= 2 else ())
+        usual = (number for number in above_data if any(cell in ID_COLUMNS for cell in keys[number]))
+        top = next(chain(usual, (number for number in filled if not is_title(keys[number]))), filled[0])
         headed = hints.headed and not is_data(keys[top])
     notes = []
     if headed:

@@ -1,5 +1,6 @@
 """Files with a row for each answer, turned into a row for each person."""
 
+import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -34,6 +35,18 @@ def long_columns(table: FileTable, named: Sequence[str], id: str | None) -> list
             f"Choose one, as in --long {shlex.quote(','.join(map(table.name, (person, item, response))))}."
         )
     return [person, item, response]
+
+
+def without_decimal_points(table: FileTable, place: int, names: Collection[str]) -> FileTable:
+    """Items' numbers that were saved as 1.0, 2.0 and so on, as the whole numbers that the Q-matrix has."""
+    column, columns = table.values[place], list(table.values)
+    whole = [re.sub(r"^(\d+)[.,]0+$", r"\1", cell) if isinstance(cell, str) else cell for cell in column.values]
+    values = [
+        new if key(new) in names and key(old) not in names else old
+        for old, new in zip(column.values, whole, strict=True)
+    ]
+    columns[place] = replace(column, values=values)
+    return replace(table, values=columns)
 
 
 def widen(

@@ -52,13 +52,13 @@ def _from_runs(table: FileTable, rows: list[list[str]]) -> FileTable | None:
 def _from_skills(table: FileTable, rows: list[list[str]], levels: bool) -> FileTable | None:
     """A row for each pair of an item and a skill, or a row for each item with a list of its skills."""
     heads = [key(cell) for cell in rows[0]]
-    skill = next((place for place, head in enumerate(heads) if place and SKILL_COLUMN.fullmatch(head)), None)
     item = next((place for place, head in enumerate(heads) if head in ITEM_COLUMNS), None)
+    skill = next((at for at, head in enumerate(heads) if at != (item or 0) and SKILL_COLUMN.fullmatch(head)), None)
     is_named = skill is not None
     if len(rows) < 2 or (len(heads) != 2 and (levels or not is_named)):
         return None
     has_header = is_named or item is not None or series(heads[0]) not in {series(key(row[0])) for row in rows[1:]}
-    item, skill, body = item or 0, skill or 1, rows[has_header:]
+    item, skill, body = item or 0, 1 if skill is None else skill, rows[has_header:]
     binary = [place for place in range(len(heads)) if all(score(row[place], ()) <= 1 for row in body)]
     # Mostly zeros and ones make a column an attribute's, whatever levels or slips it also holds.
     attributes = {at for at in range(len(heads)) if 2 * sum(score(row[at], ()) <= 1 for row in body) >= len(body)}
@@ -102,7 +102,7 @@ def _skills(cell: str, is_pair: bool) -> list[str]:
     inner = re.fullmatch(r"[\[{(](.*)[\]})]", cell)
     text = inner[1] if inner else cell
     separator = r"[,;|\s]" if re.fullmatch(r"[\d,;|\s]*", text) else r"[;|]" if is_pair and not inner else "[,;|]"
-    return [name for part in re.split(separator, text) if (name := part.strip(" '\""))]
+    return [name for part in re.split(separator, text) if (name := part.strip(" '\"").rstrip("."))]
 
 
 def item_labels(table: FileTable) -> list[str] | None:
@@ -118,9 +118,11 @@ def transposed(table: FileTable) -> FileTable | None:
     """The table turned over, if it has more attributes than items, as a Q-matrix with items in its columns has."""
     if not 0 < table.shape[0] < min(table.shape[1], MAX_ATTRIBUTES + 1):
         return None
-    attributes, name = item_labels(table), q_columns(table)[0]
+    attributes, (name, _, descriptions) = item_labels(table), q_columns(table)
+    # A few rows of levels may all differ, as names do, so only columns of words are taken for descriptions.
+    words = [at for at in descriptions if not any(cell.isdecimal() for cell in table.column(at))]
     scores = table.scores(range(table.shape[1]))
-    places = [at for at in range(table.shape[1]) if at != name and (scores[:, at] != MISSING).any()]
+    places = [at for at in range(table.shape[1]) if at not in (name, *words) and (scores[:, at] != MISSING).any()]
     if len(places) <= table.shape[0]:
         return None
     rows = [[*([table.name(at)] if table.names else []), *table.column(at)] for at in places]

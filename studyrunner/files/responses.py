@@ -14,7 +14,7 @@ from studyrunner.errors import UserError
 from studyrunner.files.answer_key import AnswerKey, answer_key, scored
 from studyrunner.files.formats import read_table
 from studyrunner.files.layout import Hints
-from studyrunner.files.long import USUAL_NAMES, long_columns, widen
+from studyrunner.files.long import USUAL_NAMES, long_columns, widen, without_decimal_points
 from studyrunner.files.table import FileTable, meaning
 from studyrunner.files.unseparated import run_columns, separated
 from studyrunner.files.user_missing import user_missing_notes
@@ -161,6 +161,10 @@ def open_responses(
     table = read_table(path, hints)
     table = with_roles(table, given_columns(table, group, declared or {}))
     long = long_columns(table, options.long, options.id)
+    if not table.shape[0]:
+        raise UserError(f"{table.source} has no rows of responses. It needs a row for each person or answer.")
+    if long:
+        table = without_decimal_points(table, long[1], names)
     if not long and options.attempt:
         raise UserError(f"--attempt is for a file with a row for each answer. Leave it out, or give --long for {path}.")
     if not long and options.id is not None:

@@ -86,6 +86,15 @@ LAYOUTS = {
         "responses": csv(log(TABLE.rename(columns=NUMBERED).astype({"id": int}))),
         "q": csv(Q.rename(NUMBERED), index=True),
     },
+    "a log of floats": {
+        "responses": csv(log(TABLE.rename(columns=NUMBERED)).astype({"item_id": float, "score": float})),
+        "q": csv(Q.rename(NUMBERED), index=True),
+    },
+    "runs under a title": {"responses": "Spring test,\n" + csv(TABLE[["id"]].assign(answers=runs(TABLE)))},
+    "Q transposed, with remarks": {"q": csv(Q.T.assign(remark="checked"), index=True)},
+    "Q in pairs, skill first": {
+        "q": "skill,item\n" + lines(f"{skill},{item}" for item in ITEMS for skill in SKILLS[item])
+    },
     "first attempts": {"responses": csv(pd.concat([log(TABLE), log(TABLE).assign(score=1)])), "attempt": "first"},
     "last attempts": {"responses": csv(pd.concat([log(TABLE).assign(score=1), log(TABLE)])), "attempt": "last"},
     "runs": {"responses": lines(runs(TABLE)), "q": lines(Q.astype(str).agg("".join, axis=1))},
@@ -237,6 +246,7 @@ EXTRA = {"responses": csv(TABLE.assign(**{"E 7": 1, "E8": 0})), "ignore": ["E 7"
         ({"responses": csv(LETTERS), "key": KEY.replace("E", "Q")}, "same name in both", {"key": KEY}),
         ({"responses": csv(LETTERS.replace(NUMBERS)), "key": KEY}, "same way in both", {"responses": csv(LETTERS)}),
         ({"responses": csv(LETTERS), "key": KEY, "missing": "D"}, "Leave that option out", {"missing": ()}),
+        ({"responses": csv(log(TABLE)[:0])}, "a row for each person or answer", {"responses": csv(log(TABLE))}),
         ({"key": KEY}, "Leave out --key", {"key": None}),
         ({"key_sheet": "Key"}, "--key FILE", {"key_sheet": None}),
         ({"wrong": 1}, "Leave out --wrong 1", {"wrong": ()}),
