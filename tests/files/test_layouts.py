@@ -2,8 +2,10 @@
 
 import re
 import shlex
+from csv import reader
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -128,6 +130,26 @@ def test_each_layout_gives_the_clean_files_likelihood(reading, loglik, layout):
         order = np.argsort(data.ids.astype(int)) if data.ids is not None else slice(None)
         assert (data.responses[order].tolist(), data.q.tolist()) == (X.tolist(), Q.astype(bool).to_numpy().tolist())
     assert cdm.fit(data, starts=1).loglik == pytest.approx(loglik, abs=1e-6)
+
+
+def as_workbook(text, path):
+    """As a spreadsheet saves it, with numbers as numbers. Runs of answers are formatted as text."""
+    book = openpyxl.Workbook()
+    separator = next((mark for mark in ";, " if mark in text.partition("\n")[0]), ",")
+    for row in reader(text.splitlines(), delimiter=separator):
+        book.active.append([float(cell) if re.fullmatch(r"\d(\.0)?|\d{4}", cell) else cell or None for cell in row])
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_is_read_alike_from_a_workbook(tmp_path, layout):
+    given = {"responses": CLEAN, "q": CLEAN_Q} | LAYOUTS[layout]
+    given |= {
+        name: as_workbook(given[name], tmp_path / f"{name}.xlsx") for name in given.keys() & {"responses", "q", "key"}
+    }
+    data = read(**given)
+    assert (sorted(data.responses.tolist()), data.q.tolist()) == (sorted(X.tolist()), Q.to_numpy().tolist())
 
 
 def test_a_matrix_that_also_names_each_items_skill_stays_a_matrix(reading):

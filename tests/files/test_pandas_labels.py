@@ -80,3 +80,4 @@ def test_occasions_come_in_the_order_of_time(values, option, expected):
 def test_an_order_must_list_every_occasion():
     with pytest.raises(UserError, match="also holds spring"):
         check(TABLE.assign(term=["spring", "autumn"] * 30), Q, occasion="term=autumn")
+    assert check(TABLE.assign(term="spring"), Q, occasion="term=autumn,spring").occasions == ("spring",)

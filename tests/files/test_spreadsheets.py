@@ -126,3 +126,24 @@ def test_user_missing_codes_are_counted_by_label_and_may_be_wrong(tmp_path, q, s
         scored = read(path, q, wrong=wrong).responses
         assert scored[:10, 0].tolist() == [0] * 7 + [-1] * 3
         assert np.array_equal(scored[:, 1:], X[:, 1:])
+
+
+def test_hidden_rows_of_an_opendocument_spreadsheet_are_counted(tmp_path, q):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    lines = TABLE.to_csv(index=False).splitlines()
+    rows = [f"<table:table-row>{''.join(map(cell, line.split(',')))}</table:table-row>" for line in lines]
+    rows[4] = rows[4].replace("<table:table-row", '<table:table-row table:visibility="filter"')
+    spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    sheet = f'<table:table table:name="Answers">{"".join(rows)}</table:table>'
+    with zipfile.ZipFile(tmp_path / "r.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f"<office:document-content {spaces}>{sheet}</office:document-content>")
+    assert "1 hidden row (first at row 5)" in read(tmp_path / "r.ods", q).notes[0]
+
+
+def test_a_sheet_that_is_hidden_can_be_chosen(tmp_path, q):
+    path = workbook(tmp_path / "r.xlsx", replacing=[('state="visible"', 'state="hidden"')])
+    with pytest.raises(UserError, match=r"shows no sheet\. Choose from Sheet1 with --sheet"):
+        read(path, q)
+    assert read(path, q, sheet="Sheet1").responses.tolist() == X.tolist()
