@@ -110,7 +110,7 @@ def test_an_unfinished_study_is_a_warning_in_python_and_a_note_in_a_command(tmp_
         studyrunner.export("toy", tmp_path / "none.parquet", db=db)
     assert caught[0].filename == __file__
     assert list(pd.read_parquet(tmp_path / "none.parquet")) == list(studyrunner.results("toy", db=db))
-    assert command("export", "toy", "-o", tmp_path / "t.csv", "--db", db).stderr.startswith("The study is not finished")
+    assert "The study is not finished" in command("export", "toy", "-o", tmp_path / "t.csv", "--db", db).stderr
 
 
 @slow

@@ -156,7 +156,7 @@ def _success(
         if rule:
             for size in set(sizes[items].tolist()):
                 item_response_function(name, size)  # which checks the rule
-            succeeds = rule(*np.broadcast_arrays(np.bitwise_count(reduced[items]), sizes[items, None]))
+            succeeds = rule(np.bitwise_count(reduced[items]), sizes[items, None].repeat(len(profiles), axis=1))
             table[items] = np.where(succeeds, high[items, None], low[items, None])
             continue
         rng = np.random.default_rng(rng)
