@@ -18,6 +18,7 @@ from studyrunner.phrases import counted, listed
 
 RESPONSE_COLUMNS = ("response", "resp", "score", "correct", "answer", "value", "is_correct", "iscorrect", "outcome")
 USUAL_NAMES = (ID_COLUMNS, (*ITEM_COLUMNS, "variable", "problem", "exercise", "task"), RESPONSE_COLUMNS)
+IDENTITY_COLUMN = re.compile(r"((first|last|full|pupil|student)[ _]?)?name|surname|class|school")
 
 
 def long_columns(table: FileTable, named: Sequence[str], id: str | None) -> list[int] | None:
@@ -30,9 +31,10 @@ def long_columns(table: FileTable, named: Sequence[str], id: str | None) -> list
     if person is None or item is None or response is None:
         return None
     if len(rivals := [name for name in RESPONSE_COLUMNS if name in table.keys]) > 1:
+        choices = (",".join(map(table.name, (person, item, table.find(name)))) for name in rivals)
         raise UserError(
-            f"{table.source}: {' or '.join(rivals)} could hold the responses. "
-            f"Choose one, as in --long {shlex.quote(','.join(map(table.name, (person, item, response))))}."
+            f"{table.source}: {' or '.join(rivals)} could hold the responses, and --key goes with raw answers. "
+            f"Choose one, as in {', or '.join(f'--long {shlex.quote(choice)}' for choice in choices)}."
         )
     return [person, item, response]
 
@@ -70,7 +72,8 @@ def widen(
     if ignore:
         rows = np.flatnonzero(np.array([key(name) not in ignore for name in items], dtype=bool)[item])
         cell, answered = cell[rows], table.take(rows)
-    notes = table.notes
+    used = {*places, *table.roles.values(), *(at for at, name in enumerate(table.keys) if name in ignore)}
+    kept, notes = _about_persons(table, used, ids, person, has_attempts=bool(attempt))
     if attempt:
         order = np.arange(len(cell))[:: 1 if attempt == "first" else -1]
         rows = np.sort(order[np.unique(cell[order], return_index=True)[1]])
@@ -91,7 +94,6 @@ def widen(
     scores = ["", "", *range(wide.max() - 1)]
     columns = [Column(scores, codes) for codes in wide]
     columns += [_one_for_each_person(table, role, ids, person) for role in table.roles]
-    kept = _same_in_all_rows(table, {*places, *table.roles.values()}, len(ids), person)
     roles = [*table.roles, *(f"column {place}" for place in kept)]
     return replace(
         table,
@@ -118,16 +120,35 @@ def _labels(table: FileTable, place: int, form: Callable[[Any], str]) -> tuple[n
     return labels, places
 
 
-def _same_in_all_rows(table: FileTable, used: Collection[int], persons: int, person: np.ndarray) -> dict[int, Column]:
-    """By place, the other columns that tell about the person, such as a name, and not about the answer."""
-    found = {}
+def _about_persons(
+    table: FileTable, used: Collection[int], ids: np.ndarray, person: np.ndarray, has_attempts: bool
+) -> tuple[dict[int, Column], tuple[str, ...]]:
+    """By place, the other columns that tell about the person and not about the answer; and the table's notes.
+
+    Such a column is the same in all of a person's rows. A name or a class need be so only for most persons, who may
+    have moved or been respelt. But rows that differ in it are not taken for attempts by one person.
+    """
+    found, notes = {}, table.notes
     for place, column in enumerate(table.values):
-        if place not in used and table.keys[place] and len(column.values) <= persons + SAMPLE:
-            chosen = np.zeros(persons, np.intp)
-            chosen[person] = column.codes
-            if (chosen.take(person) == column.codes).all():
-                found[place] = replace(column, codes=chosen)
-    return found
+        is_identity = IDENTITY_COLUMN.fullmatch(table.keys[place])
+        if place in used or not table.keys[place] or (len(column.values) > len(ids) + SAMPLE and not is_identity):
+            continue
+        values, chosen = column.distinct(key)[1] if is_identity else column.codes, np.zeros(len(ids), np.intp)
+        chosen[person] = np.arange(len(person))  # each person's last row
+        if len(rows := np.flatnonzero(values != values[chosen].take(person))):
+            who, name = person[rows[0]], table.name(place)
+            where = f"{table.source}, {table.row(rows[0])} and {table.row(chosen[who])}"
+            conflict = f"{where}: person {ids[who]} differs in {name}."
+            if is_identity and has_attempts:
+                raise UserError(
+                    f"{conflict} If these are two persons, give them different ids. If not, leave the column out "
+                    f"(--ignore {shlex.quote(name)})."
+                )
+            if not is_identity or 2 * len(np.unique(person[rows])) > len(ids):
+                continue
+            notes += (f"{conflict} Wherever rows differ in it, the last counts.",)
+        found[place] = replace(column, codes=column.codes[chosen])
+    return found, notes
 
 
 def _one_for_each_person(table: FileTable, role: str, ids: np.ndarray, person: np.ndarray) -> Column:

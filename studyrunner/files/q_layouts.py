@@ -78,9 +78,11 @@ def _from_skills(table: FileTable, rows: list[list[str]], levels: bool) -> FileT
     needs: dict[str, set[str]] = {}
     items: dict[str, str] = {}
     skills: dict[str, str] = {}
+    alone = {key(name) for row in body for name in _skills(row[skill], is_pairs)}
     for row in body:
         items.setdefault(key(row[item]), row[item])
         names = _skills(row[skill], is_pairs) if entry is None or score(row[entry], ()) == 1 else []
+        names = [part for name in names for part in _parts(name, alone)]
         skills |= {key(name): name for name in names if key(name) not in skills}
         needs.setdefault(key(row[item]), set()).update(map(key, names))
     order = sorted(skills, key=int) if all(map(str.isdecimal, skills)) else list(skills)
@@ -103,6 +105,18 @@ def _skills(cell: str, is_pair: bool) -> list[str]:
     text = inner[1] if inner else cell
     separator = r"[,;|\s]" if re.fullmatch(r"[\d,;|\s]*", text) else r"[;|]" if is_pair and not inner else "[,;|]"
     return [name for part in re.split(separator, text) if (name := part.strip(" '\"").rstrip("."))]
+
+
+def _parts(name: str, alone: Collection[str]) -> list[str]:
+    """The skills in `add/carry`, `add + carry` or `add carry`, if other rows show that it joins several.
+
+    A sign may stand in one skill's name, and a space often does. So some part, or for spaces every part, must also
+    stand `alone`.
+    """
+    parts = [part for part in re.split(r"\s*[/+&]\s*", name) if part]
+    if len(parts) > 1 and any(key(part) in alone for part in parts):
+        return parts
+    return name.split() if all(key(word) in alone for word in name.split()) else [name]
 
 
 def item_labels(table: FileTable) -> list[str] | None:
