@@ -37,7 +37,8 @@ def item_columns(
         found = _by_name(table, q, q.items, free)
         _account_for_other_columns(table, q, [place for place in found if place is not None], free, notes)
         return found, q.items
-    places = free if len(free) == len(q.values) else _by_position(table, q, free, notes)
+    places = _with_ignored_items(table, q, free, notes)
+    places = places or (free if len(free) == len(q.values) else _by_position(table, q, free, notes))
     if table.names or q.items:
         unnamed = q.source if table.names else table.source
         notes.append(f"Items were matched by position, as there are no item names in {unnamed}.")
@@ -113,6 +114,20 @@ def _is_like_items(table: Table, place: int, items: list[int]) -> bool:
     """Whether a column stands among the items, or is named like them."""
     is_named_so = table.keys[place] and series(table.keys[place]) in {series(table.keys[at]) for at in items}
     return bool(is_named_so) or min(items) < place < max(items)
+
+
+def _with_ignored_items(table: Table, q: QMatrix, free: list[int], notes: list[str]) -> list[int]:
+    """The items' places, if the free columns are as many as the items only because another replaces an ignored item."""
+    if len(free) != len(q.values) or not table.ignored:
+        return []
+    for name in {series(table.keys[at]) for at in table.ignored} - {""}:
+        places = sorted(at for at in {*free, *table.ignored} if series(table.keys[at]) == name)
+        if len(places) == len(q.values):
+            others = listed(table.name(at) for at in free if at not in places)
+            notes.append(f"{table.source}: column {others} was not taken for an item.")
+            return places
+    has_words = any(np.isinf(table.column_numbers(at)).all() for at in free)
+    return _by_position(table, q, free, notes) if has_words else []
 
 
 def _by_position(table: Table, q: QMatrix, free: list[int], notes: list[str]) -> list[int]:

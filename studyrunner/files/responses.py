@@ -11,13 +11,15 @@ import numpy as np
 from studyrunner.cdm.frames import key
 from studyrunner.cdm.persons import Declared, given_columns, with_roles
 from studyrunner.errors import UserError
-from studyrunner.files.answer_key import AnswerKey, answer_key, scored
+from studyrunner.files.answer_key import AnswerKey, account_for_unscored, answer_key, scored
 from studyrunner.files.formats import read_table
 from studyrunner.files.layout import Hints
 from studyrunner.files.long import USUAL_NAMES, long_columns, widen, without_decimal_points
+from studyrunner.files.stray_rows import refuse_stray_rows
 from studyrunner.files.table import FileTable, meaning
-from studyrunner.files.unseparated import run_columns, separated
+from studyrunner.files.unseparated import rival_order, run_columns, separated
 from studyrunner.files.user_missing import user_missing_notes
+from studyrunner.phrases import listed
 
 
 @dataclass
@@ -85,8 +87,11 @@ class ResponseFile:
         table = replace(table, notes=(*table.notes, *user_missing_notes(table, self.long[2:] if self.long else places)))
         if not self.long:
             table = self._with_ignored(self._with_item_columns(table, items), wanted, ignored_in_q)
+            refuse_stray_rows(table, self.answer_key, wanted)
         if self.answer_key:
-            table = scored(table, self.answer_key, self.long, self.hints.missing)
+            raw, table = table, scored(table, self.answer_key, self.long, self.hints.missing, self.hints.ignore)
+            if not self.long:
+                account_for_unscored(raw, self.answer_key, sorted(wanted - self.hints.ignore), has_steps)
         if self.long:
             table = widen(table, self.long, self.hints.ignore, has_steps, options.attempt)
             table = self._with_ignored(table, wanted, ignored_in_q)
@@ -97,7 +102,8 @@ class ResponseFile:
         names = [f"item{number + 1}" for number in range(items)] if isinstance(items, int) else items
         if self.answer_key and isinstance(items, int) and len(self.answer_key.items) == items:
             names = self.answer_key.items
-        table = separated(table, names, self.hints)
+        in_key = self.answer_key.items if self.answer_key else ()
+        table = separated(table, names, self.hints, in_key)
         if table.names or not (self.answer_key or self.hints.ignore & set(map(key, names))):
             return table
         free = [place for place in range(table.shape[1]) if place not in table.roles.values()]
@@ -107,6 +113,11 @@ class ResponseFile:
             free = free[1:]  # the ids
         if len(free) != len(names):
             return table
+        if self.answer_key and (rival := rival_order(names, in_key)):
+            raise UserError(
+                f"{table.source} does not name its items, and their order is not known. They are listed as "
+                f"{listed(names)}, and another order is {rival[0]}, {listed(rival[1])}. Add a header that names them."
+            )
         name_of = dict(zip(free, names, strict=True))
         note = f"Items were matched by position, as there are no item names in {table.source}."
         return replace(
