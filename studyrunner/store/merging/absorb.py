@@ -34,7 +34,7 @@ def last_run(study: StoredStudy) -> tuple[str, Request]:
 
 
 def _recency(run: tuple[str, Request]) -> tuple[str, int]:
-    """Times are in whole seconds. Of two runs in one second, the one that asks for more counts as the later."""
+    """Older databases have whole seconds. Of two runs at one time, the one that asks for more counts as the later."""
     return run[0], run[1].replications or 0
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
@@ -47,7 +48,10 @@ def runs(study: StoredStudy) -> list[Run]:
         # A run that was killed could not say so.
         was_killed = row.state == "running" and (row is not rows[-1] or not lease.is_held(study.database, study.name))
         state = "interrupted" if was_killed else row.state
-        found.append(Run(row.id, row.started, row.updated, state, row.units, *map(json.loads, row[-2:])))
+        started, updated = (
+            datetime.fromisoformat(at).isoformat(timespec="seconds") for at in (row.started, row.updated)
+        )
+        found.append(Run(row.id, started, updated, state, row.units, *map(json.loads, row[-2:])))
     return found
 
 

@@ -24,7 +24,8 @@ NUMBER = re.compile(r"(?<![\w.])-?(0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?)")
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    """In milliseconds, since a merge asks which of two runs came later."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def cause(problem: Problem) -> str:
