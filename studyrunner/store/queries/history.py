@@ -1,8 +1,8 @@
 """What happened as a study ran: its runs, its failures and its warnings."""
 
 import json
+import re
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
@@ -48,9 +48,7 @@ def runs(study: StoredStudy) -> list[Run]:
         # A run that was killed could not say so.
         was_killed = row.state == "running" and (row is not rows[-1] or not lease.is_held(study.database, study.name))
         state = "interrupted" if was_killed else row.state
-        started, updated = (
-            datetime.fromisoformat(at).isoformat(timespec="seconds") for at in (row.started, row.updated)
-        )
+        started, updated = (re.sub(r"\.\d+", "", time) for time in (row.started, row.updated))  # in whole seconds
         found.append(Run(row.id, started, updated, state, row.units, *map(json.loads, row[-2:])))
     return found
 
