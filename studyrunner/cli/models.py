@@ -72,8 +72,8 @@ def fit(
         str | None,
         option(
             metavar="KIND",
-            help="For EM: complete, itemwise, bootstrap, sandwich or replicates. By default they follow the sampling "
-            "design; without one they are complete, or bootstrap in a small sample.",
+            help="For EM: observed, complete, itemwise, bootstrap, sandwich or replicates. By default they follow the "
+            "sampling design; without one they are observed.",
         ),
     ] = None,
     draws: Annotated[

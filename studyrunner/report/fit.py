@@ -11,7 +11,7 @@ from studyrunner.cdm.results import ALPHA
 from studyrunner.phrases import joined, listed
 from studyrunner.report import canvas, parts, regression
 from studyrunner.report.classes import Classes
-from studyrunner.report.page import Block, Facts, Folded, Page, Panels, Z, grid_of
+from studyrunner.report.page import Block, Facts, Folded, Page, Panels, grid_of
 from studyrunner.report.weak_items import MOST_SHOWN, WeakItems
 
 MOST_RATES = 5  # of mastery in the headline, which otherwise gives their range
@@ -100,8 +100,7 @@ def _groups(fit: Fit) -> list[Block]:
 def _parameters(fit: Fit) -> list[Block]:
     items, images = fit.table("items"), []
     for name in ("guess", "slip"):
-        estimate, reach = items[name], Z * np.nan_to_num(items[f"{name}_se"], nan=1)  # unknown: the whole range
-        ends = np.clip([estimate, estimate - reach, estimate + reach], 0, 1)
+        ends = np.array([items[name], items[f"{name}_lower"], items[f"{name}_upper"]])
         images.append(parts.intervals(fit.data.items, [ends], "Probability", name.capitalize()))
     tables = [Folded("The estimates as a table", [grid_of(items)])]
     if not fit.design.has_only_rules:
@@ -114,13 +113,10 @@ def _parameters(fit: Fit) -> list[Block]:
 
 def _lines(fit: Fit) -> str:
     """What the lines of the plot of guess and slip mean, if it has any."""
-    fixed, items = fit.design.fixed, fit.table("items")
+    fixed = fit.design.fixed
     if fixed.all():
         return "These values are fixed at those of an earlier fit, and so have no standard errors."
-    sentences = [f"Lines reach {Z} standard errors to each side."]
-    if np.isnan([items["guess_se"], items["slip_se"]]).any():
-        sentences.append("A line from 0 to 1 stands for an error that is unknown.")
-    return " ".join(sentences + ["A fixed item has no line."] * bool(fixed.any()))
+    return "Lines are 95% intervals." + " A fixed item has no line." * bool(fixed.any())
 
 
 def _chains(fit: PosteriorFit) -> list[Block]:

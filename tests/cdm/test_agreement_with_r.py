@@ -64,7 +64,7 @@ def test_m2_counts_only_the_parameters_that_the_margins_identify():
 
 
 def test_standard_errors():
-    ours = cdm.fit(data()).items[["guess_se", "slip_se"]]
+    ours = cdm.fit(data(), standard_errors="complete").items[["guess_se", "slip_se"]]
     np.testing.assert_allclose(ours, np.array(R["models"]["DINA"]["guess_slip"])[:, 2:], atol=0.0005)
 
 

@@ -63,14 +63,3 @@ def test_sandwich_is_the_covariance_of_the_influences(clusters):
     linear, gradient = Linearisation(solution), rng.normal(size=(4, len(solution.parameters)))
     expected = survey.covariance(linear.influence(gradient))
     np.testing.assert_allclose(linear.sandwich(gradient, survey), expected, atol=1e-4 * expected.max())
-
-
-def test_tied_parameters_act_as_one_shared_response_function():
-    fitted, weight, _ = weighted_fit(shared=True)
-    shared, design = fitted(weight), make_design(Q)
-    start, ties = shared.parameters.copy(), np.eye(24)
-    start[6:8], ties[6:8] = start[:2], ties[:2]
-    apart = estimate(design, shared.responses, patterns=shared.patterns, start=start, max_iterations=1)
-    gradient = np.eye(len(start))[[0, 1, 4, -1]]
-    found = Linearisation(apart, ties=np.delete(ties, [6, 7], axis=1)).influence(gradient)
-    np.testing.assert_allclose(found, Linearisation(shared).influence(gradient), atol=1e-7)

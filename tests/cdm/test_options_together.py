@@ -75,7 +75,7 @@ def test_a_fixed_item_keeps_the_steps_that_nobody_reaches(steps, tmp_path):
     low["i4"] = low["i4"].clip(upper=1)
     fit = cdm.fit(low, Q, partial_credit=True, fixed=bank, model=["dina"] * (11 * steps + 1))
     assert fit.n_parameters == 3
-    assert fit.probabilities.drop(columns="se").equals(bank.probabilities.drop(columns="se"))
+    assert fit.probabilities.loc[:, :"probability"].equals(bank.probabilities.loc[:, :"probability"])
     assert fit.attributes.mastery_se.notna().all()
     assert any(f"i4 (1 here, {steps} there)" in note for note in fit.notes)
     fit.save(tmp_path / "bank.json")

@@ -6,13 +6,13 @@ is therefore off by Σᵢ wᵢ uᵢ, with the influence
     uᵢ = ∇f' H⁻¹ sᵢ.
 
 H is the observed information, minus the Hessian of the weighted log-likelihood. Unlike the outer product of the scores,
-it is right whether or not the model is. By Louis (1982), H = Σᵢ wᵢ (sᵢ sᵢ' − Σ_c ∂²Lᵢ(c) π(c) / ∂ϑ∂ϑ' / Lᵢ).
+it is right whether or not the model is. `louis` computes its parts.
 
 Empty classes and constraints that are met with equality are held where they are, as a small change of the weights does
 not move them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -23,20 +23,20 @@ from studyrunner.cdm._kernels.scores import answer_scores
 from studyrunner.cdm.estimation.active_set import EMPTY
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.information import invert, probability_derivatives
+from studyrunner.cdm.estimation.louis import (
+    BlockInverse,
+    ScoreColumns,
+    link_curvature,
+    sparse_posteriors,
+    structure_curvature,
+)
 from studyrunner.cdm.estimation.patterns import TILE_FLOATS
 from studyrunner.cdm.estimation.posteriors import SMALL_TILE
-from studyrunner.cdm.models.arrays import BOUND, FREE, LOG, LOGIT
+from studyrunner.cdm.models.arrays import BOUND, FREE
 from studyrunner.cdm.survey import Survey
 
-STEP = 1e-5  # of a central difference: near the cube root of the precision of a float
 NO_SLACK = 1e-6  # a constraint with less is met with equality
-IMPROBABLE = 1e-7  # a posterior that adds nothing to the Hessian
-
-
-def jacobian(function: Callable[[np.ndarray], np.ndarray], parameters: np.ndarray) -> np.ndarray:
-    """(values, parameters): the derivatives of a smooth `function`, by central differences."""
-    changes = [np.ravel(function(parameters + h) - function(parameters - h)) for h in STEP * np.eye(len(parameters))]
-    return np.transpose(changes) / (2 * STEP)
+IMPROBABLE = 1e-10  # a posterior that adds nothing to the Hessian
 
 
 def is_at_bound(p: np.ndarray) -> np.ndarray:
@@ -80,11 +80,12 @@ class _Group:
     def width(self) -> int:
         return len(self.item) + (len(self.classes) if self.prior_scores is None else self.prior_scores.shape[1])
 
-    def _mean_prior_score(self, by_class: np.ndarray) -> np.ndarray:
-        return by_class * (2 / self.roots) if self.prior_scores is None else by_class @ self.prior_scores
+    def along_sphere(self, changes: np.ndarray) -> np.ndarray:
+        """The part of `changes` (classes, any) in the roots of free probabilities that keeps their sum of squares."""
+        return changes - np.outer(self.roots, self.roots @ changes) if len(changes) else changes
 
-    def tiles(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-        """Runs of patterns, each with its answers, posteriors and unweighted scores, in bounded memory."""
+    def tiles(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of patterns, each with its unweighted scores, in bounded memory."""
         solution, cells = self.solution, len(self.item)
         p, members = solution.probabilities[self.latent_group], np.zeros((len(self.classes), cells))
         np.put_along_axis(members, self.cell, 1.0, axis=1)
@@ -95,37 +96,23 @@ class _Group:
             answers = solution.responses[solution.patterns.person[rows]]
             scores, by_cell = np.empty((len(answers), self.width)), answers.take(self.item, axis=1)
             answer_scores(posterior @ members, 1 / np.array([p - 1, p]), by_cell, np.ones(len(answers)), scores)
-            scores[:, cells:] = self._mean_prior_score(posterior)
-            yield rows, answers, posterior, scores
+            scores[:, cells:] = (
+                posterior * (2 / self.roots) if self.prior_scores is None else posterior @ self.prior_scores
+            )
+            yield rows, scores
 
-    def information(self, observed: bool) -> np.ndarray:
-        """(width, width). The second derivatives of the links and of the prior are left out."""
-        solution, cells, matrix = self.solution, len(self.item), np.zeros((self.width, self.width))
-        success = solution.probabilities[self.latent_group][self.cell]
-        for rows, answers, posterior, scores in self.tiles():
-            weight, is_complete = solution.patterns.weight[rows], answers.min() >= 0
-            scores *= np.sqrt(weight)[:, None]
-            matrix += scores.T @ scores
-            if not observed:
-                continue
-            for own, p, share in zip(self.cell, success, posterior.T.copy(), strict=True):
-                likely = np.flatnonzero(share > IMPROBABLE)
-                residuals = (given := answers.take(likely, axis=0)) - p
-                residuals *= np.sqrt(weight[likely] * share[likely])[:, None]
-                if not is_complete:
-                    residuals *= given >= 0
-                products = residuals.T @ residuals / np.outer(p * (1 - p), p * (1 - p))
-                np.fill_diagonal(products, 0)  # a class's likelihood is linear in each probability
-                matrix[own[:, None], own] -= products
-        if not observed:
-            return matrix
-        wrong, right = solution.expected.counts[self.number][:, :, self.classes].transpose(1, 2, 0)
-        slopes = np.zeros((len(self.classes), cells))
-        np.put_along_axis(slopes, self.cell, right / success - wrong / (1 - success), axis=1)
-        mixed = self._mean_prior_score(slopes.T)
-        matrix[:cells, cells:] -= mixed
-        matrix[cells:, :cells] -= mixed.T
-        return matrix
+    def information(self) -> np.ndarray:
+        """(width, width): H, but for the second derivatives of the links and of the prior."""
+        solution, p = self.solution, self.solution.probabilities[self.latent_group]
+        if self.prior_scores is None:
+            prior = np.arange(len(self.classes))[:, None], 2 / self.roots[:, None]
+        else:
+            prior = np.indices(self.prior_scores.shape)[1], self.prior_scores
+        columns = ScoreColumns(slice(None), self.cell, np.append(0, np.bincount(self.item).cumsum()), p, *prior)
+        probabilities = solution.prior[self.number, self.classes]
+        runs = sparse_posteriors(solution, self.number, p[self.cell.T], probabilities, IMPROBABLE, self.width)
+        outer, cross, _ = columns.products(solution, runs, np.float64)
+        return outer - cross
 
 
 class Linearisation:
@@ -135,11 +122,6 @@ class Linearisation:
     ----------
     solution : Solution
         At a maximum of the likelihood.
-    observed : bool
-        Whether the information is the observed one. The outer product of the scores costs less, and is positive
-        definite away from the maximum too.
-    ties : (item parameters, distinct parameters), optional
-        If some item parameters were estimated as equal: 1 where an item parameter is a distinct one, and otherwise 0.
 
     Notes
     -----
@@ -147,9 +129,9 @@ class Linearisation:
     probabilities of different groups share no person, so H is inverted by blocks, in memory linear in the groups.
     """
 
-    def __init__(self, solution: Solution, *, observed: bool = True, ties: np.ndarray | None = None) -> None:
+    def __init__(self, solution: Solution) -> None:
         design = solution.design
-        self.solution, self._observed, self._profile_scores = solution, observed, None
+        self.solution, self._profile_scores = solution, None
         if design.prior_model:
             scores = design.prior_model.scores(solution.structure_parameters)
             self._profile_scores = scores.reshape(design.n_groups, len(design.profiles), -1)
@@ -157,9 +139,6 @@ class Linearisation:
         self._derivatives = probability_derivatives(solution)
         self._shared = len(solution.parameters) if design.prior_model else design.n_item_parameters
         self._basis = _free_directions(solution, self._shared)
-        if ties is not None:
-            of_items, of_structure = np.split(self._basis @ self._basis.T, [len(ties)], axis=1)
-            self._basis = np.hstack([of_items @ ties, of_structure])
 
     def _to_shared(self, group: _Group, columns: np.ndarray) -> np.ndarray:
         """The chain rule, from a group's `columns` (width, any) to the parameters that all groups share."""
@@ -169,62 +148,39 @@ class Linearisation:
 
     def _own(self, group: _Group) -> np.ndarray:
         """Where the roots of a group's free class probabilities stand among the parameters."""
-        return self._shared + group.number * self.solution.design.classes + group.classes
+        classes = group.classes if group.prior_scores is None else group.classes[:0]
+        return self._shared + group.number * self.solution.design.classes + classes
+
+    def _information(self, group: _Group) -> np.ndarray:
+        """The group's part of H, on the free directions of the shared parameters and then on its own classes."""
+        matrix, cells = group.information(), len(group.item)
+        border = self._basis.T @ self._to_shared(group, matrix)
+        shared = self._basis.T @ self._to_shared(group, border.T)
+        if group.prior_scores is not None:
+            return shared
+        persons = self.solution.expected.persons[group.number]
+        # This vanishes at the maximum, except for a class that is still emptying.
+        emptying = np.diag(2 * np.abs(persons.sum() - persons[group.classes] / group.roots**2))
+        return np.block([[shared, border[:, cells:]], [border[:, cells:].T, matrix[cells:, cells:] + emptying]])
 
     @cached_property
-    def _inverse(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        """For H = [[A, B], [B', D]]: the inverse of A − B D⁻¹ B', and for each group's free classes D⁻¹ and D⁻¹ B'."""
-        solution, blocks = self.solution, []
-        total = -self._curvature() if self._observed else np.zeros((self._shared, self._shared))
-        for group in self._groups:
-            matrix, cells = group.information(self._observed), len(group.item)
-            shared = self._to_shared(group, matrix)
-            total += self._to_shared(group, shared.T)
-            if group.prior_scores is None:
-                persons, own = solution.expected.persons[group.number], matrix[cells:, cells:]
-                if self._observed:  # this vanishes at the maximum, except for a class that is still emptying
-                    own += np.diag(2 * np.abs(persons.sum() - persons[group.classes] / group.roots**2))
-                inverse = _invert(own)
-                blocks.append((inverse, inverse @ shared[:, cells:].T))
-                total -= shared[:, cells:] @ blocks[-1][1]
-        return self._basis @ _invert(self._basis.T @ total @ self._basis) @ self._basis.T, blocks
-
-    def _curvature(self) -> np.ndarray:
-        """(shared, shared): what the second derivatives of the links and of the structure add to the Hessian."""
-        solution, matrix = self.solution, np.zeros((self._shared, self._shared))
-        design, size = solution.design, solution.design.n_item_parameters
-        for function, latent_groups, own in design.item_blocks:
-            if function.link in (LOG, LOGIT):
-                p, answers, rows = (
-                    solution.probabilities[latent_groups],
-                    solution.expected.answers[latent_groups],
-                    function.design_matrix,
-                )
-                residuals = answers[..., 1] - p * answers.sum(axis=2)
-                terms = residuals * (1 - 2 * p if function.link == LOGIT else 1 / (1 - p))
-                matrix[own[:, :, None], own[:, None]] = rows.T * terms[:, None] @ rows
-        if (structure := design.prior_model) and self._profile_scores is not None:
-            persons = (solution.expected.persons[:, design.class_of] * solution.within_class).ravel()
-            scores = self._profile_scores.reshape(len(persons), -1)
-            slopes = jacobian(
-                lambda at: persons @ structure.scores(at).reshape(scores.shape), solution.structure_parameters
-            )
-            matrix[size:, size:] = scores.T * persons @ scores + (slopes + slopes.T) / 2
-        return matrix
+    def _inverse(self) -> BlockInverse:
+        solution, size = self.solution, self.solution.design.n_item_parameters
+        curvature, links = np.zeros((self._shared, self._shared)), link_curvature(solution, solution.probabilities)
+        curvature[:size, :size] = self._derivatives.T * links @ self._derivatives
+        if solution.design.prior_model:
+            curvature[size:, size:] = structure_curvature(solution)
+        common = -self._basis.T @ curvature @ self._basis
+        return BlockInverse(common, map(self._information, self._groups), _invert, _invert)
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
-        """(parameters, values): H⁻¹ ∇f. The roots of a group's class probabilities keep a sum of squares of 1."""
-        inverse, blocks = self._inverse
-        result, shared = np.zeros(gradient.shape[::-1]), gradient[:, : self._shared].T.copy()
-        for group, (own_inverse, regression) in zip(self._groups, blocks, strict=False):
-            own = gradient[:, self._own(group)].T
-            own = own - np.outer(group.roots, group.roots @ own)
-            shared -= regression.T @ own
-            result[self._own(group)] = own_inverse @ own
-        result[: self._shared] = inverse @ shared
-        for group, (_, regression) in zip(self._groups, blocks, strict=False):
-            own = result[self._own(group)] - regression @ result[: self._shared]
-            result[self._own(group)] = own - np.outer(group.roots, group.roots @ own)
+        """(parameters, values): H⁻¹ ∇f."""
+        own = [group.along_sphere(gradient[:, self._own(group)].T) for group in self._groups]
+        shared, own = self._inverse.solve(self._basis.T @ gradient[:, : self._shared].T, own)
+        result = np.zeros(gradient.shape[::-1])
+        result[: self._shared] = self._basis @ shared
+        for group, rows in zip(self._groups, own, strict=True):
+            result[self._own(group)] = group.along_sphere(rows)
         return result
 
     def _loadings(self, gradient: np.ndarray) -> Iterator[tuple[_Group, np.ndarray]]:
@@ -252,7 +208,7 @@ class Linearisation:
         patterns = self.solution.patterns
         result = np.empty((len(patterns.weight), len(gradient)))
         for group, loadings in self._loadings(gradient):
-            for rows, _, _, scores in group.tiles():
+            for rows, scores in group.tiles():
                 result[rows] = scores @ loadings
         return result[patterns.pattern]
 
@@ -277,7 +233,7 @@ class Linearisation:
         squares, result = np.bincount(patterns.pattern, survey.weight**2), np.zeros((size, size))
         for group, loadings in self._loadings(gradient):
             meat, loadings = np.zeros((group.width + 1,) * 2), np.vstack([loadings, offsets[group.number]])
-            for rows, _, _, scores in group.tiles():
+            for rows, scores in group.tiles():
                 weighted = np.column_stack([scores, np.ones(len(scores))]) * np.sqrt(squares[rows])[:, None]
                 meat += weighted.T @ weighted
             result += loadings.T @ meat @ loadings
@@ -292,7 +248,7 @@ class Linearisation:
         weights = csc_array((survey.weight, (np.unique(survey.cluster, return_inverse=True)[1], patterns.pattern)))
         totals = np.zeros((weights.shape[0], len(gradient)))
         for group, loadings in self._loadings(gradient):
-            for rows, _, _, scores in group.tiles():
+            for rows, scores in group.tiles():
                 present = np.unique((tile := weights[:, rows]).indices)
                 tile = tile[present]
                 totals[present] += tile @ scores @ loadings + np.outer(tile.sum(axis=1), offsets[group.number])

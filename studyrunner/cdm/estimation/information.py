@@ -16,12 +16,16 @@ MAX_CLASSES = 4096  # in the complete matrix, which takes their square in memory
 RIDGE = 1e-10  # of the diagonal: just enough for a singular matrix to have an inverse in double precision
 
 
-def probability_derivatives(solution: Solution) -> np.ndarray:
-    """(latent groups, item parameters): ∂P/∂δ."""
-    design, p = solution.design, solution.probabilities
-    derivatives = np.zeros((design.n_latent_groups, design.n_item_parameters))
+def probability_derivatives(solution: Solution, p: np.ndarray | None = None, items: slice | None = None) -> np.ndarray:
+    """(latent groups, item parameters): ∂P/∂δ, by default at the estimates and for all items."""
+    design, p = solution.design, solution.probabilities if p is None else p
+    ends = [items.start, items.stop] if items else [0, len(design.item_functions)]
+    (top, bottom), (left, right) = design.arrays.latent_group_offsets[ends], design.arrays.parameter_offsets[ends]
+    derivatives = np.zeros((bottom - top, right - left))
     for function, latent_groups, parameters in design.item_blocks:
-        derivatives[latent_groups[:, :, None], parameters[:, None]] = function.derivatives(p[latent_groups])
+        is_asked = (top <= latent_groups[:, 0]) & (latent_groups[:, 0] < bottom)
+        rows, columns = latent_groups[is_asked], parameters[is_asked]
+        derivatives[rows[:, :, None] - top, columns[:, None] - left] = function.derivatives(p[rows])
     return derivatives
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy  # its submodules load on first use
 
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.active_set import EMPTY
@@ -12,15 +13,17 @@ from studyrunner.cdm.estimation.bootstrap import resample
 from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
 from studyrunner.cdm.estimation.influence import Linearisation, is_at_bound
 from studyrunner.cdm.estimation.information import covariance, probability_derivatives, scored_classes
+from studyrunner.cdm.estimation.observed import ObservedSandwich
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.replicates import refit_replicates
 from studyrunner.cdm.estimation.starts import start_from
+from studyrunner.cdm.intervals import Z_95, wilson_interval
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.survey import Survey
 from studyrunner.errors import UserError
 
-KINDS = ("complete", "itemwise", "bootstrap", "sandwich", "replicates")
-PERSONS_PER_PARAMETER = 5  # with fewer, complete errors are several times too large (docs/findings/recovery.md)
+KINDS = ("observed", "complete", "itemwise", "bootstrap", "sandwich", "replicates")
+PERSONS_PER_PARAMETER = 5  # with fewer, a design's errors are only a rough guide
 UNINFORMED = 0.5  # nothing between 0 and 1 has a larger standard deviation, so such an error says only "unknown"
 
 
@@ -28,13 +31,26 @@ UNINFORMED = 0.5  # nothing between 0 and 1 has a larger standard deviation, so 
 class StandardErrors:
     covariances: list[np.ndarray]  # for each of the design's `item_blocks`: (items, latent groups, latent groups)
     of_probabilities: np.ndarray  # (latent groups,): NaN where the data say nothing
+    intervals: np.ndarray  # (2, latent groups): the ends of their 95% intervals
 
     @classmethod
-    def of(cls, design: Design, covariances: list[np.ndarray]) -> "StandardErrors":
-        errors = np.empty(design.n_latent_groups)
-        for (_, latent_groups, _), block in zip(design.item_blocks, covariances, strict=True):
-            errors[latent_groups] = np.sqrt(np.abs(block.diagonal(axis1=1, axis2=2)))
-        return cls(covariances, np.where(errors < UNINFORMED, errors, np.nan))
+    def of(
+        cls, solution: Solution, covariances: list[np.ndarray], intervals: np.ndarray | None = None, df: int = 0
+    ) -> "StandardErrors":
+        """By default the `intervals` are Wald's, cut at 0 and 1, with Student's t if there are degrees of freedom."""
+        errors = np.sqrt(_variances(solution.design, covariances))
+        if intervals is None:
+            margin = (scipy.special.stdtrit(df, 0.975) if df else Z_95) * errors
+            intervals = solution.probabilities + np.array([-margin, margin])
+        return cls(covariances, np.where(errors < UNINFORMED, errors, np.nan), intervals.clip(0, 1))
+
+
+def _variances(design: Design, covariances: list[np.ndarray]) -> np.ndarray:
+    """(latent groups,): the diagonals of the items' `covariances`."""
+    variances = np.empty(design.n_latent_groups)
+    for (_, latent_groups, _), block in zip(design.item_blocks, covariances, strict=True):
+        variances[latent_groups] = np.abs(block.diagonal(axis1=1, axis2=2))
+    return variances
 
 
 def check_kind(asked: str | None, survey: Survey | None) -> None:
@@ -51,17 +67,17 @@ def check_kind(asked: str | None, survey: Survey | None) -> None:
 
 
 def has_few_persons(solution: Solution) -> bool:
-    """Whether the sample is too small for errors that rest on the information."""
+    """Whether the sample is too small for a design's errors, which have no adjustment for that."""
     design, filled = solution.design, np.count_nonzero(solution.expected.persons > EMPTY)
     parameters = design.n_parameters if design.prior_model else design.n_item_parameters + filled - design.n_groups
     return bool(len(solution.responses) < PERSONS_PER_PARAMETER * parameters)
 
 
 def kind_of_errors(solution: Solution, asked: str | None, survey: Survey | None = None) -> str:
-    """The design's, or else `complete`, unless the outer product's inverse would be too large or not exist."""
+    """By default the design's, or else `observed`. Where `complete` errors do not exist, they are bootstrapped."""
     if survey:
         return asked or ("replicates" if survey.n_replicates else "sandwich")
-    kind, design = asked or ("bootstrap" if has_few_persons(solution) else "complete"), solution.design
+    kind, design = asked or "observed", solution.design
     if kind == "complete" and not design.prior_model:
         return "bootstrap" if any(scored_classes(solution, g) is None for g in range(design.n_groups)) else kind
     return kind
@@ -100,10 +116,11 @@ class Resampled(Variation):
 
     success: np.ndarray  # (refits, latent groups)
     profiles: np.ndarray  # (refits, rows, profiles)
+    df: int = 0  # of a sampling design
 
     def of_items(self) -> StandardErrors:
-        design, changes = self.solution.design, self.success.T
-        return StandardErrors.of(design, [changes[own] @ changes[own].mT for _, own, _ in design.item_blocks])
+        changes, blocks = self.success.T, self.solution.design.item_blocks
+        return StandardErrors.of(self.solution, [changes[own] @ changes[own].mT for _, own, _ in blocks], df=self.df)
 
     def of_means(self, features: np.ndarray) -> np.ndarray:
         changes = self.profiles @ features
@@ -137,7 +154,8 @@ class Linearised(Variation):
         answers = solution.expected.answers[: len(gradient)].sum(axis=1) / np.mean(self.survey.weight**2)
         is_held = is_at_bound(solution.probabilities) & gradient.any(axis=1)
         matrix += np.diag(np.where(is_flat, 1, is_held * variance_at_bound(answers)))
-        return StandardErrors.of(design, [matrix[own[:, :, None], own[:, None]] for _, own, _ in design.item_blocks])
+        blocks = [matrix[own[:, :, None], own[:, None]] for _, own, _ in design.item_blocks]
+        return StandardErrors.of(solution, blocks, df=self.survey.df)
 
     def of_means(self, features: np.ndarray) -> np.ndarray:
         gradient, persons = self._linear.gradient_of_means(features), self.solution.expected.persons.sum(axis=1)
@@ -151,8 +169,43 @@ class Linearised(Variation):
         return self._linear.sandwich(flat, self.survey, offsets.reshape(len(persons), -1)).reshape(shape * 2)
 
 
+@dataclass(frozen=True, repr=False)
+class Observed(Variation):
+    """From the observed information, with the adjustments for small samples that `observed` describes."""
+
+    sandwich: ObservedSandwich
+
+    def of_items(self) -> StandardErrors:
+        """Each probability is treated as a proportion p among its effective number n of answers.
+
+        Its interval is Wilson's. Its error is the root mean square distance from p to the truth under a uniform prior,
+        which tends to √(p (1 − p) / n), but is about 1.4 / n at a bound, where that would be 0.
+        """
+        design, p, covariances = self.solution.design, self.solution.probabilities, self.sandwich.of_items()
+        variances = _variances(design, covariances)
+        n = self.sandwich.effective_answers(variances)
+        mean = p + (1 - 2 * p) / (n + 2)
+        scale = np.sqrt((mean * (1 - mean) / (n + 3) + (mean - p) ** 2) / np.where(variances > 0, variances, 1))
+        for (_, latent_groups, _), block in zip(design.item_blocks, covariances, strict=True):
+            block *= scale[latent_groups, None] * scale[latent_groups[:, None]]
+        return StandardErrors.of(self.solution, covariances, np.array(wilson_interval(p, n)))
+
+    def of_means(self, features: np.ndarray) -> np.ndarray:
+        within, persons = self.sandwich.of_means(features), self.solution.expected.persons.sum(axis=1)
+        if len(persons) == 1:
+            return within
+        shares, means = persons / persons.sum(), with_population(self.solution) @ features
+        within = np.concatenate([within, np.tensordot(shares, within, 1)[None]])
+        result = np.concatenate([within, np.tensordot(within, shares, (2, 0))[:, :, None]], axis=2)
+        gaps = means[:-1] - means[-1]  # the whole population's mean also moves with the groups' shares of it
+        result[-1, :, -1] += gaps.T * shares @ gaps / persons.sum()
+        return result
+
+
 def variation(solution: Solution, kind: str, seed: int = 0, survey: Survey | None = None) -> Variation:
     """Of one of the `KINDS`. The `survey` is in the order of `solution.responses`."""
+    if kind == "observed":
+        return Observed(solution, ObservedSandwich(solution))
     survey = survey or Survey(np.ones(len(solution.responses)))
     if kind == "bootstrap":
         return _bootstrapped(solution, seed)
@@ -170,7 +223,7 @@ def delta_method(solution: Solution, of_parameters: np.ndarray) -> StandardError
     for function, latent_groups, own in solution.design.item_blocks:
         derivatives = function.derivatives(solution.probabilities[latent_groups])
         blocks.append(derivatives @ of_parameters[own[:, :, None], own[:, None]] @ derivatives.mT)
-    return StandardErrors.of(solution.design, blocks)
+    return StandardErrors.of(solution, blocks)
 
 
 def _replicated(solution: Solution, survey: Survey) -> Resampled:
@@ -183,7 +236,7 @@ def _replicated(solution: Solution, survey: Survey) -> Resampled:
         profiles[number] = scale * (with_population(found) - centre)
 
     refit_replicates(solution, survey, keep)
-    return Resampled(solution, success, profiles)
+    return Resampled(solution, success, profiles, survey.df)
 
 
 def _bootstrapped(solution: Solution, seed: int) -> Resampled:

@@ -7,6 +7,7 @@ import numpy as np
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.influence import is_at_bound
+from studyrunner.cdm.models.items import ItemResponseFunction
 from studyrunner.phrases import counted, listed
 
 LEAST_FALL = 0.005  # a smaller one is within the precision of EM's estimates for a small latent group
@@ -33,20 +34,33 @@ class Fall:
         return f"{self.success[0]:.0%} succeed with {fewer}, and {self.success[1]:.0%} with {more}"
 
 
+def _is_fall(function: ItemResponseFunction, p: np.ndarray) -> np.ndarray:
+    """(..., latent groups, latent groups), bool: whether the column's has further attributes, and succeeds less."""
+    return function.includes.T & (p[..., None] - p[..., None, :] > LEAST_FALL)
+
+
+def has_fall(solution: Solution) -> np.ndarray:
+    """(items,), bool"""
+    design = solution.design
+    result = np.empty(len(design.item_functions), bool)
+    for (function, latent_groups, _), (_, items) in zip(design.item_blocks, design.kinds, strict=True):
+        result[items] = _is_fall(function, solution.probabilities[latent_groups]).any(axis=(1, 2))
+    return result
+
+
 def falls(solution: Solution) -> list[Fall]:
     """The clearest fall of each item that has any, the clearest first."""
     design, found = solution.design, []
-    for item, function in enumerate(design.item_functions):
+    for item in np.flatnonzero(has_fall(solution)).tolist():
         latent_groups = design.latent_groups(item)
         p, answers = solution.probabilities[latent_groups], solution.expected.answers[latent_groups].sum(axis=1)
-        fewer, more = np.nonzero(function.includes.T & (p[:, None] - p > LEAST_FALL))
-        if len(fewer):
-            smoothed = (p * answers + 2) / (answers + 4)
-            variance = smoothed * (1 - smoothed) / (answers + 1e-9)
-            z = (p[fewer] - p[more]) / np.sqrt(variance[fewer] + variance[more])
-            is_clear = (z >= LEAST_Z) & (np.minimum(answers[fewer], answers[more]) >= LEAST_ANSWERS)
-            best = np.lexsort((z, is_clear))[-1]
-            found.append(Fall(item, fewer[best], more[best], (p[fewer[best]], p[more[best]]), z[best], is_clear[best]))
+        fewer, more = np.nonzero(_is_fall(design.item_functions[item], p))
+        smoothed = (p * answers + 2) / (answers + 4)
+        variance = smoothed * (1 - smoothed) / (answers + 1e-9)
+        z = (p[fewer] - p[more]) / np.sqrt(variance[fewer] + variance[more])
+        is_clear = (z >= LEAST_Z) & (np.minimum(answers[fewer], answers[more]) >= LEAST_ANSWERS)
+        best = np.lexsort((z, is_clear))[-1]
+        found.append(Fall(item, fewer[best], more[best], (p[fewer[best]], p[more[best]]), z[best], is_clear[best]))
     return sorted(found, key=lambda fall: (not fall.is_clear, -fall.z))
 
 
@@ -81,6 +95,6 @@ def item_notes(solution: Solution, data: Data) -> list[str]:
     if bounded := np.array(data.items)[at_bound(solution)].tolist():
         notes.append(
             f"A success probability is estimated at its bound of 0 or 1 on {counted(len(bounded), 'item')} "
-            f"({listed(bounded)}). Read it as rare or usual, not as certain: its standard error is only a rough guide."
+            f"({listed(bounded)}). Read it as rare or usual, not as certain."
         )
     return notes

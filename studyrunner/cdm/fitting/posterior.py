@@ -108,8 +108,14 @@ class PosteriorFit(Fit):
 
     @cached_property
     def errors(self) -> StandardErrors:
-        blocks = [[np.cov(self.sample.success(item).T) for item in items] for _, items in self.design.kinds]
-        return StandardErrors.of(self.design, [np.array(block) for block in blocks])
+        blocks, ends = [], np.empty((2, self.design.n_latent_groups))
+        for _, items in self.design.kinds:
+            blocks.append(np.array([np.cov(self.sample.success(item).T) for item in items]))
+            for item in items:
+                ends[:, self.design.latent_groups(item)] = np.quantile(
+                    self.sample.success(item), [0.025, 0.975], axis=0
+                )
+        return StandardErrors.of(self.solution, blocks, ends)
 
     @cached_property
     def classifier(self) -> Calibration:

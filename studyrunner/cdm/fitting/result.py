@@ -201,12 +201,16 @@ class Fit:
         """Guess (success with none of the item's attributes) and slip (failure with all), with standard errors.
 
         `falls` says whether a further attribute ever lowers success, and `at_bound` whether any success is 0 or 1.
+        `guess_lower`, `guess_upper`, `slip_lower` and `slip_upper` are the ends of 95% intervals.
         """
         return frame(self.table("items"))
 
     @property
     def probabilities(self) -> "pd.DataFrame":
-        """Success for each reduced profile of an item's own attributes; for DINA and DINO, for none and all of them."""
+        """Success for each reduced profile of an item's own attributes; for DINA and DINO, for none and all of them.
+
+        `lower` and `upper` are the ends of its 95% interval.
+        """
         return frame(self.table("probabilities"))
 
     @property
@@ -271,7 +275,7 @@ class Fit:
             if survey.df < FEW_DEGREES_OF_FREEDOM:
                 notes.append(
                     f"The design has only {counted(survey.df, 'degree')} of freedom, so the standard errors are "
-                    "themselves uncertain. For an interval, use Student's t in place of 1.96."
+                    "themselves uncertain. Go by the intervals, which use Student's t in place of 1.96."
                 )
         if self.standard_errors in ("sandwich", "replicates") and has_few_persons(self.maximum):
             notes.append("There are few persons for each parameter, so the standard errors are only a rough guide.")

@@ -8,7 +8,7 @@ from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.standard_errors import StandardErrors
 from studyrunner.cdm.fitting.calibration import Calibration
-from studyrunner.cdm.fitting.item_checks import at_bound, falls, is_reversed
+from studyrunner.cdm.fitting.item_checks import at_bound, has_fall, is_reversed
 from studyrunner.cdm.fitting.mastery import Mastery
 from studyrunner.cdm.fitting.scoring import Scores
 from studyrunner.cdm.models.items import MODELS
@@ -43,8 +43,7 @@ def crossed(outer: Columns, inner: Columns, values: Columns) -> Columns:
 
 def items(data: Data, solution: Solution, errors: StandardErrors) -> Columns:
     (none, every), p = solution.design.guess_slip_groups[0].T, solution.probabilities
-    falling = is_reversed(solution)
-    falling[[fall.item for fall in falls(solution)]] = True
+    lower, upper = errors.intervals
     return {
         **item_names(data),
         "model": solution.design.models,
@@ -52,8 +51,12 @@ def items(data: Data, solution: Solution, errors: StandardErrors) -> Columns:
         "slip": (1 - p[every]).round(15),  # so that one at its bound is 0.0001, as a guess is
         "guess_se": errors.of_probabilities[none],
         "slip_se": errors.of_probabilities[every],
-        "falls": falling,
+        "falls": is_reversed(solution) | has_fall(solution),
         "at_bound": at_bound(solution),
+        "guess_lower": lower[none],
+        "guess_upper": upper[none],
+        "slip_lower": 1 - upper[every],
+        "slip_upper": 1 - lower[every],
     }
 
 
@@ -64,6 +67,8 @@ def probabilities(data: Data, solution: Solution, errors: StandardErrors) -> Col
         "mastered": [label for function in functions for label in labels(function.mastered)],
         "probability": solution.probabilities,
         "se": errors.of_probabilities,
+        "lower": errors.intervals[0],
+        "upper": errors.intervals[1],
     }
 
 

@@ -1,0 +1,142 @@
+"""The parts of the observed information, by Louis's (1982) identity, and its inverse by blocks.
+
+A *cell* is one latent group in one column of the responses. With r_ic the score that person i would have if their class
+were known to be c, and wᵢ(c) the posterior, their score is sᵢ = Σ_c wᵢ(c) r_ic. Minus the Hessian is then
+
+    H = B − X,    B = Σᵢ sᵢ sᵢ',    X = Σᵢ Σ_c wᵢ(c) r_ic r_ic'.
+
+A class's likelihood is linear in each cell's probability and in its own, so X has only the products of two different
+items, and those of an item with the prior. Under a true model they have the mean 0.
+
+A person's posterior sits on few classes, so only those are kept, and the work is in proportion to their number.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyrunner.cdm._kernels.scores import add_class_products, add_expected_squares
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.posteriors import posterior_tiles
+from studyrunner.cdm.models.arrays import LOG, LOGIT
+
+STEP = 1e-5  # of a central difference: near the cube root of the precision of a float
+MOST_SCORES = 2**24  # that are held at once
+MOST_PATTERNS = 2**13  # of a run, so that its scores stay in the cache where they are few
+BATCH = (
+    240  # patterns of one class; not a power of two, at which the items' rows would compete for the same cache lines
+)
+
+Invert = Callable[[np.ndarray], np.ndarray]
+
+
+def jacobian(function: Callable[[np.ndarray], np.ndarray], parameters: np.ndarray) -> np.ndarray:
+    """(values, parameters): the derivatives of a smooth `function`, by central differences."""
+    changes = [np.ravel(function(parameters + h) - function(parameters - h)) for h in STEP * np.eye(len(parameters))]
+    return np.transpose(changes) / (2 * STEP)
+
+
+@dataclass(frozen=True, repr=False)
+class SparsePosteriors:
+    """The posteriors of a run of patterns, class by class, without those that are negligible."""
+
+    rows: slice  # among all patterns
+    pattern: np.ndarray  # (entries,): counted from the first of the run
+    posterior: np.ndarray  # (entries,)
+    bounds: np.ndarray  # (classes + 1,): each class's run of entries
+
+
+def sparse_posteriors(
+    solution: Solution, group: int, success: np.ndarray, prior: np.ndarray, floor: np.ndarray | float, width: int
+) -> Iterator[SparsePosteriors]:
+    """Those above a `floor` (classes,), at `success` (items, classes), in runs for scores of about that `width`."""
+    first, end = solution.patterns.bounds[group : group + 2].tolist()
+    places, values, classes = [], [], len(prior)
+    for rows, tile in posterior_tiles(solution.patterns, success, prior, group):
+        kept = np.flatnonzero(tile > floor)
+        places.append(kept + (rows.start - first) * classes)
+        values.append(tile.take(kept))
+        if rows.stop == end or rows.stop - first >= min(MOST_PATTERNS, MOST_SCORES // width):
+            (pattern, class_), posterior = np.divmod(np.concatenate(places), classes), np.concatenate(values)
+            posterior /= np.bincount(pattern, posterior)[pattern]
+            order = np.argsort(class_.astype(np.min_scalar_type(classes)), kind="stable")
+            bounds = np.append(0, np.bincount(class_, minlength=classes).cumsum())
+            yield SparsePosteriors(slice(first, rows.stop), pattern[order].astype(np.uint32), posterior[order], bounds)
+            first, places, values = rows.stop, [], []
+
+
+@dataclass(frozen=True, repr=False)
+class ScoreColumns:
+    """The columns of one group's scores: first the cells of some items, in the items' order, and then the prior's."""
+
+    items: slice
+    cell: np.ndarray  # (classes, those items)
+    item_bounds: np.ndarray  # (those items + 1,): each one's run of cells
+    success: np.ndarray  # (cells,)
+    prior_columns: np.ndarray  # (classes, any): the parameters of the prior on which a class's probability depends
+    prior_scores: np.ndarray  # the same: ∂ log π(c) / ∂λ for those
+
+    def products(
+        self, solution: Solution, runs: Iterable[SparsePosteriors], precision: type[np.floating]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """B and X, and for the cells what the diagonal of B is expected to be. They are summed in that `precision`."""
+        p, cells, patterns = self.success, len(self.success), solution.patterns
+        columns = np.hstack([self.cell, cells + self.prior_columns]).astype(np.uint32, order="C")
+        by_answer, bounds = np.column_stack([0 * p, 1 / (p - 1), 1 / p]).astype(precision), self.item_bounds
+        width = cells + int(self.prior_columns.max(initial=-1)) + 1
+        (outer, cross), expected = np.zeros((2, width, width), precision), np.zeros(cells)
+        batch, of_prior = np.empty((len(bounds) + 1, BATCH), precision), np.ascontiguousarray(self.prior_scores)
+        for run in runs:
+            answers = np.add(solution.responses[patterns.person[run.rows], self.items].T, 1, order="C").view(np.uint8)
+            roots = np.sqrt(patterns.weight[run.rows], dtype=precision)
+            scores, entries = np.zeros((width, len(roots)), precision), (run.pattern, run.posterior, run.bounds)
+            add_class_products(*entries, answers, roots, columns, by_answer, of_prior, scores, cross, batch)
+            add_expected_squares(scores, roots, bounds, np.empty_like(roots), expected)
+            outer += scores @ scores.T
+        return outer, cross + cross.T, expected
+
+
+def link_curvature(solution: Solution, p: np.ndarray) -> np.ndarray:
+    """(latent groups,): what the second derivative of a link adds to the diagonal of X, at the probabilities `p`."""
+    curvature = np.zeros(len(p))
+    for function, latent_groups, _ in solution.design.item_blocks:
+        if function.link in (LOG, LOGIT):
+            own, answers = p[latent_groups], solution.expected.answers[latent_groups]
+            residuals = answers[..., 1] - solution.probabilities[latent_groups] * answers.sum(axis=2)
+            bend = (1 - 2 * own) / (1 - own) if function.link == LOGIT else 1
+            curvature[latent_groups] = residuals * bend / (own**2 * (1 - own))
+    return curvature
+
+
+def structure_curvature(solution: Solution) -> np.ndarray:
+    """(parameters, parameters): the block of X for a structure that is not free, Σ n(α) ∂²π(α) / ∂λ∂λ' / π(α)."""
+    design, structure = solution.design, solution.design.prior_model
+    assert structure
+    persons = (solution.expected.persons[:, design.class_of] * solution.within_class).ravel()
+    scores = structure.scores(solution.structure_parameters).reshape(len(persons), -1)
+    slopes = jacobian(lambda at: persons @ structure.scores(at).reshape(scores.shape), solution.structure_parameters)
+    return scores.T * persons @ scores + (slopes + slopes.T) / 2
+
+
+class BlockInverse:
+    """The inverse of a symmetric matrix in which groups share some parameters, and have others to themselves.
+
+    Each of the `matrices` is one group's [[A, C'], [C, D]], where A is on the shared parameters. The inverse's block
+    for those is that of `common` + Σ (A − C' D⁻¹ C), so memory is linear in the groups. `invert_own` inverts each D.
+    """
+
+    def __init__(self, common: np.ndarray, matrices: Iterable[np.ndarray], invert: Invert, invert_own: Invert) -> None:
+        size, self._own = len(common), []
+        for matrix in matrices:
+            inverse = invert_own(matrix[size:, size:])
+            regression = inverse @ matrix[size:, :size]
+            common = common + matrix[:size, :size] - matrix[:size, size:] @ regression
+            self._own.append((inverse, regression))
+        self.shared = invert(common)
+
+    def solve(self, shared: np.ndarray, own: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The inverse times columns, which come and go as their `shared` rows and each group's `own`."""
+        pairs = list(zip(self._own, own, strict=True))
+        solved = self.shared @ (shared - sum(regression.T @ rows for (_, regression), rows in pairs))
+        return solved, [inverse @ rows - regression @ solved for (inverse, regression), rows in pairs]

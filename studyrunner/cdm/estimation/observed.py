@@ -1,0 +1,244 @@
+"""The default standard errors: a sandwich around the observed information, steadied for small samples.
+
+With H the observed information and B the outer product of the scores (see `louis`), the covariance of the estimates is
+H⁻¹ B H⁻¹ whether or not the model is true (White, 1982). In a small sample that fails as it stands. The maximum fits
+the noise, so that posteriors are too sharp there; many estimates lie on a bound; and H can be nearly singular. Four
+adjustments mend this, and each fades as the sample grows. docs/findings/recovery.md has the evidence for them.
+
+1. H and B are taken at smoothed estimates: an item gains one right and one wrong answer for each of its parameters, and
+   each class that holds anyone gains a quarter of a person.
+2. Both gain the information of one answer for each item parameter, and of two persons of known class.
+3. The covariance is (H B⁻¹ H + ε B)⁻¹ with ε = 1 / (4 N), which exists even where H has no inverse. It is computed as
+   −Im (H + i √ε B)⁻¹ / √ε, because that matrix, unlike the product, has no entries between two groups' classes.
+4. A latent group's information rests on its rarer answer, so with few of those it is scaled to its expectation.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise
+
+import numpy as np
+import scipy  # its submodules load on first use
+
+from studyrunner.cdm.estimation.active_set import EMPTY
+from studyrunner.cdm.estimation.em import Solution
+from studyrunner.cdm.estimation.information import probability_derivatives, structure_scores
+from studyrunner.cdm.estimation.louis import (
+    BlockInverse,
+    ScoreColumns,
+    SparsePosteriors,
+    link_curvature,
+    sparse_posteriors,
+    structure_curvature,
+)
+
+ADDED_TO_CLASS, KNOWN_PERSONS = 0.25, 2  # the persons of the first and second adjustments
+FEW_ANSWERS = 10  # with up to so many of the rarer answer, the information is scaled all the way to its expectation
+# A posterior under 1 / N, within these limits, is dropped; in a class under `SMALL_CLASS` persons, one less
+# in proportion. A limit of 0.001 in large samples too would make the errors of mastery 2% too small.
+NEGLIGIBLE, SMALL_CLASS = (5e-5, 1e-3), 10
+MOST_CLASSES = 1024  # with a parameter each; smaller classes than these share the last one
+# A test is taken in sections of about `LONG_SECTION` latent groups at most. `SHORT_SECTION` serves where two draws from
+# a person's posterior differ with a probability under `LITTLE_DOUBT` on average.
+SHORT_SECTION, LONG_SECTION, LITTLE_DOUBT = 256, 2048, 0.005
+RIDGE = 2e-6  # of the diagonal: just enough for a singular matrix to have an inverse in single precision
+
+
+@dataclass(frozen=True, repr=False)
+class _Prior:
+    """One group's smoothed prior. Under the free structure, its parameters are the logarithms of its probabilities."""
+
+    classes: np.ndarray  # those that hold anyone, the largest first
+    probabilities: np.ndarray  # (those classes,)
+    columns: np.ndarray  # as in `ScoreColumns`
+    scores: np.ndarray
+    known_information: np.ndarray  # (parameters, parameters): that of one person whose class is known
+
+    @classmethod
+    def of(cls, solution: Solution, group: int) -> "_Prior":
+        persons = solution.expected.persons[group]
+        classes = np.argsort(-persons, kind="stable")[: np.count_nonzero(persons > EMPTY * min(persons.max(), 1))]
+        if solution.design.prior_model:
+            prior, scores = solution.prior[group, classes], structure_scores(solution, group)[classes]
+            return cls(classes, prior, np.indices(scores.shape)[1], scores, scores.T * prior @ scores)
+        prior = (persons[classes] + ADDED_TO_CLASS) / (persons[classes] + ADDED_TO_CLASS).sum()
+        columns = np.arange(len(classes)).clip(max=MOST_CLASSES - 1)
+        return cls(classes, prior, columns[:, None], np.ones((len(prior), 1)), np.diag(np.bincount(columns, prior)))
+
+
+class ObservedSandwich:
+    """The covariance of a solution's estimates, for a simple random sample whose groups share all the items.
+
+    Notes
+    -----
+    A long test is taken in sections, and each section's errors take the other items as known. Time and memory are then
+    linear in the items. Items bear on one another only through the doubt about persons' classes, which so long a test
+    leaves only if the model is wrong. docs/standard-errors.md says what is then lost.
+    """
+
+    def __init__(self, solution: Solution) -> None:
+        design, self.solution = solution.design, solution
+        self._answers = solution.expected.answers[: design.n_latent_groups].sum(axis=1)
+        self._added = np.empty(design.n_latent_groups)
+        for function, latent_groups, _ in design.item_blocks:
+            self._added[latent_groups] = 2 * len(function.start) / len(function.mastered)
+        self.success = (solution.probabilities * self._answers + self._added / 2) / (self._answers + self._added)
+        for function, latent_groups, _ in design.fixed_blocks:
+            self.success[latent_groups] = function.success
+        self._priors = [_Prior.of(solution, group) for group in range(design.n_groups)]
+        self._bounds = np.append(design.first_latent_group[0], design.n_latent_groups)
+        self._root_of_epsilon = 0.5 / len(solution.responses) ** 0.5
+
+    @cached_property
+    def _sections(self) -> list[slice]:
+        cells = self._bounds[-1]
+        size = SHORT_SECTION if cells > SHORT_SECTION and self._doubt() < LITTLE_DOUBT else LONG_SECTION
+        if cells <= size:
+            return [slice(0, len(self._bounds) - 1)]
+        firsts = np.unique(self._bounds[:-1] * -(-cells // size) // cells, return_index=True)[1].tolist()
+        return [slice(*ends) for ends in pairwise([*firsts, len(self._bounds) - 1])]
+
+    def _doubt(self) -> float:
+        weight, runs = self.solution.patterns.weight, chain(*self._kept_posteriors)
+        return 1 - sum(weight[run.rows][run.pattern] @ run.posterior**2 for run in runs) / weight.sum()
+
+    def _posteriors(self, group: int) -> Iterator[SparsePosteriors]:
+        solution, prior = self.solution, self._priors[group]
+        success = self.success[solution.design.latent_group[group, prior.classes].T]
+        sizes = prior.probabilities * solution.expected.persons[group].sum()
+        negligible = np.clip(1 / len(solution.responses), *NEGLIGIBLE)
+        floor = np.minimum(negligible * np.minimum(sizes / SMALL_CLASS, 1), 0.1 / len(sizes))  # everyone keeps a class
+        width = len(prior.known_information) + min(self._bounds[-1], LONG_SECTION)
+        return sparse_posteriors(solution, group, success, prior.probabilities, floor, width)
+
+    def _invert(self, items: slice) -> tuple[BlockInverse, np.ndarray]:
+        """(H + i √ε B)⁻¹ for the parameters of these items and of the prior, and the items' covariance of success."""
+        solution, design, lift = self.solution, self.solution.design, 1 + 1j * self._root_of_epsilon
+        bounds = self._bounds[items.start : items.stop + 1]
+        cells, size = slice(bounds[0], bounds[-1]), bounds[-1] - bounds[0]
+        p, matrices, (squares, expected) = self.success[cells], [], np.zeros((2, size))
+        for group, (prior, runs) in enumerate(zip(self._priors, self._kept_posteriors, strict=True)):
+            cell = design.latent_group[group, prior.classes, items] - bounds[0]
+            columns = ScoreColumns(items, cell, bounds - bounds[0], p, prior.columns, prior.scores)
+            outer, cross, own_expected = columns.products(solution, runs, np.float32)
+            squares, expected = squares + outer.diagonal()[:size], expected + own_expected
+            outer[size:, size:] += KNOWN_PERSONS * prior.known_information
+            if design.prior_model:
+                cross[size:, size:] = self._structure_curvature / design.n_groups
+            matrices.append(np.empty(outer.shape, np.complex64))
+            matrices[-1].real, matrices[-1].imag = outer - cross, self._root_of_epsilon * outer
+
+        added = self._added[cells] / (2 * p * (1 - p))
+        share = FEW_ANSWERS / np.maximum(self._answers[cells] * np.minimum(p, 1 - p), FEW_ANSWERS)
+        scale = np.sqrt(1 + share * (expected - squares) / (squares + added))
+        common = (added * scale**2 * lift - link_curvature(solution, self.success)[cells]).astype(np.complex64)
+        if design.has_free_probabilities:
+            derivatives, common = None, np.diag(common)
+            for matrix in matrices:
+                matrix[:size] *= (factors := scale.astype(np.float32))[:, None]
+                matrix[:, :size] *= factors
+        else:
+            derivatives = probability_derivatives(solution, self.success, items).astype(np.float32)
+            derivatives = derivatives[:, derivatives.any(axis=0)]  # a fixed item has none
+            common, scaled = derivatives.T * common @ derivatives, derivatives * scale.astype(np.float32)[:, None]
+            for group, matrix in enumerate(matrices):
+                rows = np.vstack([scaled.T @ matrix[:size], matrix[size:]])
+                matrices[group] = np.hstack([rows[:, :size] @ scaled, rows[:, size:]])
+        own = len(common)
+        common = np.pad(common, (0, self._n_shared)) if self._n_shared else common
+        # Among free classes H = B, so their block is a real matrix times one complex number.
+        inverse = BlockInverse(common, matrices, _invert, lambda block: _invert(block.real) / lift)
+        covariance = inverse.shared[:own, :own].imag / -self._root_of_epsilon
+        return inverse, covariance if derivatives is None else derivatives @ covariance @ derivatives.T
+
+    @property
+    def _n_shared(self) -> int:
+        """The parameters of the prior that all groups share."""
+        return len(self.solution.structure_parameters) if self.solution.design.prior_model else 0
+
+    @cached_property
+    def _structure_curvature(self) -> np.ndarray:
+        return structure_curvature(self.solution)
+
+    @cached_property
+    def _whole(self) -> tuple[BlockInverse, np.ndarray]:
+        return self._invert(self._sections[0])
+
+    @cached_property
+    def _kept_posteriors(self) -> list[list[SparsePosteriors]]:
+        return [list(self._posteriors(group)) for group in range(len(self._priors))]
+
+    def _by_section(self) -> Iterable[tuple[BlockInverse, np.ndarray]]:
+        if len(self._sections) == 1:
+            return [self._whole]
+        return (self._invert(items) for items in self._sections)
+
+    def of_items(self) -> list[np.ndarray]:
+        """For each of the design's `item_blocks`, the covariances of success: (items, latent groups, latent groups)."""
+        blocks = self.solution.design.item_blocks
+        result = [np.empty((*own.shape, own.shape[1])) for _, own, _ in blocks]
+        for items, (_, covariance) in zip(self._sections, self._by_section(), strict=True):
+            for (_, latent_groups, _), out in zip(blocks, result, strict=True):
+                places = latent_groups - self._bounds[items.start]
+                is_here = (places[:, 0] >= 0) & (places[:, 0] < len(covariance))
+                out[is_here] = covariance[places[is_here, :, None], places[is_here, None]]
+        return result
+
+    def effective_answers(self, variances: np.ndarray) -> np.ndarray:
+        """(latent groups,): so many answers by persons of known class would give success these `variances`.
+
+        A latent group that nobody is in has none, whatever the second adjustment added.
+        """
+        with np.errstate(divide="ignore"):  # a fixed item is known exactly
+            counts = self.success * (1 - self.success) / variances
+        for function, latent_groups, _ in self.solution.design.item_blocks:
+            if function.is_saturated:
+                counts[latent_groups] *= (self._answers[latent_groups] + 1e-6).clip(max=1)
+        return counts
+
+    def of_means(self, features: np.ndarray) -> np.ndarray:
+        """(groups, features, groups, features): the covariance of the groups' means of `features` (profiles, features).
+
+        In a long test, each section adds what its items' errors add to the covariance with all items known.
+        """
+        solution, design, size = self.solution, self.solution.design, features.shape[1]
+        gradients, pooled = [], np.zeros((design.n_groups, size) * 2)
+        for group, prior in enumerate(self._priors):
+            gradient = np.zeros((len(prior.known_information), design.n_groups, size))
+            if design.prior_model:
+                scores = design.prior_model.scores(solution.structure_parameters)
+                scores = scores.reshape(design.n_groups, len(features), -1)[group]
+                gradient[:, group] = scores.T * solution.profile_probabilities[group] @ features
+            else:
+                means = design.class_totals(features.T * solution.within_class[group]).T[prior.classes]
+                means -= prior.probabilities @ means
+                np.add.at(gradient[:, group], prior.columns[:, 0], prior.probabilities[:, None] * means)
+                # The classes that share the last parameter also vary among themselves, as a multinomial sample does.
+                rest, shares = means[MOST_CLASSES - 1 :], prior.probabilities[MOST_CLASSES - 1 :]
+                if len(rest):
+                    rest = rest - shares @ rest / shares.sum()
+                    pooled[group, :, group] = rest.T * shares @ rest / solution.expected.persons[group].sum()
+            gradients.append(gradient.reshape(len(gradient), -1))
+
+        def covariance(inverse: BlockInverse) -> np.ndarray:
+            shared = np.zeros((len(inverse.shared), design.n_groups * size))
+            shared[len(shared) - self._n_shared :] = sum(gradient[: self._n_shared] for gradient in gradients)
+            own = [gradient[self._n_shared :] for gradient in gradients]
+            solved, own_solved = inverse.solve(shared, own)
+            total = shared.T @ solved.imag + sum(a.T @ b.imag for a, b in zip(own, own_solved, strict=True))
+            return total.reshape(pooled.shape) / -self._root_of_epsilon
+
+        total = pooled + sum(covariance(inverse) for inverse, _ in self._by_section())
+        if further := len(self._sections) - 1:
+            total -= further * covariance(self._invert(slice(0, 0))[0])
+        return total
+
+
+def _invert(matrix: np.ndarray) -> np.ndarray:
+    """That of a symmetric matrix. SciPy, unlike NumPy, keeps its single precision and uses its symmetry."""
+    scale = 1 / np.sqrt(np.abs(matrix.diagonal()) + np.float32(1e-12))
+    scale = np.outer(scale, scale)
+    matrix = (matrix + matrix.T) * (scale / 2)
+    matrix.flat[:: len(matrix) + 1] += RIDGE
+    return scipy.linalg.inv(matrix, overwrite_a=True, check_finite=False) * scale
