@@ -1,4 +1,4 @@
-# The functions of trivial.R, as studyrunner takes them.
+# The functions of ../peers/SimDesign.R, as studyrunner takes them.
 samples <- function(n) list(list(x = rnorm(n), y = rnorm(n)), list(target = "difference"))
 
 t_statistic <- function(dat) {

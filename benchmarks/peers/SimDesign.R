@@ -1,4 +1,4 @@
-# The same study in SimDesign, on two cores. Gives the elapsed seconds.
+# The trivial study in SimDesign, on two cores. Gives the elapsed seconds.
 trivial <- function(replications) {
   suppressMessages(library(SimDesign))
   samples <- function(condition, fixed_objects) list(x = rnorm(condition$n), y = rnorm(condition$n))
