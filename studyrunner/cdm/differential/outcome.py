@@ -1,5 +1,6 @@
 """What one DIF method says of every item, and the χ² tests that the methods build it from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -51,6 +52,19 @@ class Outcome:
     p_value: np.ndarray
     effects: dict[str, np.ndarray] = field(default_factory=dict)
     guess_slip: Estimates | None = None  # of a model-based method: each group's guess and 1 − slip
+
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        """Of blocks of items, in their order."""
+        if len(parts) == 1:
+            return parts[0]
+        every: Columns = {name: np.concatenate([part.columns()[name] for part in parts]) for name in parts[0].columns()}
+        return Outcome(every.pop("statistic"), every.pop("df"), every.pop("p_value"), every)
+
+    def of(self, items: slice) -> "Outcome":
+        """The tests of a block of items."""
+        effects = {name: column[items] for name, column in self.effects.items()}
+        return Outcome(self.statistic[items], self.df[items], self.p_value[items], effects)
 
     def columns(self, items: np.ndarray | slice = slice(None)) -> Columns:
         every = {"statistic": self.statistic, "df": self.df, "p_value": self.p_value, **self.effects}

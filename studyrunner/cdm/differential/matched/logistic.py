@@ -16,6 +16,7 @@ from studyrunner.cdm._kernels.regression import regress
 from studyrunner.cdm.differential.matched.matching import Counts
 from studyrunner.cdm.differential.outcome import Outcome, chi_square
 
+AS_STRATA = False  # a score's value is the regressor
 ABSENT = -1  # in place of a parameter that a line does not have
 
 

@@ -15,6 +15,8 @@ from studyrunner.cdm.differential.matched.matching import Counts
 from studyrunner.cdm.differential.outcome import Outcome, chi_square, largest, quadratic_form
 from studyrunner.cdm.results import ALPHA
 
+AS_STRATA = True  # a score only says who is compared with whom
+
 # The conventions of the Educational Testing Service (Zieky, 1993).
 ETS_SCALE = -2.35  # from a log odds ratio to delta
 CLASS_B, CLASS_C = 1, 1.5  # the |delta| at which each begins

@@ -3,7 +3,7 @@
 A raw score means different things on different sets of items. So persons are matched only within a form.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -24,6 +24,9 @@ Counts = np.ndarray  # (2, forms, strata, groups, items): the numbers of right a
 LEAST_OVERLAP, LEAST_ANSWERED = 0.1, 0.2
 MORE_ANCHORS = 1.25  # the groups that took an item get a matching of their own if that has so many times the anchors
 
+# Counts that are held at once: 2 MiB. All items' would grow with the square of the test's length, as the scores do too.
+BLOCK_COUNTS = 2**18
+
 
 class Matching:
     """Matches persons on their score on anchor items, or on any other strata, within forms."""
@@ -34,7 +37,7 @@ class Matching:
         self.complete = responses.min() != MISSING
         self.form, self.has_dropped_answers = np.zeros(len(responses), np.intp), False
         # Plain and purified methods come upon the same anchors, so what those give is kept.
-        self._counts: dict[bytes, Counts] = {}
+        self._counts: dict[bytes, Counts] = {}  # only if all items are one block
         self._tests: dict[object, Outcome] = {}
         if not self.complete:
             # An item that some group never saw would make that group's scores incomparable with all others.
@@ -47,26 +50,41 @@ class Matching:
                     self.responses, self.form, self.has_dropped_answers = alike, np.zeros_like(self.form), True
         self.n_forms = int(self.form.max()) + 1
 
-    def test(self, compare: Callable[[Counts], Outcome], anchors: np.ndarray) -> Outcome:
+    def test(self, compare: Callable[[Counts], Outcome], anchors: np.ndarray, as_strata: bool = False) -> Outcome:
         """What `compare` makes of the counts `by_score`."""
         if (key := (compare, anchors.tobytes())) not in self._tests:
-            self._tests[key] = compare(self.by_score(anchors))
+            self._tests[key] = Outcome.joined([compare(counts) for _, counts in self.by_score(anchors, as_strata)])
         return self._tests[key]
 
-    def by_stratum(self, stratum: np.ndarray, n_strata: int) -> Counts:
+    def by_stratum(self, stratum: np.ndarray, n_strata: int, items: slice = slice(None)) -> Counts:
         place = (self.form * n_strata + stratum) * self.n_groups + self.group
-        counts = tabulate(self.responses, place, self.n_forms * n_strata * self.n_groups)
+        responses = np.ascontiguousarray(self.responses[:, items])
+        counts = tabulate(responses, place, self.n_forms * n_strata * self.n_groups)
         return counts.reshape(2, self.n_forms, n_strata, self.n_groups, -1)
 
-    def by_score(self, anchors: np.ndarray) -> Counts:
-        """Counts by the score on these anchors and the studied item."""
-        if (key := anchors.tobytes()) not in self._counts:
-            score = self.score(anchors)
-            right, _ = self._counts[key] = self.by_stratum(score, int(score.max()) + 2)
+    def by_score(self, anchors: np.ndarray, as_strata: bool = False) -> Iterator[tuple[slice, Counts]]:
+        """Blocks of items, each with its counts by the score on these anchors and the studied item.
+
+        If scores serve only `as_strata`, a long test leaves out those that nobody can have.
+        """
+        if (key := anchors.tobytes()) in self._counts:
+            yield slice(None), self._counts[key]
+            return
+        score = self.score(anchors)
+        n_scores = int(score.max()) + 2
+        width = max(BLOCK_COUNTS // (2 * self.n_forms * n_scores * self.n_groups), 1)
+        if as_strata and width < len(anchors):
+            possible = np.union1d(score, score + 1)
+            score, n_scores = np.searchsorted(possible, score), len(possible)
+        for items in (slice(first, first + width) for first in range(0, len(anchors), width)):
+            counts = self.by_stratum(score, n_scores, items)
             # A right answer to an item that is no anchor adds one to the score in that item's own test.
-            right[:, 1:, :, ~anchors] = right[:, :-1, :, ~anchors]
-            right[:, 0, :, ~anchors] = 0
-        return self._counts[key]
+            right, others = counts[0], ~anchors[items]
+            right[:, 1:, :, others] = right[:, :-1, :, others]
+            right[:, 0, :, others] = 0
+            if width >= len(anchors):
+                self._counts[key] = counts
+            yield items, counts
 
     def score(self, anchors: np.ndarray) -> np.ndarray:
         """The number of anchors answered rightly.

@@ -24,7 +24,7 @@ def compare(sample: Sample) -> Outcome:
 
 def _compare(sample: Sample, matching: Matching) -> Outcome:
     if not matching.anchors.any():
-        counts = matching.by_score(matching.anchors)
+        counts = matching.by_stratum(np.zeros_like(matching.group), 1)
     elif matching.anchors.all():
         solution = _pooled_fit(sample, matching)
         likeliest = np.concatenate([posterior.argmax(axis=1) for _, posterior in solution.posterior_tiles()])

@@ -32,12 +32,15 @@ def on_score(method: ModuleType, sample: Sample, purified_as: str = "") -> Outco
     """Match persons on their score on the anchors. If there is a name for the notes, `purified_as`, purify those.
 
     The `method` is a module with `compare(counts)`, which every round calls, and `with_effects(outcome, counts)`.
+    Its `AS_STRATA` says whether the scores' values play no part.
     """
 
     def compare(matching: Matching) -> Outcome:
-        test, anchors = partial(matching.test, method.compare), matching.anchors
+        test, anchors = partial(matching.test, method.compare, as_strata=method.AS_STRATA), matching.anchors
         outcome, anchors = purified(sample, purified_as, test, anchors) if purified_as else (test(anchors), anchors)
-        return _where_matched(method.with_effects(outcome, matching.by_score(anchors)), anchors)
+        blocks = matching.by_score(anchors, method.AS_STRATA)
+        parts = [method.with_effects(outcome.of(items), counts) for items, counts in blocks]
+        return _where_matched(Outcome.joined(parts), anchors)
 
     return matched(sample, compare)
 

@@ -9,7 +9,7 @@ to the true score that the groups have in common. (β / SE)² is χ² with 1 df,
 import numpy as np
 
 from studyrunner.cdm.differential.forms import group_counts
-from studyrunner.cdm.differential.matched.matching import Matching
+from studyrunner.cdm.differential.matched.matching import Counts, Matching
 from studyrunner.cdm.differential.outcome import Estimates, Outcome, chi_square, largest
 
 LEAST_PERSONS = 2  # of each group at a score; one person gives a rate with no variance
@@ -22,7 +22,17 @@ def compare(matching: Matching) -> Outcome:
     The variance of a rate is pooled over the stratum's groups, because its variance among a few persons is often zero.
     `beta` is the reference group's average less the focal group's.
     """
-    right, wrong = matching.by_score(matching.anchors)  # (forms, scores, groups, items), the studied item included
+    right, wrong = matching.by_stratum(np.zeros_like(matching.group), 1)  # (forms, 1, groups, items)
+    persons = group_counts(matching.form, matching.group, matching.n_groups)[:, None, :, None]
+    easiness, answered = right / np.maximum(right + wrong, 1), matching.anchors * (right + wrong) / persons.clip(1)
+    length, noise = (a.sum(axis=3, keepdims=True) - a for a in (answered, answered * easiness * (1 - easiness)))
+    blocks = matching.by_score(matching.anchors)
+    return Outcome.joined([_compare(counts, length[..., items], noise[..., items]) for items, counts in blocks])
+
+
+def _compare(counts: Counts, length: np.ndarray, noise: np.ndarray) -> Outcome:
+    """For KR-20, a person answers on average `length` other anchors, whose variances add up to `noise`."""
+    right, wrong = counts  # (forms, scores, groups, items), the studied item included
     right, size = right[:, 1:], right[:, 1:] + wrong[:, :-1]
     rate = right / np.maximum(size, 1)
     took = size.any(axis=(0, 1))  # (groups, items)
@@ -34,7 +44,7 @@ def compare(matching: Matching) -> Outcome:
     pooled = right.sum(axis=2, keepdims=True) / np.maximum(total, 1)
     spread = pooled * (1 - pooled) * total / np.maximum(total - 1, 1)
 
-    correction, its_variance = _regression_correction(rate, size, weight, matching)
+    correction, its_variance = _regression_correction(rate, size, weight, length, noise)
     average = (weight * rate).sum(axis=(0, 1)) + correction
     variance = (weight**2 * spread / np.maximum(size, 1)).sum(axis=(0, 1)) + its_variance
     beta = largest(np.where(took[0] & took[1:] & (variance[0] > 0), average[0] - average[1:], np.nan))
@@ -47,7 +57,7 @@ def _mean(values: np.ndarray, weights: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _regression_correction(
-    rate: np.ndarray, size: np.ndarray, weight: np.ndarray, matching: Matching
+    rate: np.ndarray, size: np.ndarray, weight: np.ndarray, length: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """What the move to a common true score adds to each group's average, and to its variance, (groups, items).
 
@@ -58,11 +68,6 @@ def _regression_correction(
     n = size.sum(axis=1, keepdims=True)
     mean = _mean(score, size, axis=1)
     variance = _mean((score - mean) ** 2, size, axis=1)
-
-    persons = group_counts(matching.form, matching.group, matching.n_groups)[:, None, :, None]
-    easiness = _mean(rate, size, axis=1)
-    answered = matching.anchors * n / np.maximum(persons, 1)
-    length, noise = (a.sum(axis=3, keepdims=True) - a for a in (answered, answered * easiness * (1 - easiness)))
     kr20 = length / np.maximum(length - 1, 1) * (1 - noise / np.maximum(variance, 1e-12))
     reliability = np.clip(kr20, LEAST_RELIABILITY, 1.0)
 

@@ -3,23 +3,29 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.differential.model_based import long_tests
 from studyrunner.cdm.differential.model_based.constant_attributes import VARIES, fix_constant_attributes, with_constant
+from studyrunner.cdm.differential.model_based.long_tests import EMPTY, is_long
 from studyrunner.cdm.differential.outcome import UNINFORMED, Estimates, Outcome
 from studyrunner.cdm.differential.sample import Sample, once
 from studyrunner.cdm.estimation import starts, tolerances
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.information import information, probability_derivatives
+from studyrunner.cdm.estimation.information import information, itemwise_covariance, probability_derivatives
 from studyrunner.cdm.models.arrays import FREE
 from studyrunner.cdm.models.design import Design
 from studyrunner.errors import UserError
 
-Covariances = Sequence[np.ndarray]  # of each solution's item parameters
-EMPTY = 0.5  # an expected number of answers that rounds to none, and so informs nothing
+Covariances = Sequence[Any]  # of each solution's item parameters: arrays, which are sparse in a long test
 MOST_RESTARTS = 3  # of a fit from a nested one that beats it. Each repeats every test, so then the tests are given up
 JOINT_FLOATS = 2**25  # in the groups' information matrices of one fit, which then take 256 MiB
+TOO_MANY_PARAMETERS = (
+    "The item parameters are too many for a complete covariance, so each item's own block stands in, and the Wald "
+    "tests may flag fair items. The default method has no such limit."
+)
 NOT_TESTED = "so the items whose tests rest on it are not tested. Try a simpler model."
 
 
@@ -57,9 +63,27 @@ class GroupFits:
         places = ((s, s.design.first_latent_group.T[items, :, None] + np.arange(n)) for s in self.solutions)
         return np.concatenate([s.expected.answers.sum(axis=1)[place] for s, place in places], axis=1)
 
-    def covariances(self, estimator: Callable[..., np.ndarray]) -> Covariances:
-        """For each solution, what an `estimator` makes of it and of its groups' information matrices."""
-        return [estimator(s, *matrices) for s, matrices in zip(self.solutions, self.information, strict=True)]
+    def covariances(self, estimator: Callable[..., np.ndarray], notes: list[str] | None = None) -> Covariances:
+        """For each solution, what an `estimator` makes of it and of its groups' information matrices.
+
+        A long test has no such matrices, and gets `long_tests.sparse_covariance`. That may add to `notes`.
+        """
+        if not is_long(self.solutions[0].design):
+            return [estimator(s, *matrices) for s, matrices in zip(self.solutions, self.information, strict=True)]
+        together = np.zeros(len(self.n_parameters), bool)
+        if estimator is not itemwise_covariance and self.doubtful.any():
+            if all(long_tests.has_room(solution, self.doubtful) for solution in self.solutions):
+                together = self.doubtful
+            elif notes is not None:
+                notes.append(TOO_MANY_PARAMETERS)
+        return [long_tests.sparse_covariance(solution, together) for solution in self.solutions]
+
+    @cached_property
+    def doubtful(self) -> np.ndarray:
+        """(items,), bool: those that cannot be taken alone, which are all unless the test is long."""
+        if not is_long(self.solutions[0].design):
+            return np.ones(len(self.n_parameters), bool)
+        return np.logical_or.reduce([long_tests.doubtful_items(solution) for solution in self.solutions])
 
     @cached_property
     def information(self) -> list[list[np.ndarray]]:
@@ -93,7 +117,7 @@ def free_fits(sample: Sample) -> GroupFits:
 
 
 def fits_in_memory(design: Design) -> bool:
-    return design.n_groups * design.n_item_parameters**2 <= JOINT_FLOATS
+    return is_long(design) or design.n_groups * design.n_item_parameters**2 <= JOINT_FLOATS
 
 
 def fit_separately(sample: Sample, designs: Sequence[Design], tolerance: float) -> GroupFits:
@@ -164,15 +188,15 @@ def _checked(sample: Sample, solutions: Sequence[Solution], tolerance: float) ->
     return fits
 
 
-def _probability_covariance(solution: Solution, covariance: np.ndarray) -> np.ndarray:
+def _probability_covariance(solution: Solution, covariance: Any) -> Any:
     """That of the latent groups' success probabilities, from that of the parameters, by the delta method."""
     if solution.design.has_free_probabilities:
         return _informed(solution, covariance)
-    derivatives = probability_derivatives(solution)
+    derivatives = (long_tests.sparse_derivatives if is_long(solution.design) else probability_derivatives)(solution)
     return derivatives @ covariance @ derivatives.T
 
 
-def _informed(solution: Solution, covariance: np.ndarray) -> np.ndarray:
+def _informed(solution: Solution, covariance: Any) -> Any:
     """The covariance, with an `UNINFORMED` variance for the probability of a latent group that holds no person.
 
     At a bound such a probability has huge scores, and the outer product alone would take it for well estimated.
@@ -180,11 +204,14 @@ def _informed(solution: Solution, covariance: np.ndarray) -> np.ndarray:
     design, is_empty = solution.design, solution.expected.answers.sum(axis=1) < EMPTY
     if not is_empty[: design.n_latent_groups].any():
         return covariance
-    extra = np.zeros(len(covariance))
+    extra = np.zeros(design.n_item_parameters)
     for function, latent_groups, parameters in design.item_blocks:
         if function.link == FREE:
             extra[parameters] = 2 * UNINFORMED * is_empty[latent_groups]
-    return covariance + np.diag(extra)
+    covariance, places = covariance.copy(), np.flatnonzero(extra)
+    if len(places):
+        covariance[places, places] += extra[places]
+    return covariance
 
 
 def _gather(values: Sequence[np.ndarray], covariances: Covariances, places: Sequence[np.ndarray]) -> Estimates:
@@ -194,6 +221,7 @@ def _gather(values: Sequence[np.ndarray], covariances: Covariances, places: Sequ
     for covariance, place in zip(covariances, places, strict=True):
         flat = place.reshape(len(place), -1)
         last = first + flat.shape[1]
-        joint[:, first:last, first:last] = covariance[flat[:, :, None], flat[:, None, :]]
+        rows = flat.repeat(last - first, axis=1).reshape(len(flat), last - first, -1)  # a sparse index has one axis
+        joint[:, first:last, first:last] = covariance[rows.ravel(), rows.mT.ravel()].reshape(rows.shape)
         first = last
     return Estimates(picked, joint)

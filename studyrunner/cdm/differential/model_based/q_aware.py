@@ -15,7 +15,6 @@ from dataclasses import replace
 import numpy as np
 
 from studyrunner.cdm.differential.model_based.fits import (
-    EMPTY,
     GroupFits,
     at_maximum,
     fit_jointly,
@@ -23,6 +22,7 @@ from studyrunner.cdm.differential.model_based.fits import (
     fits_in_memory,
     has_converged,
 )
+from studyrunner.cdm.differential.model_based.long_tests import EMPTY, MOST_PARAMETERS_PER_PERSON
 from studyrunner.cdm.differential.model_based.wald import with_effects
 from studyrunner.cdm.differential.outcome import UNINFORMED, Estimates, Outcome, chi_square
 from studyrunner.cdm.differential.sample import Sample
@@ -35,7 +35,6 @@ from studyrunner.cdm.models.items import MODELS
 from studyrunner.cdm.results import ALPHA, holm
 
 RETEST_ALPHA = 0.2  # an item with a lower p-value is suspect. A higher level leaves fewer anchors, but purer ones
-MOST_PARAMETERS_PER_PERSON = 0.6  # the complete outer product is singular at 1, so past this each item's block serves
 # The share of a latent group's persons that count towards a probability of 0 or 1. A lower share flags less.
 BOUNDARY_EFFICIENCY = 0.25
 

@@ -23,7 +23,7 @@ def compare(sample: Sample, *, itemwise: bool = False) -> Outcome:
     The item-wise V is too small, so that test flags too much.
     """
     fits = free_fits(sample)
-    covariances = fits.covariances(itemwise_covariance if itemwise else complete_covariance)
+    covariances = fits.covariances(itemwise_covariance if itemwise else complete_covariance, sample.notes)
     sizes, guess_slip = fits.n_parameters, fits.guess_slip(covariances)
     statistic, df = np.empty(len(sizes)), np.empty(len(sizes), int)
     for size in set(sizes.tolist()):

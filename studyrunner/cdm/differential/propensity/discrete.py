@@ -103,6 +103,6 @@ def row_p_values(sample: Sample, matcher: Matcher, anchors: np.ndarray) -> np.nd
         gains = -row_gains(_fit_group(sample, group, own), items, common[items])
         for item, gain in zip(items.tolist(), gains.clip(0), strict=True):
             direction = matcher.classes.departure(anchors, item, group)
-            if matcher.test_outside(anchors, item, direction).z[0, group] > CONFIRMED:
+            if matcher.test_outside(anchors, [item], direction).z[0, group] > CONFIRMED:
                 p_values[item] = min(p_values[item], ndtr(-np.sqrt(2 * gain)) * len(rows) * rows.shape[2])
     return p_values

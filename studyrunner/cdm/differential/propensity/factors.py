@@ -31,6 +31,7 @@ class FactorModel:
     answered: np.ndarray  # (sets, items), 0 or 1
     easiness: np.ndarray  # (items,): the share of right answers
     offset: np.ndarray  # (items,): for a later step, the mean of Λθ among those who reach it; otherwise 0
+    q: np.ndarray  # (items, attributes), bool: without the attributes that no item asks for
     loadings: np.ndarray  # (items, attributes): Λ
     unique: np.ndarray  # (items,): ψ
     correlation: np.ndarray  # (attributes, attributes): Φ
@@ -146,7 +147,7 @@ def fit_factors(
     weight_covariance = covariance / unique[:, None, None] ** 2 * (1 if weights is None else (weights**2).mean())
     is_cross = np.abs(loadings * ~q).max(axis=1) > CROSS_LOADING * np.abs((loadings * q).sum(axis=1))
     return FactorModel(
-        centred, answered, easiness, offset, loadings, unique, correlation, weight_covariance, is_cross.sum()
+        centred, answered, easiness, offset, q, loadings, unique, correlation, weight_covariance, is_cross.sum()
     )
 
 

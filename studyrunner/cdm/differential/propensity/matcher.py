@@ -21,6 +21,9 @@ from studyrunner.cdm.differential.propensity.score_test import (
 
 BLOCK_ANSWERS = 2**20  # persons × items that are tested at once, so that an array of scores takes 16 MiB
 CLASSES_BETTER = 0.5  # the class model's weight in the blend, above which it is the better of the two
+# Items that are no anchors are tested together, and so join each other's match, if there are so many anchors for each
+# and for each of their attributes. Their DIF then moves the match by about a fiftieth of itself.
+ANCHORS_AN_ITEM = 50
 FEW_ANCHORS = 6  # with fewer, polynomials in their score would leave nothing of an item to test
 
 
@@ -85,10 +88,12 @@ class Matcher:
         items: np.ndarray,
         direction: np.ndarray | None = None,
         is_final: Callable[[ScoreTests], bool] = lambda _: True,
+        is_outside: bool = False,
     ) -> ScoreTests:
         """Test `items`, which are places among the `anchors` (all items,), with persons matched on those.
 
         The estimates cost as much as the tests, so they are added only if `is_final` says that these tests will stand.
+        A test of several items sets `impact`, unless it `is_outside`, of items that are anchors only for now.
         """
         has_all = len(items) == anchors.sum() and (anchors == self.candidates).all()
         traits, mastery, by_classes, by_traits = (
@@ -99,7 +104,7 @@ class Matcher:
         m += by_traits  # in place, since a new array of this size costs more than the arithmetic
         basis = "linear" if anchors.sum() < FEW_ANCHORS else "count" if self.weight > CLASSES_BETTER else "trait"
         propensity = regress(self.groups, mastery, traits, basis)
-        if self.item[items[0]] != self.item[items[-1]]:
+        if not is_outside and self.item[items[0]] != self.item[items[-1]]:
             self.impact = propensity.impact
         errors = matching_errors(self.factors, anchors, propensity.slopes, self.weight)
 
@@ -128,10 +133,21 @@ class Matcher:
             for first in range(0, len(alike), width):
                 yield slice(first, first + width) if len(alike) == len(items) else alike[first : first + width]
 
-    def test_outside(self, anchors: np.ndarray, item: int, direction: np.ndarray | None = None) -> ScoreTests:
-        """Test an item that is no anchor. Like any other, it is part of the match in its own test.
+    def test_outside(self, anchors: np.ndarray, items: list[int], direction: np.ndarray | None = None) -> ScoreTests:
+        """Test items that are no anchors. Like any others, they are part of the match in their own test.
 
         A test in one `direction` only confirms a finding, and gets no estimates.
         """
-        own = self.steps_of([item])
-        return self.test(anchors | own, np.flatnonzero(own), direction, lambda _: direction is None)
+        own = self.steps_of(items)
+        return self.test(anchors | own, np.flatnonzero(own), direction, lambda _: direction is None, is_outside=True)
+
+    def batches(self, anchors: np.ndarray, items: np.ndarray) -> list[list[int]]:
+        """The `items` that are no anchors, in sets for `test_outside`. In a test of usual length each is alone.
+
+        A test takes time in proportion to the anchors, so one for each item would grow with the square of the length.
+        """
+        size, q = max(self.count(anchors) // ANCHORS_AN_ITEM, 1), self.factors.q
+        needs_rare = q[:, q[anchors & self.is_first].sum(axis=0) < ANCHORS_AN_ITEM].any(axis=1)
+        is_alone = (size == 1) | self.steps_of(np.flatnonzero(needs_rare))[items]
+        others = items[~is_alone].tolist()
+        return [others[first : first + size] for first in range(0, len(others), size)] + items[is_alone, None].tolist()

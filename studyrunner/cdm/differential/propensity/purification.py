@@ -95,13 +95,13 @@ def _purified(matcher: Matcher, anchors: np.ndarray, tested: np.ndarray) -> tupl
             leaving = min(room, np.count_nonzero(evidence >= SAME_ROUND * evidence.max()))
             anchors[matcher.steps_of(np.argsort(-evidence)[:leaving])] = False
         # The least suspect go first: once some return, the others' tests would have to be made again.
-        returning = []
+        returning: list[int] = []
         removed = np.flatnonzero(tested & ~anchors & matcher.is_first)
-        for item in removed[np.argsort(_evidence(tests, alpha)[removed], kind="stable")]:
-            found = matcher.test_outside(anchors, item)
-            tests.put(np.flatnonzero(matcher.steps_of([item])), found)
-            if readmissions_left and candidates[item] and found.df[0] and not _evidence(found, alpha)[0]:
-                returning.append(item)
+        for batch in matcher.batches(anchors, removed[np.argsort(_evidence(tests, alpha)[removed], kind="stable")]):
+            tests.put(np.flatnonzero(matcher.steps_of(batch)), matcher.test_outside(anchors, batch))
+            passes = candidates[batch] & (tests.df[batch] > 0) & (_evidence(tests.take(np.array(batch)), alpha) == 0)
+            if readmissions_left and passes.any():
+                returning += np.compress(passes, batch).tolist()
             elif len(returning) > FEW_RETURN * matcher.count(anchors):
                 break
         if len(returning) <= FEW_RETURN * matcher.count(anchors):
