@@ -93,6 +93,25 @@ def test_person_fit_holds_its_size_with_steps_missing_answers_and_informative_we
     assert cdm.person_fit(fit, rng=1).share_flagged == pytest.approx(0.05, abs=0.01)
 
 
+def test_an_item_that_is_asked_only_after_a_right_answer_draws_no_flags():
+    x = answers(20_000, 1).astype(float)
+    x[x[:, 2] == 0, 3] = np.nan
+    fit = cdm.fit(x, Q)
+    assert not cdm.pair_residuals(fit).table["flagged"].any()
+    persons = cdm.person_fit(fit, rng=1)
+    assert persons.share_flagged == pytest.approx(0.05, abs=0.01)
+    assert (persons.table["items"] == 8 + x[:, 2]).all()
+
+
+def test_person_fit_holds_its_size_for_short_and_long_records_of_a_long_test():
+    q, rng = np.tile(Q, (15, 1)), np.random.default_rng(1)
+    x = np.where(rng.random((8000, len(q))) < rng.uniform(0.35, 1, (8000, 1)), answers(8000, 1, q), np.nan)
+    table = cdm.person_fit(cdm.fit(x, q), rng=1).to_frame()
+    np.testing.assert_allclose(
+        table.flagged.groupby(pd.qcut(table["items"], 3), observed=True).mean(), 0.05, atol=0.015
+    )
+
+
 def test_consistency_is_that_of_all_patterns_enumerated():
     x = answers(40_000, 1)
     weight = np.where(x[:, 0] != x[:, 3], 3.0, 1.0)

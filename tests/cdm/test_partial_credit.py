@@ -49,6 +49,15 @@ def test_a_resample_redraws_which_steps_are_reached(fit, posterior):
     assert (np.array(drawn) == 1).mean(axis=(0, 1)) == pytest.approx((original == 1).mean(axis=0), abs=0.02)
 
 
+def test_a_resample_keeps_to_a_rule_that_skips_an_item_after_a_wrong_answer():
+    responses, drawn = cdm.simulate(cdm.draw_profiles(500, 2, rng=1), Q, 0.2, 0.2, rng=2), []
+    responses[responses[:, 3] == 0, 4] = -1
+    resample(cdm.fit(responses, Q).solution, lambda _, x: drawn.append(x.copy()), 5, np.random.default_rng(1))
+    for again in drawn:
+        assert ((again[:, 4] >= 0) == (again[:, 3] == 1)).all()
+        assert (again[:, 3] != responses[:, 3]).any()
+
+
 def test_a_resample_draws_each_group_from_its_own_population():
     profiles = np.vstack([cdm.draw_profiles(600, 2, mastery=rate, rng=1) for rate in (0.2, 0.8)])
     responses, design, drawn = cdm.simulate(profiles, Q, 0.1, 0.1, rng=2), make_design(Q > 0, groups=2), []

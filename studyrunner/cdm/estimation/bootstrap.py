@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from studyrunner.cdm._kernels.draws import draw_answers, draw_classes, padded_by_class, splitmix
+from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.posteriors import workspace_at
 from studyrunner.cdm.frames import MISSING
 from studyrunner.cdm.parallel import Progress, cores, run_jobs
+from studyrunner.cdm.scales import Steps
 from studyrunner.errors import UserError
 
 MAX_RESAMPLES = 10**7  # hours of work at the least, so more is taken for a slip of the keyboard
@@ -74,8 +76,20 @@ def later_steps(responses: np.ndarray) -> np.ndarray:
 
     That is what makes a column a later step of an item with partial credit. It holds for any subset of the persons and
     under any model, so a solution needs no record of its steps.
+
+    It also finds a plain item that is asked only after a right answer to the item before, and rightly so. Who is asked
+    is then an outcome, which would differ on another sitting. Holding it fixed would give resamples that the test
+    cannot produce, in which persons who failed the first item answer the second.
     """
     if responses.min() > MISSING:
         return np.empty(0, dtype=np.intp)
     before, after = responses[:, :-1], responses[:, 1:]
     return 1 + np.flatnonzero(((before == 1) == (after != MISSING)).all(axis=0) & (before == 0).any(axis=0))
+
+
+def chains_of(data: Data) -> Steps | None:
+    """The runs of columns that are asked only while the answers are right: the data's steps, and any `later_steps`."""
+    is_first = data.steps.number == 1 if data.steps else np.ones(len(data.items), bool)
+    is_first[later_steps(data.responses)] = False
+    first = np.flatnonzero(is_first)
+    return None if is_first.all() else Steps(tuple(data.items[j] for j in first), np.diff(first, append=len(is_first)))

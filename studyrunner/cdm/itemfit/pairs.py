@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
+from studyrunner.cdm.estimation import tolerances
+from studyrunner.cdm.estimation.bootstrap import chains_of
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.replicates import Replicates
@@ -66,7 +68,8 @@ def pair_residuals(fit: Fit, *, progress: Progress | None = None) -> PairResidua
     The model expects a share Σ_c π_c P_jc P_kc to pass both items j and k. The residuals are those of Chen, de la Torre
     and Zhang (2013), with their signs: the observed less the expected Fisher's z of the correlation, and the same for
     the log odds ratio. With partial credit the pairs are of steps of different items, among those who reached both.
-    Whether an item was given to a person is taken not to depend on the person's attributes.
+    An item that is asked only after a right answer to the one before counts as such a step. Otherwise, whether an item
+    was given to a person is taken not to depend on the person's attributes.
 
     The standard errors of that paper take the parameters as known, and so are too large. The statistic here is
 
@@ -93,24 +96,28 @@ def pair_residuals(fit: Fit, *, progress: Progress | None = None) -> PairResidua
     data, noun = fit.data, noun_of(fit.data)
     if len(data.items) > MOST_ITEMS:
         raise UserError(f"Pairs are checked for up to {MOST_ITEMS:,} {noun}. Analyse the test in parts.")
-    fit, responses, steps = fit.by_em(), data.responses, data.steps
+    fit, responses, steps = fit.by_em(), data.responses, chains_of(data)
     replicates, item = Replicates.of(data.survey, len(responses)), steps.item if steps else np.arange(len(data.items))
-    persons = _counts(responses, np.ones(len(responses))).sum(axis=(0, 1))
+    gave = np.hstack([responses == 0, responses == 1])
+    persons = _counts(responses >= 0, np.ones(len(responses)))
     first, second = np.nonzero((item[:, None] < item) & (persons > 0))
-    counts = _counts(responses, replicates.weight)[:, :, first, second]
+    # (2, 2, pairs): where each pair's table stands in a matrix that has all wrong answers, and then all right ones.
+    offsets = len(item) * np.arange(2)[:, None]
+    cells = (first + offsets)[:, None] * 2 * len(item) + (second + offsets)
+    counts = _counts(gave, replicates.weight).take(cells)
     with np.errstate(divide="ignore", invalid="ignore"):  # an empty cell or margin gives no value
-        observed, expected = _shares(counts), _shares(_expected(fit.solution, steps)[:, :, first, second])
+        observed, expected = _shares(counts), _shares(_expected(fit.solution, steps).take(cells))
         residual, variance = _covariance(observed) - _covariance(expected), np.zeros(len(first))
         touched = np.zeros(len(first))  # the replicates that change the weight of anyone who answered the pair
-        for weights, refit in replicates.refits(fit.solution, progress):
+        for weights, refit in replicates.refits(fit.solution, progress, tolerances.STATISTIC):
             rows = np.flatnonzero(change := weights - replicates.weight)
-            changed = _counts(responses[rows], change[rows])[:, :, first, second]
-            own, touched = _shares(counts + changed), touched + changed.any(axis=(0, 1))
-            again = _covariance(own) - _covariance(_shares(_expected(refit, steps)[:, :, first, second]))
+            changed = _counts(gave[rows], change[rows]).take(cells)
+            touched += changed.any(axis=(0, 1))
+            again = _covariance(counts + changed) - _covariance(_expected(refit, steps).take(cells))
             variance += replicates.factor * (again - residual) ** 2
         spread = np.maximum(_product_variance(observed), 1e-12)
         statistic = residual / np.sqrt(variance * (1 + 2 * _product_variance(expected) / spread) / 3)
-        squares = _counts(responses, replicates.weight**2).sum(axis=(0, 1))[first, second]
+        squares = _counts(responses >= 0, replicates.weight**2)[first, second]
         effective = counts.sum(axis=(0, 1)) ** 2 / squares  # Kish's number of persons
         statistic[(effective * expected.min(axis=(0, 1)) < LEAST_EXPECTED) | ~np.isfinite(statistic)] = np.nan
         sizes = {
@@ -137,24 +144,23 @@ def pair_residuals(fit: Fit, *, progress: Progress | None = None) -> PairResidua
     return PairResiduals(table, noun, tuple(notes))
 
 
-def _counts(responses: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """(2, 2, items, items): the weight of those who gave each pair of answers to each pair of items."""
-    items = responses.shape[1]
-    total = np.zeros((2 * items, 2 * items))
-    for rows in (slice(start, start + TILE) for start in range(0, len(responses), TILE)):
-        gave = np.hstack([responses[rows] == 0, responses[rows] == 1]).astype(float)
-        total += gave.T * weight[rows] @ gave
-    return total.reshape(2, items, 2, items).transpose(0, 2, 1, 3)
+def _counts(is_true: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """(columns, columns): the weight of the persons of whom both columns of `is_true` (persons, columns) hold."""
+    total = (part := is_true[:TILE].astype(float)).T * weight[:TILE] @ part
+    for start in range(TILE, len(is_true), TILE):
+        total += _counts(is_true[start : start + TILE], weight[start : start + TILE])
+    return total
 
 
 def _expected(solution: Solution, steps: Steps | None) -> np.ndarray:
-    """The same as probabilities under the model. A step's answer needs the steps before it to be passed."""
+    """The probability of each two answers, wrong ones first. A step's answer needs the steps before it to be passed."""
     success = solution.success[0]
     reached = np.ones_like(success)
     for step in np.flatnonzero(steps.number > 1) if steps else ():
         reached[step] = reached[step - 1] * success[step - 1]
     gives = np.vstack([reached * (1 - success), reached * success])
-    return (gives * solution.prior[0] @ gives.T).reshape(2, len(success), 2, len(success)).transpose(0, 2, 1, 3)
+    gives *= np.sqrt(solution.prior[0])
+    return gives @ gives.T
 
 
 def _shares(tables: np.ndarray) -> np.ndarray:
@@ -163,7 +169,7 @@ def _shares(tables: np.ndarray) -> np.ndarray:
 
 
 def _covariance(tables: np.ndarray) -> np.ndarray:
-    return tables[0, 0] * tables[1, 1] - tables[0, 1] * tables[1, 0]
+    return (tables[0, 0] * tables[1, 1] - tables[0, 1] * tables[1, 0]) / tables.sum(axis=(0, 1)) ** 2
 
 
 def _correlation(tables: np.ndarray) -> np.ndarray:

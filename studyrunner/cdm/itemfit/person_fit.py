@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from studyrunner.cdm.estimation.bootstrap import check_resamples
+from studyrunner.cdm.estimation.bootstrap import chains_of, check_resamples
 from studyrunner.cdm.estimation.em import NEGLIGIBLE
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
@@ -17,6 +17,9 @@ from studyrunner.cdm.results import ALPHA, Columns, Result
 from studyrunner.cdm.simulation.responses import draw_from_columns
 
 RESAMPLES = 10_000  # a p-value near 0.05 then has a Monte Carlo error of 0.002
+# The statistic is standardised, so its distribution changes slowly with the length of a long test. From the first of
+# these numbers of items, persons whose numbers lie within the second factor share their simulated persons.
+MANY_ANSWERS, LIKE_LENGTH = 40, 1.25
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +69,8 @@ def person_fit(fit: Fit, *, resamples: int | None = None, rng: Any = None) -> Pe
     over the items answered, or with partial credit the steps reached. The statistic is its mean over the person's
     posterior, and a low value marks unusual answers. It is far from normal in a short test, and the class is estimated
     from the same answers. So persons are simulated from the fitted population, given the items of real persons who
-    answered as many, and treated alike. If b of B have a statistic no larger, p = (b + 1) / (B + 1).
+    answered as many (above 40 items, to within a quarter), and treated alike. If b of B have a statistic no larger,
+    p = (b + 1) / (B + 1).
 
     References
     ----------
@@ -83,14 +87,17 @@ def person_fit(fit: Fit, *, resamples: int | None = None, rng: Any = None) -> Pe
     resamples = RESAMPLES if resamples is None else resamples
     check_resamples(resamples)
     fit, rng = fit.by_em(), np.random.default_rng(rng)
-    data, steps, filled = fit.data, fit.data.steps, fit.solution.prior[0] > NEGLIGIBLE
+    data, steps, filled = fit.data, chains_of(fit.data), fit.solution.prior[0] > NEGLIGIBLE
     success, prior = fit.solution.success[0][:, filled], fit.solution.prior[0, filled]
     weight = data.survey.weight if data.survey else np.ones(fit.n_persons)
     was_given = (data.responses[:, steps.first] if steps else data.responses) != MISSING
     statistic, answered = _statistic(data.responses, success, prior), was_given.sum(axis=1)
+    length = np.minimum(answered, MANY_ANSWERS) + np.ceil(
+        np.log((answered / MANY_ANSWERS).clip(1)) / np.log(LIKE_LENGTH)
+    )
     p_values = np.empty(len(statistic))
-    for count in np.unique(answered):
-        persons, simulated = np.flatnonzero(answered == count), []
+    for own in np.unique(length):
+        persons, simulated = np.flatnonzero(length == own), []
         for done in range(0, resamples, RESAMPLES):  # in bounded memory
             models = rng.choice(persons, min(RESAMPLES, resamples - done), p=weight[persons] / weight[persons].sum())
             answers = draw_from_columns(rng.choice(len(prior), len(models), p=prior / prior.sum()), success, rng)
@@ -100,7 +107,7 @@ def person_fit(fit: Fit, *, resamples: int | None = None, rng: Any = None) -> Pe
         p_values[persons] = (no_larger + 1) / (resamples + 1)
     table = {
         "id": np.arange(1, len(statistic) + 1) if data.ids is None else data.ids,
-        "items": answered,
+        "items": (data.responses[:, data.steps.first if data.steps else slice(None)] != MISSING).sum(axis=1),
         "statistic": statistic,
         "p_value": p_values,
         "flagged": p_values < ALPHA,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.survey import Survey
@@ -38,11 +39,13 @@ class Replicates(NamedTuple):
         group = np.random.default_rng(0).permutation(unit.max() + 1)[unit] % size
         return cls(weight, lambda: (weight * (group != r) for r in range(size)), size, (size - 1) / size, size - 1)
 
-    def refits(self, solution: Solution, progress: Progress | None = None) -> Iterator[tuple[np.ndarray, Solution]]:
+    def refits(
+        self, solution: Solution, progress: Progress | None = None, tolerance: float = tolerances.FINAL
+    ) -> Iterator[tuple[np.ndarray, Solution]]:
         """Each replicate's weights, and the same model fitted with them."""
-        design, patterns = solution.design, solution.patterns
+        design, patterns, start = solution.design, solution.patterns, solution.parameters
         for done, weights in enumerate(self.weights(), 1):
             reweighted = patterns._replace(weight=np.bincount(patterns.pattern, weights))
-            yield weights, estimate(design, solution.responses, patterns=reweighted, start=solution.parameters)
+            yield weights, estimate(design, solution.responses, patterns=reweighted, start=start, tolerance=tolerance)
             if progress:
                 progress(done, self.size)
