@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,16 +104,22 @@ def generate(
 def item_fit(
     data: World, rng: np.random.Generator, *, methods: Sequence[str], resamples_an_item: int, large_sample: int
 ) -> dict[str, Any]:
-    """Holm-adjusted p-values, so that a rejection is a flag. That of `ANY_SOUND` is the least of the sound items'."""
+    """Holm-adjusted p-values, so that a rejection is a flag. That of `ANY_SOUND` is the least of the sound items'.
+
+    The default method chooses its own number of resamples.
+    """
     persons, n_items = data.test.responses.shape
-    resamples = resamples_an_item * n_items // (2 if persons >= large_sample else 1)
-    tests = cdm.item_fit(data.test.fit(), methods, resamples=resamples, rng=rng)
-    if not tests.converged:
+    fit, resamples = data.test.fit(), resamples_an_item * n_items // (2 if persons >= large_sample else 1)
+    results = {
+        method: cdm.item_fit(fit, method, resamples=None if method == "em_purified" else resamples, rng=deepcopy(rng))
+        for method in methods
+    }
+    if not all(tests.converged for tests in results.values()):
         warnings.warn("no convergence", stacklevel=1)
-    if tests.failed_refits:
+    if any(tests.failed_refits for tests in results.values()):
         warnings.warn("some refits failed", stacklevel=1)
-    adjusted = tests.columns()["p_adjusted"].reshape(len(methods), n_items)
-    classes = [[*tests.methods[method].get("misfit_class", [None] * n_items), None] for method in methods]
+    adjusted = np.array([tests.columns()["p_adjusted"] for tests in results.values()])
+    classes = [[*results[method].methods[method].get("misfit_class", [None] * n_items), None] for method in methods]
     return {
         "method": np.repeat(methods, n_items + 1),
         "target": [*misfit.targets(n_items), ANY_SOUND] * len(methods),

@@ -9,13 +9,15 @@ import numpy as np
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import resample
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.itemfit.statistics import Statistic
+from studyrunner.cdm.itemfit.statistics import Statistic, rmsea
 from studyrunner.cdm.parallel import Progress
 
 # Holm's adjustment multiplies the smallest p-value, 1 / (B + 1), by the number of items. This lets it reach 0.025.
 RESAMPLES_AN_ITEM = 40
+LEAST_RESAMPLES = 1000  # a p-value near 0.05 then has a Monte Carlo error of 0.007
 REFIT_ITERATIONS = 1000  # a limit on the time of one resample. No refit reached it in docs/findings/item_fit.md
 TIE = 1e-9  # statistics that differ by no more are equal but for rounding
+UNIT = 2.0**-36  # squared RMSEAs are summed in whole units, so that the order of threads cannot change the sum
 
 
 def pseudo_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
@@ -27,40 +29,60 @@ def pseudo_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
     return solution.expected.counts[0], solution.success[0]
 
 
+class Resampled(NamedTuple):
+    """What a bootstrap found."""
+
+    p_values: np.ndarray  # (statistics, items)
+    chance: np.ndarray  # (items,): the mean of RMSEA² in the resamples
+    resamples: int
+    failed: int  # the refits that did not converge, and are left out
+
+
 class Bootstrap(NamedTuple):
     """The settings of `item_fit`'s resampling."""
 
-    resamples: int
+    resamples: int | None  # as the user asked
     seed: int
     workers: int | None
     progress: Progress | None
 
-    def p_values(
-        self, solution: Solution, statistics: Iterable[Statistic], observe: Callable[[Solution], object] | None = None
-    ) -> tuple[np.ndarray, int]:
-        """p-values (statistics, items), and the number of refits that did not converge and are left out of them.
-
-        A resample draws each person's class from the posterior, and then the answers. If b of B refits give a
-        statistic no smaller than the data's, p = (b + 1) / (B + 1). `observe` is called with each refit that
-        converged, one call at a time but in no fixed order.
-        """
+    def test(self, solution: Solution, statistics: Iterable[Statistic]) -> Resampled:
+        """If b of B refits give a statistic no smaller than the data's, p = (b + 1) / (B + 1)."""
 
         def values(fitted: Solution) -> np.ndarray:
             return np.array([statistic(*pseudo_counts(fitted)) for statistic in statistics])
 
-        observed, design, start = values(solution), solution.design, solution.parameters
-        exceeded, used, lock = np.zeros(observed.shape, dtype=np.intp), 0, threading.Lock()
+        observed, items = values(solution), len(solution.design.q)
+        resamples = self.resamples or max(LEAST_RESAMPLES, RESAMPLES_AN_ITEM * items)
+        exceeded, squares = np.zeros(observed.shape, dtype=np.intp), np.zeros(items, dtype=np.int64)
+        used, lock = 0, threading.Lock()
 
-        def analyse(_: int, responses: np.ndarray) -> None:
-            nonlocal exceeded, used
+        def count(_: int, refit: Solution) -> None:
+            nonlocal exceeded, squares, used
+            exceeds, square = values(refit) >= observed - TIE, rmsea(*pseudo_counts(refit)) ** 2 / UNIT
+            with lock:
+                exceeded, squares, used = exceeded + exceeds, squares + square.astype(np.int64), used + 1
+
+        self.refit(solution, count, range(resamples), np.random.default_rng(self.seed))
+        p_values = (exceeded + 1) / (used + 1 if used else np.nan)
+        return Resampled(p_values, squares * UNIT / max(used, 1), resamples, resamples - used)
+
+    def refit(
+        self, solution: Solution, observe: Callable[[int, Solution], object], numbers: range, rng: np.random.Generator
+    ) -> None:
+        """Call `observe` with the number and the fit of each resample whose refit converges, from several threads.
+
+        A resample draws each person's class from the posterior, and then the answers.
+        """
+        design, start = solution.design, solution.parameters
+
+        def analyse(place: int, responses: np.ndarray) -> None:
             fit = estimate(design, responses, start=start, tolerance=tolerances.ROUGH, max_iterations=REFIT_ITERATIONS)
             if fit.converged:
-                exceeds = values(fit) >= observed - TIE
-                with lock:
-                    exceeded, used = exceeded + exceeds, used + 1
-                    if observe:
-                        observe(fit)
+                observe(numbers[place], fit)
 
-        rng = np.random.default_rng(self.seed)
-        resample(solution, analyse, self.resamples, rng, posterior=True, workers=self.workers, progress=self.progress)
-        return (exceeded + 1) / (used + 1 if used else np.nan), self.resamples - used
+        def advance(done: int, _: int) -> None:
+            if self.progress:
+                self.progress(numbers.start + done, numbers.stop)
+
+        resample(solution, analyse, len(numbers), rng, posterior=True, workers=self.workers, progress=advance)

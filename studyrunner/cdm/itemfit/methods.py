@@ -76,7 +76,8 @@ def item_fit(
     purify : bool
         Whether your own statistics are tested as Q1 is in `em_purified`, or else as it is in `em_stone_q1`.
     resamples : int, optional
-        Of the bootstrap. By default the larger of 1,000 and 40 × items.
+        Of the bootstrap. By default `em_purified` takes 100, and up to 800 while some item's flag is in doubt. The
+        other bootstraps take the larger of 1,000 and 40 × items. A number that you give is always taken in full.
     draws, burn_in, chains : int
         Each of the sampler's `chains` drops `burn_in` draws, and then keeps `draws`.
     power : float
@@ -101,8 +102,9 @@ def item_fit(
 
     A misfitting item biases n_c and O_c for all the others. So `em_purified` first *frees* the items that a
     likelihood-ratio test finds to fit better with another row or with G-DINA. That test gives their p-values. For the
-    rest it bootstraps Q1 under the model with those items freed. It classes each flagged item's misfit as negligible,
-    moderate or large.
+    rest it bootstraps Q1 under the model with those items freed. The items share the tail of their standardised
+    statistics, so the resamples need not grow with the length of the test. It classes each flagged item's misfit as
+    negligible, moderate or large.
 
     With partial credit each step is tested, among those who reached it. Under a survey's design the counts are
     weighted, and Q1 is referred to an F distribution by Rao and Scott's correction, from a refit under each
@@ -132,9 +134,8 @@ def item_fit(
     """
     require_plain_fit(fit, "Item fit")
     chosen, items = _for_the_design(fit.data, _choose(methods, purify, power)), len(fit.data.items)
-    has_own_resamples = resamples is not None
-    resamples = max(1000, RESAMPLES_AN_ITEM * items) if resamples is None else resamples
-    check_resamples(resamples)
+    if resamples is not None:
+        check_resamples(resamples)
     if not abs(power) <= 10:  # far beyond, the power of a ratio of probabilities overflows
         raise UserError("The power of the divergence must be between −10 and 10.")
     if workers is not None and workers < 1:
@@ -145,7 +146,7 @@ def item_fit(
     notes, failed, converged, purified = [*fit.data.notes, *steps_notes(fit.data)], 0, True, None
     if survey := fit.data.survey:
         notes.append(f"The tests allow for {survey.describe()}, by Rao and Scott's correction.")
-        if has_own_resamples:
+        if resamples is not None:
             notes.append("No bootstrap runs under a design, so the number of resamples is not used.")
 
     def statistics_of(*families: str) -> dict[str, Any]:
@@ -181,7 +182,7 @@ def item_fit(
         columns[RAO_SCOTT] = {"statistic": STATISTICS["q1"](*counts), "p_value": by_design.p_values}
         notes += by_design.notes
     elif statistics := statistics_of("em_stone"):
-        p_values, failed = bootstrap.p_values(fit.solution, statistics.values())
+        p_values, _, resamples, failed = bootstrap.test(fit.solution, statistics.values())
         for (name, statistic), p_value in zip(statistics.items(), p_values, strict=True):
             columns[name] = {"statistic": statistic(*counts), "p_value": p_value}
         if failed:

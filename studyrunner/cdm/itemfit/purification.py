@@ -17,7 +17,7 @@ from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.starts import SAME_MAXIMUM, refit_as
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.items import MODELS
-from studyrunner.cdm.models.profiles import numbers
+from studyrunner.cdm.models.profiles import bits, numbers
 from studyrunner.cdm.qmatrix.candidates import is_allowed, item_models, level_moves, other_levels, pooled, with_rows
 from studyrunner.cdm.qmatrix.design_effect import design_df, design_effect
 from studyrunner.cdm.results import chi_square_p
@@ -34,6 +34,11 @@ FREEING_LEVEL = 0.01
 REFITTED_ITEMS = 6
 LEAST_SHARE = 0.1
 
+# An attribute with so many items is measured well whatever a few of them do, so changes that involve no other need not
+# be made one at a time. In docs/findings/item_fit_worlds.md, attributes with up to 12 items are bent by wrong rows.
+MANY_ITEMS = 25
+SAME_ROUND = 0.5  # of the largest expected gain: items with less wait a round, as the worst may only make them seem bad
+
 FILLED = 0.5  # the expected persons from which a class counts as filled: they round to one or more
 
 Alternative = tuple[int, int, str]  # an item, its row of the Q-matrix as a binary number, and its model
@@ -47,6 +52,21 @@ class Setting(NamedTuple):
 
 
 SIMPLE = Setting()
+
+
+class Screening(NamedTuple):
+    """What the pseudo-counts say of alternatives, without a refit."""
+
+    shares: np.ndarray  # (items, alternatives): the expected likelihood ratio, as a share of its critical value
+    rows: np.ndarray  # the same shape
+    models: list[str]  # each item's, in all of its alternatives
+
+    def best(self, items: list[int] | None = None) -> list[Alternative]:
+        """The best alternative of each of these items, or of the few with the largest shares, if it gains enough."""
+        if items is None:
+            items = np.argsort(-self.shares.max(axis=1), kind="stable")[:REFITTED_ITEMS].tolist()
+        found = ((j, self.shares[j].argmax()) for j in items)
+        return [(j, self.rows[j, k], self.models[j]) for j, k in found if self.shares[j, k] > LEAST_SHARE]
 
 
 def n_alternatives(design: Design) -> int:
@@ -119,6 +139,9 @@ class RatioTest:
 def purify(solution: Solution, setting: Setting = SIMPLE) -> tuple[Solution, dict[int, RatioTest]]:
     """Free the significant items one at a time, and restore any that was significant only through another's misfit.
 
+    In a long test that would take refits in proportion to the square of the misfitting items. So there the clear
+    misfits are freed together first, and items are restored together.
+
     Returns
     -------
     purified : Solution
@@ -127,6 +150,7 @@ def purify(solution: Solution, setting: Setting = SIMPLE) -> tuple[Solution, dic
         For each freed item, that fit against the one in which the item alone has its given row and model again.
     """
     given, visited = solution.design, set()
+    solution = _with_clear_misfits_freed(solution, setting)
     while (specification := (solution.design.q.tobytes(), *solution.design.models)) not in visited:
         visited.add(specification)
         if step := _best_step(given, solution, setting):
@@ -136,14 +160,46 @@ def purify(solution: Solution, setting: Setting = SIMPLE) -> tuple[Solution, dic
         weakest = min(tests.values(), key=lambda test: test.margin, default=None)
         if weakest is None or weakest.margin > 0:
             return solution, tests
-        solution = weakest.restricted
+        rows, models = numbers(given.q), given.models
+        is_firm = _has_many_items(given, rows | numbers(solution.design.q))
+        needless = [(j, rows[j], models[j]) for j, test in tests.items() if test.margin <= 0 and is_firm[j]]
+        solution = _refit(solution, *needless) if len(needless) > 1 else weakest.restricted
     return solution, _tests_of_freed_items(given, solution, setting)  # the steps went in a circle
 
 
-def best_alternative(solution: Solution, item: int, setting: Setting) -> RatioTest | None:
-    """The test that comes nearest to freeing an item, if any of its alternatives is expected to gain enough."""
-    alternatives = _screened_rows(solution, setting, item) + _screened_saturated(solution, setting, item)
-    return _best_test(solution, alternatives, setting, least=-np.inf)
+def best_alternatives(solution: Solution, items: list[int], setting: Setting) -> dict[int, RatioTest | None]:
+    """The test that comes nearest to freeing each item, if any of its alternatives is expected to gain enough."""
+    screenings = _screened_rows(solution, setting), _screened_saturated(solution, setting)
+    return {j: _best_test(solution, [a for s in screenings for a in s.best([j])], setting, -np.inf) for j in items}
+
+
+def _with_clear_misfits_freed(solution: Solution, setting: Setting) -> Solution:
+    """Make at once, round by round, the changes that are significant without a refit and involve no rare attribute."""
+    while (changes := _clear_changes(solution, setting)) and (
+        freed := _refit(solution, *changes)
+    ).loglik > solution.loglik + SAME_MAXIMUM:
+        solution = freed
+    return solution
+
+
+def _clear_changes(solution: Solution, setting: Setting) -> list[Alternative]:
+    """Those of one round. Other rows come first, as in `_best_step`, and no attribute loses half of its items."""
+    design = solution.design
+    for screen in (_screened_rows, _screened_saturated) if design.q.sum(axis=0).max() >= MANY_ITEMS else ():
+        shares, rows, models = screen(solution, setting)
+        shares = shares * _has_many_items(design, rows | rows[:, :1])
+        best = shares.max(axis=1)
+        items = np.flatnonzero(best > max(SAME_ROUND * best.max(), 1))
+        dropped = bits(rows[items, 0] & ~rows[items, shares[items].argmax(axis=1)], design.q.shape[1])
+        items = items[(2 * dropped * dropped.cumsum(axis=0) <= design.q.sum(axis=0)).all(axis=1)]
+        if len(items):
+            return Screening(shares, rows, models).best(items.tolist())
+    return []
+
+
+def _has_many_items(design: Design, rows: np.ndarray) -> np.ndarray:
+    """For each of the `rows`, whether all of its attributes have `MANY_ITEMS`."""
+    return rows & numbers(design.q.sum(axis=0, keepdims=True) < MANY_ITEMS)[0] == 0
 
 
 def _best_step(given: Design, solution: Solution, setting: Setting) -> RatioTest | None:
@@ -152,16 +208,18 @@ def _best_step(given: Design, solution: Solution, setting: Setting) -> RatioTest
     Other rows come first. G-DINA gains on a sound item too while the classes are distorted, and its freedom then lets
     them drift further, whereas another row only makes a sound item worse. So before the first item is saturated every
     other row is refitted, without screening: wrong rows can bend an attribute with few items until they look right.
+    Changes that involve only attributes with many items are spared that.
     """
-    if step := _best_test(solution, _screened_rows(solution, setting), setting):
+    if step := _best_test(solution, _screened_rows(solution, setting).best(), setting):
         return step
     models = solution.design.models
     moves = [(j, row, models[j]) for j, row in level_moves(solution.design.q, setting.levels)]
     if step := _best_test(solution, moves, setting):
         return step
-    step = _best_test(solution, _screened_saturated(solution, setting), setting)
+    step = _best_test(solution, _screened_saturated(solution, setting).best(), setting)
     if step and models == given.models:
         rows, is_tried = _neighbouring_rows(solution.design, setting.levels)
+        is_tried &= ~_has_many_items(solution.design, rows | rows[:, :1])
         alternatives = [(j, rows[j, k], models[j]) for j, k in np.argwhere(is_tried).tolist()]
         return _best_test(solution, alternatives, setting) or step
     return step
@@ -171,23 +229,22 @@ def _best_test(
     solution: Solution, alternatives: list[Alternative], setting: Setting, least: float = 0.0
 ) -> RatioTest | None:
     """The test with the largest margin, if that is above `least`."""
-    tests = (
-        RatioTest(solution, _refit(solution, item, row, model), item, setting.survey)
-        for item, row, model in alternatives
-    )
+    tests = (RatioTest(solution, _refit(solution, change), change[0], setting.survey) for change in alternatives)
     return max((test for test in tests if test.margin > least), key=lambda test: test.margin, default=None)
 
 
 def _tests_of_freed_items(given: Design, solution: Solution, setting: Setting) -> dict[int, RatioTest]:
     rows, models = numbers(given.q), given.models
     freed = np.flatnonzero((numbers(solution.design.q) != rows) | (np.array(solution.design.models) != models))
-    return {j: RatioTest(_refit(solution, j, rows[j], models[j]), solution, j, setting.survey) for j in freed.tolist()}
+    restored = {j: _refit(solution, (j, rows[j], models[j])) for j in freed.tolist()}
+    return {j: RatioTest(restricted, solution, j, setting.survey) for j, restricted in restored.items()}
 
 
-def _refit(solution: Solution, item: int, row: int, model: str) -> Solution:
-    """The fit in which one item has this row and model, and all else is specified as before."""
+def _refit(solution: Solution, *changes: Alternative) -> Solution:
+    """The fit in which some items have these rows and models, and all else is specified as before."""
     rows, models = numbers(solution.design.q), solution.design.models
-    rows[item], models[item] = row, model
+    for item, row, model in changes:
+        rows[item], models[item] = row, model
     return refit_as(solution, with_rows(solution.design, rows, models=models))
 
 
@@ -212,15 +269,15 @@ def _neighbouring_rows(design: Design, levels: Levels | None) -> tuple[np.ndarra
     return rows, is_allowed(design, rows) & np.pad(np.where(design.q, can_drop, can_add), [(0, 0), (1, 0)])
 
 
-def _screened_rows(solution: Solution, setting: Setting, item: int | None = None) -> list[Alternative]:
-    """The neighbouring rows that the pseudo-counts favour most under the items' own models, for all items or one."""
+def _screened_rows(solution: Solution, setting: Setting) -> Screening:
+    """The neighbouring rows, under the items' own models."""
     rows, is_tried = _neighbouring_rows(solution.design, setting.levels)
     expected = pooled(solution, rows)
     shares = 2 * (expected - expected[:, :1]) / critical_value(solution.design, 1)
-    return _largest(shares * is_tried, rows, solution.design.models, item)
+    return Screening(shares * is_tried, rows, solution.design.models)
 
 
-def _screened_saturated(solution: Solution, setting: Setting, item: int | None = None) -> list[Alternative]:
+def _screened_saturated(solution: Solution, setting: Setting) -> Screening:
     """The same for G-DINA, on an item's own attributes or on those and one more."""
     rows = _neighbouring_rows(solution.design, setting.levels)[0]
     sizes = np.bitwise_count(rows).astype(int)
@@ -229,11 +286,4 @@ def _screened_saturated(solution: Solution, setting: Setting, item: int | None =
     counts, success = solution.expected.counts[0], solution.success[0]
     present = (counts[:, 0] * np.log1p(-success) + counts[:, 1] * np.log(success)).sum(axis=1, keepdims=True)
     shares = 2 * (pooled(solution, rows, saturated=True) - present) / critical_value(solution.design, added.clip(1))
-    return _largest(shares * is_tried, rows, ["gdina"] * len(rows), item)
-
-
-def _largest(shares: np.ndarray, rows: np.ndarray, models: list[str], item: int | None) -> list[Alternative]:
-    """The best row of each of the few items whose expected likelihood ratio is the largest share of the critical."""
-    best = shares.max(axis=1)
-    items = np.argsort(-best, kind="stable")[:REFITTED_ITEMS].tolist() if item is None else [item]
-    return [(j, rows[j, shares[j].argmax()], models[j]) for j in items if best[j] > LEAST_SHARE]
+    return Screening(shares * is_tried, rows, ["gdina"] * len(rows))

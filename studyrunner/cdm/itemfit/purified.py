@@ -10,8 +10,9 @@ from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.starts import start_like
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.bootstrap import RESAMPLES_AN_ITEM, Bootstrap, pseudo_counts
-from studyrunner.cdm.itemfit.purification import RatioTest, Setting, best_alternative, purify
+from studyrunner.cdm.itemfit.purification import RatioTest, Setting, best_alternatives, purify
 from studyrunner.cdm.itemfit.rao_scott import rao_scott
+from studyrunner.cdm.itemfit.sequential import sequential_test
 from studyrunner.cdm.itemfit.statistics import Statistic, mad, rmsea
 from studyrunner.cdm.results import ALPHA, Columns, holm
 from studyrunner.phrases import joined, listed
@@ -22,8 +23,6 @@ PURIFIED = "em_purified"
 # von Davier, 2011, as cited by Wang and others, 2015), and the size is what RMSEA would be if profiles were known.
 # Under half of that, the model's success rates are typically off by less than five points.
 MISFIT_CLASSES = {"negligible": 0.0, "moderate": 0.05, "large": 0.10}
-
-UNIT = 2.0**-36  # squared RMSEAs are summed in whole units, so that the order of threads cannot change the sum
 
 
 class PurifiedTests(NamedTuple):
@@ -43,17 +42,22 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
     """Likelihood-ratio tests of the freed items, the bootstrap of each statistic for the others, and misfits' sizes.
 
     Under a survey's design the only statistic is Q1, and Rao and Scott's test takes the place of the bootstrap.
+    Otherwise Q1 alone gets the sequential bootstrap, unless a number of resamples was asked for. Nothing is known of
+    the tail of a user's statistic, so that always gets the plain one.
     """
     setting = Setting(survey := fit.data.survey, fit.data.levels)
     purified, tests = purify(fit.solution, setting)
     if purified is not fit.solution:  # the search's tolerance is too rough for a statistic
         purified = estimate(purified.design, purified.responses, patterns=purified.patterns, start=purified.parameters)
-    items, resamples = len(fit.data.items), bootstrap.resamples
+    items, is_sequential = len(fit.data.items), bootstrap.resamples is None and list(statistics) == [PURIFIED]
     if survey:
         by_design = rao_scott(purified, survey, bootstrap.progress)
-        p_values, chance, failed, notes = by_design.p_values[None], by_design.chance, 0, by_design.notes
+        p_values, chance, resamples, failed = by_design.p_values[None], by_design.chance, 0, 0
+    elif is_sequential:
+        known = {item: test.p_value for item, test in tests.items()}
+        p_values, chance, resamples, failed = sequential_test(purified, bootstrap, known)
     else:
-        (p_values, chance, failed), notes = _resampled(purified, statistics, bootstrap), []
+        p_values, chance, resamples, failed = bootstrap.test(purified, statistics.values())
     # (statistics + 2, items): the last two rows are RMSEA and MAD, which every method shows.
     values = np.array([statistic(*pseudo_counts(purified)) for statistic in (*statistics.values(), rmsea, mad)])
     df, solutions = np.full(items, np.nan), [purified] * items
@@ -64,16 +68,17 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
 
     is_flagged = np.array([holm(row) < ALPHA for row in p_values])
     sizes, classes = np.full(items, np.nan), np.full(items, None)
-    for item in np.flatnonzero(is_flagged.any(axis=0)).tolist():
-        best = tests.get(item) or best_alternative(purified, item, setting)
-        sizes[item] = _misfit_size(purified, item, best, chance[item])
+    flagged = np.flatnonzero(is_flagged.any(axis=0)).tolist()
+    best = best_alternatives(purified, [item for item in flagged if item not in tests], setting) | tests
+    for item in flagged:
+        sizes[item] = _misfit_size(purified, item, best[item], chance[item])
         classes[item] = [name for name, least in MISFIT_CLASSES.items() if sizes[item] >= least][-1]
 
     methods = {}
     for name, own, p_value, shown in zip(statistics, values[:-2], p_values, is_flagged, strict=True):
         size = {"misfit_class": np.where(shown, classes, np.array(None)), "misfit_size": np.where(shown, sizes, np.nan)}
         methods[name] = {"statistic": own, "df": df, "p_value": p_value, **size, "rmsea": values[-2], "mad": values[-1]}
-    names = joined(statistics)
+    names, notes = joined(statistics), by_design.notes if survey else []
     if tests:
         notes.append(
             f"So as not to distort the other items' tests, {names} freed {listed(fit.data.items[j] for j in tests)}. "
@@ -82,25 +87,12 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
         )
     if failed:
         notes.append(f"{failed:,} of {resamples:,} refits did not converge, and are left out of {names}'s p-values.")
-    if not survey and (items - len(tests)) / (resamples - failed + 1) >= ALPHA:
-        enough = RESAMPLES_AN_ITEM * items
-        notes.append(f"With so few resamples {names} can flag only the items that it frees. Ask for {enough:,}.")
+    if not (survey or is_sequential) and (items - len(tests)) / (resamples - failed + 1) >= ALPHA:
+        cure = f"Leave their number out, or ask for {RESAMPLES_AN_ITEM * items:,}."
+        notes.append(f"With so few resamples {names} can flag only the items that it frees. {cure}")
     if purified is not fit.solution and not purified.converged:
         notes.append(f"EM had not converged with the items freed, so the tests of {names} are rough.")
     return PurifiedTests(methods, solutions, notes, failed, purified.converged)
-
-
-def _resampled(
-    purified: Solution, statistics: Mapping[str, Statistic], bootstrap: Bootstrap
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The p-values (statistics, items), each item's mean RMSEA² in the resamples, and the refits that failed."""
-    squares = np.zeros(len(purified.design.q), dtype=np.int64)
-
-    def add_squares(refit: Solution) -> None:
-        squares[:] += (rmsea(*pseudo_counts(refit)) ** 2 / UNIT).astype(np.int64)
-
-    p_values, failed = bootstrap.p_values(purified, statistics.values(), add_squares)
-    return p_values, squares * UNIT / max(bootstrap.resamples - failed, 1), failed
 
 
 def _misfit_size(purified: Solution, item: int, test: RatioTest | None, chance: float) -> float:
