@@ -79,3 +79,18 @@ def test_a_long_test_frees_its_wrong_rows_in_refits_that_grow_no_faster_than_the
     monkeypatch.setattr(purification, "_refit", lambda *arguments: refits.append(1) or refit(*arguments))
     assert list(purification.purify(fit.solution)[1]) == wrong
     assert len(refits) < 2 * len(wrong)
+
+
+@pytest.mark.slow
+def test_a_long_test_with_a_rare_attribute_seldom_has_a_sound_item_flagged():
+    q = np.pad(np.tile(Q, (5, 1)), [(0, 4), (0, 1)])
+    q[-4:, 3], q[-2:, 0] = True, True
+    false_flags = missed = 0
+    for seed in range(30):
+        wrong = np.random.default_rng(seed).choice(np.flatnonzero(q.sum(axis=1) > 1), 20, replace=False)
+        fit = cdm.fit(drawn(seed, 1000, q), flipped(q, *((j, (j + seed) % 3) for j in wrong)))
+        found = set(flagged(cdm.item_fit(fit, rng=100 + seed)))
+        false_flags, missed = false_flags + bool(found - set(wrong)), missed + len(set(wrong) - found)
+    print(f"Of 30 data sets, {false_flags} had a sound item flagged. Of 600 wrong rows, {missed} were missed.")
+    assert false_flags <= 4
+    assert missed <= 12
