@@ -80,6 +80,12 @@ def test_the_wald_tests_hold_their_size_with_more_parameters_than_persons():
     assert (table.p_value < 0.05).groupby(table.method).mean().between(0.03, 0.07).all()
 
 
+def test_a_note_says_when_short_booklets_leave_too_many_items_in_doubt():
+    responses, q, group = drawn(600, 420)
+    responses[np.random.default_rng(1).random(responses.shape) > 0.05] = -1
+    assert fits.TOO_MANY_PARAMETERS in cdm.dif(responses, q, group, methods="wald_complete").notes
+
+
 def test_removed_items_are_tested_together_as_they_are_alone(monkeypatch):
     data = drawn(3000, 280, mastery=[0.6, 0.4])
     together = cdm.dif(*data).to_frame()

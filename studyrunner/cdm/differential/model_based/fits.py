@@ -24,7 +24,7 @@ MOST_RESTARTS = 3  # of a fit from a nested one that beats it. Each repeats ever
 JOINT_FLOATS = 2**25  # in the groups' information matrices of one fit, which then take 256 MiB
 TOO_MANY_PARAMETERS = (
     "The item parameters are too many for a complete covariance, so each item's own block stands in, and the Wald "
-    "tests may flag fair items. The default method has no such limit."
+    "tests may flag fair items. Use the default method."
 )
 NOT_TESTED = "so the items whose tests rest on it are not tested. Try a simpler model."
 
@@ -70,13 +70,18 @@ class GroupFits:
         """
         if not is_long(self.solutions[0].design):
             return [estimator(s, *matrices) for s, matrices in zip(self.solutions, self.information, strict=True)]
-        together = np.zeros(len(self.n_parameters), bool)
-        if estimator is not itemwise_covariance and self.doubtful.any():
-            if all(long_tests.has_room(solution, self.doubtful) for solution in self.solutions):
-                together = self.doubtful
-            elif notes is not None:
-                notes.append(TOO_MANY_PARAMETERS)
+        is_itemwise = estimator is itemwise_covariance
+        if notes is not None and not (is_itemwise or self.has_complete_covariance):
+            notes.append(TOO_MANY_PARAMETERS)
+        together = self.doubtful & (not is_itemwise and self.has_complete_covariance)
         return [long_tests.sparse_covariance(solution, together) for solution in self.solutions]
+
+    @cached_property
+    def has_complete_covariance(self) -> bool:
+        """False if a long test has too many doubtful items for one."""
+        if not (is_long(self.solutions[0].design) and self.doubtful.any()):
+            return True
+        return all(long_tests.has_room(solution, self.doubtful) for solution in self.solutions)
 
     @cached_property
     def doubtful(self) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from studyrunner.cdm.differential.model_based import wald
+from studyrunner.cdm.differential.model_based.fits import free_fits
 from studyrunner.cdm.differential.propensity.classes import ClassModel
 from studyrunner.cdm.differential.propensity.factors import fit_factors
 from studyrunner.cdm.differential.propensity.matcher import Matcher, class_weight
@@ -46,6 +47,7 @@ def without_anchors(sample: Sample, centre: np.ndarray) -> ScoreTests | None:
         sample.anchors is not None
         or not _is_possible(sample)
         or not _is_discrete(sample, sample.own_rows(sample.tested))
+        or not free_fits(sample).has_complete_covariance
     ):
         return None
     outcome = wald.compare(sample)
