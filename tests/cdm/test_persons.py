@@ -102,12 +102,24 @@ def test_a_large_sample_keeps_the_estimates_unless_they_overstate():
     assert poor.scores.profile_accuracy < cdm.score(poor.calibration, poor.data).profile_accuracy - 0.04
 
 
+def test_the_run_is_as_long_as_the_doubt_needs():
+    lengths = []
+    for noise in ((0.02, 0.05), (0.1, 0.3), (0.35, 0.4)):
+        responses, q, *_ = simulated(9, 100, noise=noise)
+        fit, other = (cdm.fit(responses, q, starts=1, rng=seed) for seed in (1, 2))
+        lengths.append(len(fit.classifier.draws.success))
+        if lengths[-1] < 200:  # two runs differ by √2 times the error of one
+            assert np.std(fit.scores.mastery - other.scores.mastery) < 2 * classifier.MONTE_CARLO_ERROR
+    assert lengths[0] == classifier.LEAST_DRAWS <= lengths[1] < lengths[2]
+
+
 def test_nothing_is_drawn_for_the_estimates_or_for_an_ample_sample(monkeypatch):
-    monkeypatch.delattr(classifier, "draw_parameters")
+    monkeypatch.delattr(classifier, "Chain")
     small = cdm.fit(*simulated(6, 25)[:2])
     assert "too small" in small.notes[0]
     assert len(small.items) == 21
     assert 0.7 < cdm.fit(*simulated(6, 5000)[:2]).scores.profile_accuracy < 1
+    assert 0.9 < cdm.fit(*simulated(6, 1000, noise=(0.05, 0.15))[:2]).scores.profile_accuracy < 1
 
 
 def test_mcmc_classifies_by_its_own_draws_when_given_priors():

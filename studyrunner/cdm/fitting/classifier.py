@@ -5,19 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from studyrunner.cdm.data import Data
-from studyrunner.cdm.estimation.draws import MOST_DRAWS
+from studyrunner.cdm.estimation.draws import MOST_DRAWS, Draws
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.hierarchical_prior import THINNING, draw_parameters
+from studyrunner.cdm.estimation.hierarchical_prior import THINNING, Chain
 from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.fitting.scoring import expected_accuracy, score
 
 LEAST_DRAWS = 20
+MONTE_CARLO_ERROR = 0.02  # the root mean square error of the persons' probabilities of mastery that a run aims at
 BUDGET = 4e10  # persons × classes × items × sweeps that a run of more than `LEAST_DRAWS` may take: some seconds
 
 # From `LARGE_SAMPLE` persons on, the usual posteriors at the estimates are kept, and so agree with other software's,
 # unless their profile accuracy is off by more than `ACCURACY_ERROR`. That error shrinks as parameters / persons, and
 # with `AMPLE` persons for each parameter it is too small to be worth measuring (docs/findings/accuracy.md).
 LARGE_SAMPLE, ACCURACY_ERROR, AMPLE = 1000, 0.04, 100
+# Nor is it measured where (parameters / persons) × (the odds that a profile is wrong) is under this. In simulated fits
+# with 3 to 8 attributes and a product under 0.07, the error was at most 3.3 times the product.
+SMALL_RISK = 0.012
 
 
 def choose_classifier(estimates: Calibration, solution: Solution, data: Data, seed: int) -> Calibration:
@@ -26,19 +30,30 @@ def choose_classifier(estimates: Calibration, solution: Solution, data: Data, se
         return estimates
     assert estimates.sample
     persons, parameters = estimates.sample
-    affordable = int(BUDGET / (data.responses.size * solution.design.classes * THINNING * 1.25))
+    affordable = int(BUDGET / (data.responses.size * solution.design.classes * THINNING))
     is_regular = persons >= LARGE_SAMPLE and estimates.identified.all()
     if persons >= AMPLE * parameters and (is_regular or affordable < MOST_DRAWS):
         return estimates
     usual = score(estimates, data) if is_regular else None
+    if usual and parameters * (1 - usual.profile_accuracy) < SMALL_RISK * persons * usual.profile_accuracy:
+        return estimates
+    chain = Chain(solution, np.random.default_rng(seed))
 
-    def with_draws(count: int) -> Calibration:
-        return replace(estimates, draws=draw_parameters(solution, count, np.random.default_rng(seed)))
-
-    def confirms_accuracy(model: Calibration, within: float) -> bool:
+    def confirms_accuracy(draws: Draws, within: float) -> bool:
+        model = replace(estimates, draws=draws)
         return usual is not None and abs(usual.profile_accuracy - expected_accuracy(model, usual)) <= within
 
-    if usual is not None and confirms_accuracy(with_draws(LEAST_DRAWS), ACCURACY_ERROR / 2):  # a clear case
+    draws = chain.draws(LEAST_DRAWS)
+    if confirms_accuracy(draws, ACCURACY_ERROR / 2):  # a clear case
         return estimates
-    model = with_draws(min(max(affordable, LEAST_DRAWS), MOST_DRAWS))
-    return estimates if confirms_accuracy(model, ACCURACY_ERROR) else model
+    most = min(affordable, MOST_DRAWS)
+    while len(draws.success) < most and (needed := _draws_needed(estimates, draws, data)) > len(draws.success):
+        draws = chain.draws(min(max(needed, 3 * len(draws.success) // 2), most))
+    return estimates if confirms_accuracy(draws, ACCURACY_ERROR) else replace(estimates, draws=draws)
+
+
+def _draws_needed(estimates: Calibration, draws: Draws, data: Data) -> int:
+    """From the two halves of the run so far. Half of their difference is about the Monte Carlo error of their mean."""
+    halves = zip(np.array_split(draws.success, 2), np.array_split(draws.classes, 2), strict=True)
+    first, second = (score(replace(estimates, draws=Draws(*half, draws.within_class)), data).mastery for half in halves)
+    return int(len(draws.success) * np.mean(((first - second) / 2) ** 2) / MONTE_CARLO_ERROR**2)
