@@ -121,7 +121,7 @@ def item_fit(
     Examples
     --------
     >>> rows = np.tile([[1, 0], [0, 1], [1, 1]], (4, 1))
-    >>> answers = cdm.simulate(cdm.draw_profiles(2000, 2, rng=1), rows, guess=0.15, slip=0.15, rng=2)
+    >>> answers = cdm.simulate(cdm.draw_profiles(2000, 2, rng=1), rows, guess=0.15, slip=0.15, rng=4)
     >>> rows[2] = [1, 0]  # the third item's row now lacks an attribute
     >>> wrong = cdm.fit(answers, rows)
     >>> cdm.item_fit(wrong, rng=3).summary
