@@ -2,17 +2,23 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any
 
 Progress = Callable[[int, int], object]
 
 
+_inside_job = ContextVar("inside_job", default=False)
+
+
 def cores() -> int:
-    """Those that this process may use: one inside a study, whose workers set `OMP_NUM_THREADS`."""
+    """Those that may be used here: one in a job of `run_jobs`, and in a study, whose workers set `OMP_NUM_THREADS`."""
+    if _inside_job.get():
+        return 1
     limit = os.environ.get("OMP_NUM_THREADS", "")
     if limit.isdigit() and int(limit) > 0:
         return int(limit)
@@ -38,6 +44,7 @@ def run_jobs(jobs: Iterable[Iterator[int]], total: int, workers: int | None, pro
 
     def run(job: Iterator[int]) -> None:
         nonlocal done
+        _inside_job.set(True)
         for amount in job:
             with lock:
                 done += amount
@@ -49,13 +56,35 @@ def run_jobs(jobs: Iterable[Iterator[int]], total: int, workers: int | None, pro
     workers = workers or cores()
     if workers == 1:
         for job in jobs:
-            run(job)
+            copy_context().run(run, job)
         return
     with _one_blas_thread(), ThreadPoolExecutor(workers) as pool:
         try:
             list(pool.map(run, jobs))
         finally:
             stop.set()
+
+
+class Team(ThreadPoolExecutor):
+    """Threads for work that is shared out again and again. None starts before it is needed."""
+
+    def __init__(self) -> None:
+        self.size = cores()
+        super().__init__(self.size)
+
+    def share(self, parts: Sequence[Callable[[Any], float]], scratches: Sequence[Any]) -> list[float]:
+        """Each part's result. A thread has one of the `scratches`, and calls the next free part with it."""
+        results, free = [0.0] * len(parts), iter(range(len(parts)))
+
+        def run(scratch: Any) -> None:
+            for part in free:
+                results[part] = parts[part](scratch)
+
+        others = [self.submit(run, scratch) for scratch in scratches[1:]]
+        run(scratches[0])
+        for other in others:
+            other.result()
+        return results
 
 
 def e_steps_between_reports(persons: int, items: int, classes: int) -> int:

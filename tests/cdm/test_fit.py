@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from studyrunner import cdm
-from studyrunner.cdm.estimation import em, standard_errors, tolerances
+from studyrunner.cdm.estimation import active_set, standard_errors, tolerances
 from studyrunner.cdm.estimation.em import estimate
 from studyrunner.cdm.estimation.information import covariance
 from studyrunner.cdm.estimation.patterns import pack
@@ -189,6 +189,31 @@ def test_further_starts_get_past_a_local_maximum():
     assert any("local maxima" in note for note in several.notes)
 
 
+def test_a_clear_maximum_takes_one_start_and_a_small_sample_several():
+    responses, q, *_ = simulated(19, 2000, "gdina")
+    large, small = cdm.fit(responses, q, model="gdina"), cdm.fit(responses[:150], q, model="gdina")
+    assert len(large.start_logliks) == 1
+    assert large.loglik == pytest.approx(cdm.fit(responses, q, model="gdina", starts=20).loglik, abs=1e-4)
+    assert len(small.start_logliks) >= 5
+
+
+def test_the_starts_that_are_asked_for_are_all_taken():
+    responses, q, *_ = simulated(19, 2000, "gdina")
+    fit = cdm.fit(responses, q, model="gdina", starts=7)
+    assert fit.start_logliks == pytest.approx([fit.loglik] * 7, abs=0.05)
+
+
+def test_an_item_whose_bounds_imply_one_another_is_fitted():
+    """Under the log link, an item of the fraction test ends with more constraints met than it has parameters."""
+    responses, q, _ = dataset("fraction")
+    fit = cdm.fit(responses, q, model="rrum")
+    assert fit.converged
+    assert fit.loglik == pytest.approx(
+        twins.e_step(fit.data.responses, fitted_table(fit), fit.profiles.probability.values)[0]
+    )
+    assert fit.probabilities.probability.between(0.9e-4, 1 - 0.9e-4).all()
+
+
 def test_a_flat_ridge_is_not_taken_for_local_maxima():
     fit = cdm.fit(*dataset("ecpe")[:2], model="gdina")
     assert len(fit.start_logliks) == 5
@@ -279,9 +304,10 @@ def test_a_wrong_choice_is_named(options, message):
 def test_leaving_empty_classes_aside_reaches_the_same_maximum(monkeypatch, groups):
     q = np.vstack([np.eye(9)] * 4).astype(bool)
     responses, plan = simulated(14, 400, q=q, correlation=0.7)[0], make_design(q, groups=groups)
+    assert active_set.has_active_set(plan, 400)
     patterns = pack(responses, plan.classes, np.full(groups, 400 // groups))
     held = estimate(plan, responses, patterns=patterns)
-    monkeypatch.setattr(em, "MANY_CLASSES", 10**6)
+    monkeypatch.setattr(active_set, "LEAST_CLASSES", 10**6)
     assert held.converged
     assert held.loglik == pytest.approx(estimate(plan, responses, patterns=patterns).loglik, abs=1e-3)
 

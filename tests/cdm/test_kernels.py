@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from scipy import optimize, special, stats
+from scipy import optimize, stats
 
 from studyrunner.cdm._kernels.divergence import divergence
 from studyrunner.cdm._kernels.draws import draw_classes, uniform
-from studyrunner.cdm._kernels.estep import add_kkt_ratios, e_step, log_and_invert
+from studyrunner.cdm._kernels.estep import e_step, log_and_invert
 from studyrunner.cdm._kernels.gibbs import _ordered_betas, count_by_class
 from studyrunner.cdm._kernels.patterns import TILE, encode
 from studyrunner.cdm._kernels.quadratic import constrained_step
@@ -43,19 +43,6 @@ def test_a_long_test_at_the_bounds_does_not_underflow():
     patterns = pack(responses, 2)
     expected = twins.e_step(responses, success, prior)[0]
     assert e_step(patterns, workspace_at(patterns, success, prior), 0) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_demand_is_each_class_likelihood_over_the_models(seed):
-    rng = np.random.default_rng(seed)
-    persons, items, classes = rng.integers(1, [1500, 200 if seed % 2 else 9, 40])
-    responses, success, prior = problem(rng, persons, items, classes + 21, rng.choice([0, 0.3]))
-    patterns, sums = encode(responses, seed % 8 + 1, np.array([persons]), True), np.zeros(32)
-    work = workspace_at(patterns, success[:, 21:], prior[21:])
-    add_kkt_ratios(patterns, work, 0, workspace_at(patterns, success[:, :21], prior[:21]).answer_probabilities, sums)
-    logs = (responses == 1) @ np.log(success) + (responses == 0) @ np.log1p(-success)
-    ratios = np.exp(logs[:, :21] - special.logsumexp(logs[:, 21:], axis=1, b=prior[21:], keepdims=True))
-    np.testing.assert_allclose(sums[:21], ratios.sum(axis=0), rtol=1e-9)
 
 
 @pytest.mark.parametrize(("persons", "items"), [(1, 2), (700, 4), (20_000, 16)])
@@ -138,6 +125,19 @@ def test_constrained_step_is_the_optimum(seed):
     # At the optimum the remaining gradient is a non-negative sum of the active rules' outward normals.
     normals = np.vstack([-rules[left < 1e-8], np.zeros(size)])
     assert optimize.nnls(normals.T, gradient - hessian @ step)[1] < 1e-7
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_constraints_that_imply_one_another_give_a_step_inside_them(seed):
+    """The corners of a cube give dependent constraints. Information that spans ten powers makes rounding block them."""
+    rng = np.random.default_rng(seed)
+    rules = -np.column_stack([np.ones(16), twins.every_profile(4)])
+    weights = 10.0 ** rng.integers(-12, 7, 16)
+    hessian, step = rules.T * weights @ rules + 1e-4 * np.eye(5), np.empty(5)
+    gradient, slack = rng.normal(3, 1, 5), -rules @ (rng.exponential(size=5) * (rng.random(5) < 0.3))
+    constrained_step(hessian.copy(), gradient, rules, slack.copy(), step, np.full((13, 5), np.nan))
+    assert (rules @ step + slack).min() > -1e-5
+    assert gradient @ step > -1e-5
 
 
 def test_ordered_betas_keep_their_distribution_when_the_order_binds():

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from studyrunner.cdm._kernels.compiler import inner, kernel
-from studyrunner.cdm._kernels.estep import Workspace, e_step, workspace
-from studyrunner.cdm._kernels.hessian import inverse_class_hessian, is_hessian_worth_it
-from studyrunner.cdm._kernels.lbfgs import EM_STEP, GRADIENT, MEMORY, PARAMETERS, lbfgs_direction, store_difference
+from studyrunner.cdm._kernels.compiler import in_place, in_place_kernel
+from studyrunner.cdm._kernels.estep import Workspace, e_step
+from studyrunner.cdm._kernels.lbfgs import EM_STEP, GRADIENT, PARAMETERS, Search, lbfgs_direction, store_difference
 from studyrunner.cdm._kernels.mstep import (
+    Scratch,
     fill_answer_probabilities,
     m_step,
     pool_counts,
@@ -21,10 +21,15 @@ from studyrunner.cdm._kernels.patterns import Patterns
 from studyrunner.cdm._kernels.priors import free_prior_step, trait_counts, trait_prior
 from studyrunner.cdm.models.arrays import ModelArrays
 
-# The Hessian of the class probabilities is computed at this iteration, and again whenever their number has doubled,
-# but only if an iteration still gains this share of the one before last, and promises this many times the tolerance.
-# These settings change the time of a fit, and not the rule by which it stops.
-FIRST_HESSIAN, SLOW_PROGRESS, FAR_FROM_THE_END = 6, 0.15, 100
+OUT_OF_ITERATIONS, CONVERGED, JOINED, BEATEN = range(4)  # how a run can end
+
+# The classes' own curvature is used once an iteration gains less than this. From the outset it would empty classes
+# early, and more often end at a lower maximum.
+NEAR_A_MAXIMUM = 0.5
+
+# The race of starts. docs/estimation.md gives what these cost in accuracy.
+SAME_BASIN = 3  # a start has joined the rival if its `distance` from it is less
+HOPE, HEAD_START = 30, 1  # a start is beaten if it lags by more than HOPE times its last three gains, plus HEAD_START
 
 
 class Expectations(NamedTuple):
@@ -33,144 +38,171 @@ class Expectations(NamedTuple):
     probabilities: np.ndarray  # (latent groups,): of success
     prior: np.ndarray  # (groups, classes)
     counts: np.ndarray  # (groups, items, 2, classes): wrong and right answers
-    persons: np.ndarray  # (groups, classes)
+    persons: np.ndarray  # (groups, classes): the sums of their posteriors
+    squares: np.ndarray  # (groups, classes): the sums of their squared posteriors
     answers: np.ndarray  # (latent groups, 2): wrong and right
-    joint: np.ndarray  # (points, profiles): scratch for a latent trait
+
+    @classmethod
+    def empty(cls, model: ModelArrays) -> "Expectations":
+        (groups, classes, items), latent_groups = model.latent_group.shape, len(model.design_matrix)
+        return cls(
+            np.zeros(latent_groups),
+            np.zeros((groups, classes)),
+            np.zeros((groups, items, 2, classes)),
+            np.zeros((groups, classes)),
+            np.zeros((groups, classes)),
+            np.zeros((latent_groups, 2)),
+        )
 
 
-@inner
-def empty_expectations(model: ModelArrays) -> Expectations:
-    (groups, classes, items), latent_groups = model.latent_group.shape, model.latent_group_offsets[-1]
-    return Expectations(
-        np.zeros(latent_groups),
-        np.zeros((groups, classes)),
-        np.zeros((groups, items, 2, classes)),
-        np.zeros((groups, classes)),
-        np.zeros((latent_groups, 2)),
-        np.zeros((len(model.quadrature_weights), len(model.class_of))),
-    )
+class Limits(NamedTuple):
+    """When EM is accelerated, and when it stops."""
+
+    tolerance: float  # it has converged when three iterations in a row neither gain nor promise this much
+    max_iterations: int
+    plain_iterations: int  # the first so many are plain, so that a rough start leads to the maximum that EM would reach
+    rival: np.ndarray = np.empty(0)  # (latent groups,): a known maximum's probabilities. EM stops once it is near them
+    to_beat: float = -math.inf  # EM stops once it has no hope of this log-likelihood
 
 
-@inner
-def em_step(
-    patterns: Patterns, model: ModelArrays, work: Workspace, expected: Expectations, point: np.ndarray
-) -> tuple[float, float]:
-    """One E-step and M-step. It fills a point's gradient and EM step, and returns its log-likelihood and KKT violation.
-
-    A structure that is neither free nor a latent trait puts its prior into `expected`, and takes its own M-step.
-    """
-    groups, classes, items = model.latent_group.shape
-    parameters, gradient, step = point[PARAMETERS], point[GRADIENT], point[EM_STEP]
-    p, priors, counts, persons, answers, joint = expected
-    prior, ratios, counts_by_row = work.prior, work.persons, work.counts
-    success_probabilities(model, parameters, p)
-    for g in range(len(answers)):
-        answers[g, 0] = answers[g, 1] = 0
-    loglik, kkt_violation = 0.0, 0.0
-    for group in range(groups):
-        first, latent_group = model.parameter_offsets[-1] + group * classes, model.latent_group[group]
+@in_place_kernel
+def fill_probabilities(
+    model: ModelArrays, parameters: np.ndarray, expected: Expectations, scratch: Scratch | None
+) -> None:
+    """Before the E-step: the probabilities of success, and those of the classes unless a structure in Python does."""
+    success_probabilities(model, parameters, expected.probabilities, scratch)
+    (groups, classes), first = expected.prior.shape, model.parameter_offsets[-1]
+    for group in range(groups * model.has_free_prior):
         for c in range(classes):
-            prior[c] = parameters[first + c] ** 2 if model.has_free_prior else priors[group, c]
-        if len(joint):
-            trait_prior(model, p, joint, prior)
-        fill_answer_probabilities(latent_group, p, work.answer_probabilities)
+            root = parameters[first + group * classes + c]
+            expected.prior[group, c] = root * root
+    if scratch is not None and len(scratch.joint):
+        trait_prior(model, expected.probabilities, scratch.joint, expected.prior[0])
+
+
+@in_place_kernel
+def fill_expectations(patterns: Patterns, latent_group: np.ndarray, expected: Expectations, work: Workspace) -> float:
+    """The E-step, for each group in turn. It returns the log-likelihood."""
+    groups, classes, items = latent_group.shape
+    loglik = 0.0
+    for g in range(len(expected.answers)):
+        expected.answers[g, 0] = expected.answers[g, 1] = 0
+    for group in range(groups):
+        for c in range(classes):
+            work.prior[c] = expected.prior[group, c]
+        fill_answer_probabilities(latent_group[group], expected.probabilities, work.answer_probabilities)
         loglik += e_step(patterns, work, group)
-        pool_counts(latent_group, counts_by_row, answers)
+        pool_counts(latent_group[group], work.counts, expected.answers)
         for row in range(2 * items):
             for c in range(classes):
-                counts[group, row // 2, row % 2, c] = counts_by_row[row, c]
-        total = 0.0
-        for c in range(classes):  # the E-step's persons in each class become Σᵢ Lᵢ(c) / Lᵢ
-            priors[group, c], persons[group, c] = prior[c], ratios[c]
-            total += ratios[c]
-            ratios[c] /= prior[c]
-        if model.has_free_prior:
-            own = slice(first, first + classes)
-            kkt_violation = max(
-                kkt_violation, free_prior_step(parameters[own], ratios, total, gradient[own], step[own])
-            )
-        elif len(joint):
-            trait_counts(model, joint, ratios, answers)
-    m_step(model, parameters, p, answers, gradient, step)
-    return loglik, kkt_violation
+                expected.counts[group, row >> 1, row & 1, c] = work.counts[row, c]
+        for c in range(classes):
+            expected.persons[group, c], expected.squares[group, c] = work.persons[c], work.squares[c]
+    return loglik
 
 
-@kernel
-def em_step_from_python(
-    patterns: Patterns, model: ModelArrays, work: Workspace, expected: Expectations, point: np.ndarray
-) -> tuple[float, float]:
-    return em_step(patterns, model, work, expected, point)
+@in_place_kernel
+def fill_steps(model: ModelArrays, expected: Expectations, point: np.ndarray, scratch: Scratch | None) -> float:
+    """The M-step. It fills a point's gradient, EM step and curvature, and returns the KKT violation."""
+    (groups, classes), kkt_violation = expected.prior.shape, 0.0
+    for group in range(groups * model.has_free_prior):
+        first = model.parameter_offsets[-1] + group * classes
+        violation = free_prior_step(expected.persons[group], expected.squares[group], point, first)
+        kkt_violation = max(kkt_violation, violation)
+    if scratch is not None and len(scratch.joint):
+        trait_counts(model, scratch.joint, expected.prior[0], expected.persons[0], expected.answers)
+    p, answers = expected.probabilities, expected.answers
+    m_step(model, point[PARAMETERS], p, answers, point[GRADIENT], point[EM_STEP], scratch)
+    return kkt_violation
 
 
-@kernel
+@in_place_kernel
 def run_em(
     patterns: Patterns,
     model: ModelArrays,
-    start: np.ndarray,
-    tolerance: float,
-    max_iterations: int,
-    plain_iterations: int,
-    own_step: Callable[[Workspace, Expectations, np.ndarray], tuple[float, float]] | None,
-) -> tuple[np.ndarray, float, int, bool, Expectations]:
-    """The parameters, log-likelihood, iterations, convergence and expectations at a maximum of the likelihood.
+    parameters: np.ndarray,
+    limits: Limits,
+    work: Workspace,
+    expected: Expectations,
+    search: Search,
+    scratch: Scratch | None,
+    own_step: Callable[[np.ndarray], tuple[float, float]] | None,
+) -> tuple[float, int, int]:
+    """Move the `parameters` to a maximum. It returns the log-likelihood, the iterations, and how the run ended.
 
-    The first `plain_iterations` are not accelerated, so that a rough start leads to the maximum that EM would reach.
-    EM has converged when three iterations in a row neither gain nor promise as much as the `tolerance`.
-    A structure written in Python runs this same function uncompiled, with its `own_step` in the place of `em_step`.
+    Where Python must take part in each iteration, this same function runs uncompiled. Its `own_step` then fills a
+    point, and returns the log-likelihood and the KKT violation there.
 
-    Each `trial` lies a step `length` along the L-BFGS `direction` from the `best` point, and the gain `promised` is the
-    gradient times that direction. `history` has `stored` differences. An empty `inverse_hessian` stands for none.
+    Each `trial` lies a step `length` along the L-BFGS direction from the `best` point, and the gain `promised` is the
+    gradient times that direction. The search has `stored` differences.
     """
-    (_, classes, items), expected = model.latent_group.shape, empty_expectations(model)
-    work = workspace(len(patterns.parent), len(patterns.weight), items, classes)
-    best, trial, history = np.zeros((3, len(start))), np.zeros((3, len(start))), np.zeros((MEMORY, 3, len(start)))
-    direction, inverse_hessian = np.zeros(len(start)), np.zeros((0, 0, 0))
-    for k in range(len(start)):
-        trial[PARAMETERS, k] = start[k]
-    loglik, promised, length, last_gain, earlier_gain = -math.inf, 0.0, 1.0, math.inf, math.inf
-    iterations, stored, small_gains, hessian_due = 0, 0, 0, FIRST_HESSIAN
-    may_use_hessian = is_hessian_worth_it(patterns, model)
+    tolerance, max_iterations, plain_iterations, rival, to_beat = limits
+    best, trial = search.points[0], search.points[1]
+    copy(parameters, trial[PARAMETERS])
+    loglik, promised, length, gains = -math.inf, 0.0, 1.0, (math.inf, math.inf, math.inf)
+    iterations, stored, small_gains, is_near = 0, np.intp(0), 0, False
     while True:
         iterations += 1
         if own_step is None:
-            reached, kkt_violation = em_step(patterns, model, work, expected, trial)
+            fill_probabilities(model, trial[PARAMETERS], expected, scratch)
+            reached = fill_expectations(patterns, model.latent_group, expected, work)
+            kkt_violation = fill_steps(model, expected, trial, scratch)
         else:
-            reached, kkt_violation = own_step(work, expected, trial)
+            reached, kkt_violation = own_step(trial)
         if reached >= loglik - 1e-13 * abs(loglik) or length == 0:  # the trial is accepted
-            curvature = store_difference(best, trial, history, stored) if iterations > 1 else 0.0
+            curvature = store_difference(best, trial, search.history, stored) if iterations > 1 else 0.0
             is_flat = iterations > plain_iterations and curvature < 0.1 * promised * length  # as beside a saddle
             best, trial, stored = trial, best, stored + (curvature > 0)
             length = 2 * length if is_flat else 1.0
-            is_slow = reached - loglik > SLOW_PROGRESS * earlier_gain and promised > FAR_FROM_THE_END * tolerance
-            loglik, last_gain, earlier_gain = reached, reached - loglik, last_gain
-            if may_use_hessian and is_slow and iterations >= hessian_due:
-                inverse_hessian = inverse_class_hessian(patterns, model, work, expected, best[PARAMETERS])
-                hessian_due = 2 * iterations
-            usable = stored if iterations >= plain_iterations else 0
-            promised = lbfgs_direction(best, history, usable, inverse_hessian, direction)
+            loglik, gains = reached, (reached - loglik, gains[0], gains[1])
+            usable = stored if iterations >= plain_iterations else np.intp(0)
+            is_near |= bool(usable) and gains[0] < NEAR_A_MAXIMUM
+            promised = lbfgs_direction(best, search, usable, np.bool_(is_near))
             if not promised > 0:  # back to the EM step
-                stored, inverse_hessian = 0, inverse_hessian[:0]
-                promised = lbfgs_direction(best, history, stored, inverse_hessian, direction)
-            small_gains = small_gains + 1 if max(promised, last_gain, kkt_violation) < tolerance else 0
-            if small_gains == 3 or iterations >= max_iterations:
-                return best[PARAMETERS], loglik, iterations, small_gains == 3, expected
+                stored = np.intp(0)
+                promised = lbfgs_direction(best, search, stored, np.bool_(False))
+            small_gains = small_gains + 1 if max(promised, gains[0], kkt_violation) < tolerance else 0
+            ending = CONVERGED if small_gains == 3 else OUT_OF_ITERATIONS
+            if len(rival) and distance(expected, rival) < SAME_BASIN:
+                ending = JOINED
+            elif to_beat - loglik > HOPE * (gains[0] + gains[1] + gains[2]) + HEAD_START:
+                ending = BEATEN
+            if ending != OUT_OF_ITERATIONS or iterations >= max_iterations:
+                copy(best[PARAMETERS], parameters)
+                return loglik, iterations, ending
         elif length < 0.05 and stored:  # the direction is poor: back to the EM step
-            stored, length, inverse_hessian = 0, 1.0, inverse_hessian[:0]
-            promised = lbfgs_direction(best, history, stored, inverse_hessian, direction)
+            stored, length = np.intp(0), 1.0
+            promised = lbfgs_direction(best, search, stored, np.bool_(False))
         else:
             length = backtrack(length, promised, loglik, reached)
-        move(best, direction, length, trial)
+        move(best, search.direction, length, trial)
         project_to_bounds(model, trial[PARAMETERS], trial[EM_STEP])
 
 
-@inner
+@in_place_kernel
+def distance(expected: Expectations, rival: np.ndarray) -> float:
+    """Σ N (P − P*)² / (P̄ (1 − P̄)) over the latent groups, where P̄ is the mean of the two probabilities."""
+    squares = 0.0
+    for g in range(len(rival)):
+        gap, mean = expected.probabilities[g] - rival[g], (expected.probabilities[g] + rival[g]) / 2
+        squares += (expected.answers[g, 0] + expected.answers[g, 1]) * gap * gap / (mean * (1 - mean))
+    return squares
+
+
+@in_place_kernel
+def copy(source: np.ndarray, target: np.ndarray) -> None:
+    for k in range(len(source)):
+        target[k] = source[k]
+
+
+@in_place
 def backtrack(length: float, slope: float, loglik: float, reached: float) -> float:
     """A shorter step: to the top of the parabola through what is known, within 0.1 to 0.5 of the last; finally 0."""
     top = slope * length / (2 * (slope * length + loglik - reached))
     return length * (min(top, 0.5) if top > 0.1 else 0.1) if 1e-9 < length < math.inf else 0.0
 
 
-@inner
+@in_place_kernel
 def move(best: np.ndarray, direction: np.ndarray, length: float, trial: np.ndarray) -> None:
     """Put the `trial` along the direction.
 

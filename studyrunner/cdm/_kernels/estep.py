@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from studyrunner.cdm._kernels.compiler import inner, kernel
+from studyrunner.cdm._kernels.compiler import in_place, in_place_kernel
 from studyrunner.cdm._kernels.patterns import RESCALE_ITEMS, TILE, TILE_FLOATS, WIDEST, Patterns
 from studyrunner.cdm._kernels.vectors import LANES, aligned, broadcast, load, store, total, whole_vectors
 
@@ -29,6 +29,7 @@ class Workspace(NamedTuple):
     prior: np.ndarray  # in, (padded,)
     counts: np.ndarray  # out, (2 × items, padded): the expected persons who gave each answer
     persons: np.ndarray  # out, (padded,): persons in each class
+    squares: np.ndarray  # out, (padded,): the sum of their squared posteriors
     table: np.ndarray  # (nodes, LANES), flat: each node's likelihood in one block
     tally: np.ndarray  # the same: persons at each node; empty between uses
     joint: np.ndarray  # (blocks, tile, LANES), flat: in proportion to each person's posterior
@@ -37,27 +38,31 @@ class Workspace(NamedTuple):
     scale: np.ndarray  # (tile,): their first row, which turns `joint` into the posterior
 
 
-@kernel
 def workspace(nodes: int, persons: int, items: int, classes: int) -> Workspace:
     padded = whole_vectors(classes)
     tile = max(1, min(persons, TILE, TILE_FLOATS // padded))
     stretches = items // (RESCALE_ITEMS - WIDEST) + 2
-    scales = aligned(stretches * tile).reshape(stretches, tile)
+    # All are cut from one allocation. Each but the last is a whole number of vectors, and so starts on a cache line.
+    by_class, by_node = (4 * items + 3 + tile) * padded, nodes * LANES
+    memory = aligned(by_class + 2 * by_node + tile * (LANES + stretches))
+    rows, rest = memory[:by_class].reshape(-1, padded), memory[by_class:]
+    scales = rest[2 * by_node + tile * LANES :].reshape(stretches, tile)
     return Workspace(
-        aligned(2 * items * padded).reshape(2 * items, padded),
-        aligned(padded),
-        aligned(2 * items * padded).reshape(2 * items, padded),
-        aligned(padded),
-        aligned(nodes * LANES),
-        aligned(nodes * LANES),
-        aligned(tile * padded),
-        aligned(tile * LANES),
-        scales,
-        scales[0],
+        answer_probabilities=rows[3 : 3 + 2 * items],
+        prior=rows[0],
+        counts=rows[3 + 2 * items : 3 + 4 * items],
+        persons=rows[1],
+        squares=rows[2],
+        table=rest[:by_node],
+        tally=rest[by_node : 2 * by_node],
+        joint=rows[3 + 4 * items :].ravel(),
+        sums=rest[2 * by_node : 2 * by_node + tile * LANES],
+        scales=scales,
+        scale=scales[0],
     )
 
 
-@inner
+@in_place
 def tabulate(patterns: Patterns, answer_probabilities: np.ndarray, block: int, table: np.ndarray) -> None:
     """Each node's likelihood in one block of classes: its parent's, times the probability of its last answer."""
     parent, answer, padded = patterns.parent, patterns.answer, answer_probabilities.shape[1]
@@ -70,7 +75,7 @@ def tabulate(patterns: Patterns, answer_probabilities: np.ndarray, block: int, t
         )
 
 
-@kernel
+@in_place_kernel
 def log_and_invert(likelihoods: np.ndarray, weight: np.ndarray) -> float:
     """The weighted sum of a tile's logarithms; each likelihood then becomes its reciprocal.
 
@@ -89,7 +94,7 @@ def log_and_invert(likelihoods: np.ndarray, weight: np.ndarray) -> float:
     return math.log(product) + exponent * math.log(2) + others
 
 
-@kernel
+@in_place_kernel
 def tile_likelihoods(patterns: Patterns, work: Workspace, first: int, last: int) -> float:
     """Fill `joint`, `sums` and `scales` for one tile of patterns, and return their log-likelihood."""
     nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
@@ -113,7 +118,7 @@ def tile_likelihoods(patterns: Patterns, work: Workspace, first: int, last: int)
     return loglik
 
 
-@inner
+@in_place
 def fold(patterns: Patterns, tally: np.ndarray, counts: np.ndarray, block: int, is_first: bool) -> None:
     """Move the persons at nodes into one block's `counts` of answers, which start from nothing if `is_first`."""
     parent, answer, padded = patterns.parent, patterns.answer, counts.shape[1]
@@ -128,56 +133,31 @@ def fold(patterns: Patterns, tally: np.ndarray, counts: np.ndarray, block: int, 
     store(tally, 0, broadcast(0.0))
 
 
-@inner
+@in_place
 def add_expected_counts(patterns: Patterns, work: Workspace, first: int, last: int, is_first: bool) -> None:
-    """Add the posteriors of the tile that `tile_likelihoods` last took to `counts` and `persons`."""
+    """Add the posteriors of the tile that `tile_likelihoods` last took to `counts`, `persons` and `squares`."""
     nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
     tally, joint, scale = work.tally, work.joint, work.scale
     for block in range(0, len(work.prior), LANES):
         row, persons = block * len(scale), broadcast(0.0) if is_first else load(work.persons, block)
+        squares = broadcast(0.0) if is_first else load(work.squares, block)
         for n in range(len(nodes)):
-            value = load(joint, row + n * LANES) * broadcast(scale[n] * weight[n])
-            persons = persons + value
+            posterior = load(joint, row + n * LANES) * broadcast(scale[n])
+            value = posterior * broadcast(weight[n])
+            persons, squares = persons + value, squares + value * posterior
             for chunk in range(nodes.shape[1]):
                 store(tally, nodes[n, chunk], load(tally, nodes[n, chunk]) + value)
         store(work.persons, block, persons)
+        store(work.squares, block, squares)
         fold(patterns, tally, work.counts, block, is_first)
 
 
-@kernel
+@in_place_kernel
 def e_step(patterns: Patterns, work: Workspace, group: int) -> float:
-    """One group's log-likelihood at `answer_probabilities` and `prior`; fills `counts` and `persons`."""
+    """One group's log-likelihood at `answer_probabilities` and `prior`; fills `counts`, `persons` and `squares`."""
     loglik, start, end = 0.0, patterns.bounds[group], patterns.bounds[group + 1]
     for first in range(start, end, len(work.scale)):
         last = min(first + len(work.scale), end)
         loglik += tile_likelihoods(patterns, work, first, last)
         add_expected_counts(patterns, work, first, last, first == start)
     return loglik
-
-
-@kernel
-def add_kkt_ratios(
-    patterns: Patterns, work: Workspace, group: int, answer_probabilities: np.ndarray, sums: np.ndarray
-) -> None:
-    """Add Σᵢ Lᵢ(c) / Lᵢ to `sums`, for classes c outside the model, which have these `answer_probabilities`.
-
-    Where a sum passes the number of persons, the class would raise the likelihood. No posterior is kept and nothing is
-    counted, so this takes a fraction of an E-step over the same classes.
-    """
-    start, end, stretch = patterns.bounds[group], patterns.bounds[group + 1], patterns.stretch
-    stretches = (patterns.nodes.shape[1] + stretch - 1) // stretch
-    for first in range(start, end, len(work.scale)):
-        last = min(first + len(work.scale), end)
-        tile_likelihoods(patterns, work, first, last)
-        nodes, weight, table, scales = patterns.nodes[first:last], patterns.weight[first:last], work.table, work.scales
-        for block in range(0, len(sums), LANES):
-            tabulate(patterns, answer_probabilities, block, table)
-            running = load(sums, block)
-            for n in range(len(nodes)):
-                value = broadcast(weight[n])
-                for k in range(stretches):
-                    for chunk in range(k * stretch, min((k + 1) * stretch, nodes.shape[1])):
-                        value = value * load(table, nodes[n, np.uintp(chunk)])
-                    value = value * broadcast(scales[stretches - 1 - k, n])
-                running = running + value
-            store(sums, block, running)

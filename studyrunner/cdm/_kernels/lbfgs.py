@@ -2,18 +2,34 @@
 
 The EM step is close to the gradient times the inverse of the complete-data information. The usual two-loop recursion
 (Nocedal and Wright, Numerical Optimization, algorithm 7.4) therefore needs only differences between *points*, each of
-which is an array with three rows: the parameters, the gradient there, and the EM step from there.
+which is an array with these rows: the parameters, the gradient there, the EM step from there, and the curvature
+−∂²ℓ/∂x² of each parameter for which that is known, or else 0.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from studyrunner.cdm._kernels.compiler import kernel
+from studyrunner.cdm._kernels.compiler import in_place_kernel
 
-PARAMETERS, GRADIENT, EM_STEP = range(3)
+PARAMETERS, GRADIENT, EM_STEP, CURVATURE = range(4)
 MEMORY = 16  # the differences that are kept
 
 
-@kernel
+class Search(NamedTuple):
+    """The state of one search for a maximum."""
+
+    points: np.ndarray  # (2, 4, parameters): the best so far and the one on trial, in either order
+    history: np.ndarray  # (MEMORY, 3, parameters): differences between points
+    direction: np.ndarray  # (parameters,)
+    scratch: np.ndarray  # (parameters + 2 × MEMORY,)
+
+    @classmethod
+    def of_size(cls, size: int) -> "Search":
+        return cls(np.zeros((2, 4, size)), np.empty((MEMORY, 3, size)), np.empty(size), np.empty(size + 2 * MEMORY))
+
+
+@in_place_kernel
 def store_difference(old: np.ndarray, new: np.ndarray, history: np.ndarray, stored: int) -> float:
     """The curvature s'y of minus the log-likelihood between two points. If it is positive, `history` gains them."""
     curvature = 0.0
@@ -26,17 +42,15 @@ def store_difference(old: np.ndarray, new: np.ndarray, history: np.ndarray, stor
     return curvature
 
 
-@kernel
-def lbfgs_direction(
-    point: np.ndarray, history: np.ndarray, stored: int, inverse_hessian: np.ndarray, direction: np.ndarray
-) -> float:
+@in_place_kernel
+def lbfgs_direction(point: np.ndarray, search: Search, stored: int, with_curvature: bool) -> float:
     """Fill the quasi-Newton `direction`, and return the gain that it promises: its product with the gradient.
 
-    With nothing `stored`, it is the EM step. An `inverse_hessian` (groups, classes, classes) that is not empty takes
-    the place of the EM step as the preconditioner of the free class probabilities, which are the last parameters.
+    With nothing `stored`, it is the EM step. `with_curvature`, a parameter whose curvature is known is preconditioned
+    by that instead.
     """
+    _, history, direction, residual = search
     size = len(direction)
-    residual = np.zeros(size + 2 * MEMORY)
     alpha, curvatures = residual[size : size + MEMORY], residual[size + MEMORY :]
     for k in range(size):
         residual[k], direction[k] = point[GRADIENT, k], point[EM_STEP, k]
@@ -52,16 +66,9 @@ def lbfgs_direction(
         for k in range(size):
             residual[k] -= along * history[i, GRADIENT, k]
             direction[k] -= along * history[i, EM_STEP, k]
-    groups, classes, _ = inverse_hessian.shape
-    for group in range(groups):
-        first = size - (groups - group) * classes
-        own = residual[first:]
-        for c in range(classes):
-            if abs(point[EM_STEP, first + c]) <= abs(point[PARAMETERS, first + c]):  # else the class is being refilled
-                along = 0.0
-                for other in range(classes):
-                    along += inverse_hessian[group, c, other] * own[other]
-                direction[first + c] = along
+    for k in range(size * with_curvature):
+        if point[CURVATURE, k] > 0:
+            direction[k] = residual[k] / point[CURVATURE, k]
     for age in range(oldest, stored):
         i = age % MEMORY
         along = 0.0

@@ -5,11 +5,12 @@ and one more. A person is then one node in each chunk, and a missing cell is sim
 person skipped whole are left out, so a booklet costs what its own items do.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from studyrunner.cdm._kernels.compiler import inner, kernel
+from studyrunner.cdm._kernels.compiler import in_place, in_place_kernel, inner
 from studyrunner.cdm._kernels.vectors import LANES, load_word
 
 WIDEST = 8  # items in a chunk: the bytes of a word
@@ -29,7 +30,7 @@ class Patterns(NamedTuple):
     person: np.ndarray  # (patterns,): each pattern's first person
 
 
-@inner
+@in_place
 def _ternary(word: np.uint64, size: int) -> np.intp:
     """The first `size` bytes of a word as the digits of one number in base 3: pairs, then fours, then all eight."""
     word &= np.uint64(2**64 - 1) >> np.uint64(64 - 8 * size)
@@ -39,31 +40,53 @@ def _ternary(word: np.uint64, size: int) -> np.intp:
     return np.intp((word & np.uint64(0xFFFFFFFF)) + np.uint64(81) * (word >> np.uint64(32)))
 
 
-@kernel
+@inner
 def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) -> Patterns:
     """Build the trees for chunks of `width` items, and if `merge`, keep one of each group's equal patterns."""
     persons, items = responses.shape
     chunks = (items + width - 1) // width
-    codes = 3**width
-    digits = np.zeros(responses.size + 8, np.int8)
-    flat = responses.reshape(responses.size)
-    for place in range(len(flat)):
-        digits[place] = flat[place] + 1
-    known = np.zeros(chunks * codes, np.uint32)  # the node of a chunk's answers, read as a number in base 3
-    parent = np.zeros(chunks * min(codes, persons * width) + 1, np.intp)
-    answer = np.zeros(len(parent), np.intp)
-    nodes = np.empty((persons, chunks), np.uint32)
-    weight = np.zeros(persons)
-    pattern = np.empty(persons, np.intp)
-    person = np.empty(persons, np.intp)
-    bounds = np.zeros(len(sizes) + 1, np.intp)
-    slots = 1
-    while merge and slots < 2 * persons:
-        slots *= 2
-    seen = np.zeros(slots, np.uint32)  # a hash table of patterns, counted from 1
+    most_nodes = chunks * min(3**width, persons * width) + 1
+    room = Patterns(
+        np.empty((persons, chunks), np.uint32),
+        np.zeros(persons),
+        np.zeros(len(sizes) + 1, np.intp),
+        np.zeros(most_nodes, np.intp),
+        np.zeros(most_nodes, np.intp),
+        RESCALE_ITEMS // width,
+        np.empty(persons, np.intp),
+        np.empty(persons, np.intp),
+    )
+    digits, known = np.zeros(responses.size + 8, np.int8), np.zeros(chunks * 3**width, np.uint32)
+    seen = np.zeros(2 ** int(math.log2(persons + 1) + 2) * merge, np.uint32)
+    made, found, longest = _fill_patterns(responses, width, sizes, digits, known, seen, room)
+    nodes, weight, bounds, parent, answer, stretch, pattern, person = room
+    nodes = np.ascontiguousarray(nodes[:found, :longest])
+    return Patterns(nodes, weight[:found], bounds, parent[:made], answer[:made], stretch, pattern, person[:found])
+
+
+@in_place_kernel
+def _fill_patterns(
+    responses: np.ndarray,
+    width: int,
+    sizes: np.ndarray,
+    digits: np.ndarray,
+    known: np.ndarray,
+    seen: np.ndarray,
+    room: Patterns,
+) -> tuple[int, int, int]:
+    """Fill the `room`. It returns the numbers of nodes and of patterns, and the most chunks that anyone answered.
+
+    `known` holds the node of a chunk's answers, read as a number in base 3. `seen` is a hash table of the patterns,
+    counted from 1. Its size is a power of two, or 0 if equal patterns are to stay apart.
+    """
+    nodes, weight, bounds, parent, answer, _, pattern, person = room
+    items, chunks, slots = responses.shape[1], nodes.shape[1], len(seen)
+    codes = len(known) // chunks
+    for place in range(responses.size):
+        digits[place] = responses.flat[place] + 1
     made, found, n, longest = 1, 0, 0, 1
     for group in range(len(sizes)):
-        for _ in range(sizes[group]):
+        for _person in range(sizes[group]):
             key, used = np.uint64(group), 0
             for chunk in range(chunks):
                 first, size = chunk * width, min(width, items - chunk * width)
@@ -83,7 +106,7 @@ def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) ->
                 used += int(node > 0)
                 key = (key + np.uint64(node)) * np.uint64(0x9E3779B97F4A7C15)
             match, longest = found, max(longest, used)
-            if merge:
+            if slots:
                 slot = np.intp(key >> np.uint64(32)) & (slots - 1)
                 while seen[slot] and match == found:
                     other = int(seen[slot]) - 1
@@ -102,12 +125,4 @@ def encode(responses: np.ndarray, width: int, sizes: np.ndarray, merge: bool) ->
             weight[match] += 1
             n += 1
         bounds[group + 1] = found
-    if longest < chunks:
-        whole, nodes = nodes, np.empty((found, longest), np.uint32)
-        for n in range(found):
-            for chunk in range(longest):
-                nodes[n, chunk] = whole[n, chunk]
-    stretch = RESCALE_ITEMS // width
-    return Patterns(
-        nodes[:found], weight[:found], bounds, parent[:made], answer[:made], stretch, pattern, person[:found]
-    )
+    return made, found, longest

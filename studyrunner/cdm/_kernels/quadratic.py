@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from studyrunner.cdm._kernels.compiler import inner, kernel
+from studyrunner.cdm._kernels.compiler import in_place, in_place_kernel
 
 
-@inner
+@in_place
 def invert_in_place(matrix: np.ndarray, size: int) -> None:
     """The first `size` rows and columns, by Gauss–Jordan elimination. A positive definite matrix needs no pivoting."""
     for k in range(size):
@@ -21,7 +21,7 @@ def invert_in_place(matrix: np.ndarray, size: int) -> None:
                     matrix[i, j] -= factor * matrix[k, j]
 
 
-@kernel
+@in_place_kernel
 def constrained_step(
     hessian: np.ndarray,
     gradient: np.ndarray,
@@ -49,11 +49,16 @@ def constrained_step(
             constraint = int(active[a])
             for i in range(size):
                 swept[a, i] = _dot(hessian, i, constraints, constraint, size)
+            whole = _dot(swept, a, constraints, constraint, size)
             for b in range(a):
                 mix[a, b] = _dot(swept, b, constraints, constraint, size)
                 for i in range(size):
                     swept[a, i] -= mix[a, b] * swept[b, i]
-            mix[a, a] = math.sqrt(max(_dot(swept, a, constraints, constraint, size), 1e-300))
+            left = _dot(swept, a, constraints, constraint, size)
+            if left < 1e-13 * whole:  # the others imply it, so that it blocked only through rounding
+                slack[constraint], count = max(slack[constraint], 0) + 1e-9, a
+                break
+            mix[a, a] = math.sqrt(left)
             for i in range(size):
                 swept[a, i] /= mix[a, a]
         ready = count
@@ -95,7 +100,7 @@ def constrained_step(
         active[worst], ready = active[count], worst
 
 
-@inner
+@in_place
 def _dot(left: np.ndarray, i: int, right: np.ndarray, j: int, size: int) -> float:
     value = 0.0
     for k in range(size):

@@ -6,22 +6,25 @@ from functools import cached_property
 
 import numpy as np
 
-from studyrunner.cdm._kernels.em import Expectations, em_step_from_python, run_em
-from studyrunner.cdm._kernels.estep import Workspace
-from studyrunner.cdm._kernels.lbfgs import EM_STEP, GRADIENT, PARAMETERS
+from studyrunner.cdm._kernels.em import CONVERGED, Expectations, Limits, run_em
+from studyrunner.cdm._kernels.estep import workspace
+from studyrunner.cdm._kernels.lbfgs import Search
+from studyrunner.cdm._kernels.mstep import Scratch
 from studyrunner.cdm.estimation import tolerances
-from studyrunner.cdm.estimation.active_set import Maximum, run_em_on_active_set
+from studyrunner.cdm.estimation.active_set import has_active_set, maximise_on_active_set
+from studyrunner.cdm.estimation.iteration import Maximum, maximise_in_steps
+from studyrunner.cdm.estimation.large import EStep, Tiles, is_large
+from studyrunner.cdm.estimation.parts import by_chunks
 from studyrunner.cdm.estimation.patterns import Patterns, pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
-from studyrunner.cdm.models.arrays import SMALLEST_ROOT
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.models.latent_trait import LatentTrait
-from studyrunner.cdm.models.structure import Structure
+from studyrunner.cdm.parallel import Team
 
 MAX_ITERATIONS = 5000  # a usual fit takes 10 to 200
 PLAIN_ITERATIONS = 3  # those that are not accelerated, after a start that knows nothing of the data
 NEGLIGIBLE = 1e-12  # a probability of a class or a profile
-MANY_CLASSES = 200  # from eight attributes on, most classes are empty at the maximum
+MANY_CLASSES = 200  # from eight attributes on, classes can share their products, and many are empty at the maximum
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,38 +107,57 @@ def estimate(
     if plain_iterations is None:
         plain_iterations = PLAIN_ITERATIONS if start is None else 0
     start = design.start if start is None else start
-    if len(patterns.bounds) != design.n_groups + 1 or start.shape != design.start.shape:
-        raise ValueError("The patterns or the start belong to another design.")
-    limits, structure = (tolerance, max_iterations, plain_iterations), design.prior_model
-    if structure and not isinstance(structure, LatentTrait):
-        maximum = _run_em_with_structure(patterns, design, structure, start, limits)
-    elif not structure and design.classes >= MANY_CLASSES and max_iterations > 1:
-        maximum = run_em_on_active_set(patterns, design.arrays, start, *limits)
-    else:
-        maximum = run_em(patterns, design.arrays, start, *limits, None)
-    solution = Solution(design, responses, patterns, *maximum)
-    for function, latent_groups, own in design.fixed_blocks:  # constraints hold them only to within rounding
-        solution.parameters[own], solution.expected.probabilities[latent_groups] = function.start, function.success
-    return solution
+    with Estimator(design, responses, patterns) as estimator:
+        return estimator.solution(estimator.maximise(start, Limits(tolerance, max_iterations, plain_iterations)))
 
 
-def _run_em_with_structure(
-    patterns: Patterns, design: Design, structure: Structure, start: np.ndarray, limits: tuple[float, int, int]
-) -> Maximum:
-    """EM for a structure that is not compiled. The items' steps still are, and the loop is the same."""
-    own = slice(design.n_item_parameters, None)
+class Estimator:
+    """EM for one model and one set of responses, from any number of starts. Leaving its context ends its threads."""
 
-    def step(work: Workspace, expected: Expectations, point: np.ndarray) -> tuple[float, float]:
-        """As `em_step`. The rows of a `point` are the parameters, the gradient and the EM step."""
-        parameters = point[PARAMETERS, own]
-        prior = np.atleast_2d(structure.probabilities(parameters)) + SMALLEST_ROOT**2  # no class is impossible
-        expected.prior[:] = design.class_totals(prior)
-        loglik, _ = em_step_from_python(patterns, design.arrays, work, expected, point)
-        if np.isfinite(loglik):  # otherwise the step was too long, and is shortened
-            persons = prior * (expected.persons / expected.prior)[:, design.class_of]
-            point[GRADIENT, own] = persons.ravel() @ structure.scores(parameters).reshape(persons.size, -1)
-            point[EM_STEP, own] = structure.m_step(parameters, persons) - parameters
-        return np.float64(loglik), 0.0  # only free classes have a KKT violation
+    def __init__(self, design: Design, responses: np.ndarray, patterns: Patterns) -> None:
+        if len(patterns.bounds) != design.n_groups + 1:
+            raise ValueError("The patterns belong to another design.")
+        self.design, self.responses, self.patterns = design, responses, patterns
+        self._e_step, model = None, design.arrays
+        if is_large(patterns, design.classes) or not isinstance(design.prior_model, LatentTrait | None):
+            self._e_step = EStep(Tiles(patterns, responses, design.q), model, Team())
+        else:  # iterations take microseconds, so the loop is compiled too
+            self._work = workspace(len(patterns.parent), len(patterns.weight), responses.shape[1], design.classes)
+            self._search, self._scratch = Search.of_size(len(design.start)), Scratch.of(model)
 
-    with np.errstate(all="ignore"):
-        return run_em.py_func(patterns, design.arrays, start, *limits, step)
+    def __enter__(self) -> "Estimator":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._e_step:
+            self._e_step.team.shutdown()
+
+    def maximise(self, start: np.ndarray, limits: Limits) -> Maximum:
+        design = self.design
+        if start.shape != design.start.shape:
+            raise ValueError("The start belongs to another design.")
+        if self._e_step:
+            is_sparse = has_active_set(design, len(self.patterns.weight))
+            return (maximise_on_active_set if is_sparse else maximise_in_steps)(design, self._e_step, start, limits)
+        parameters, self._expected = start.copy(), Expectations.empty(design.arrays)
+        room = self._work, self._expected, self._search, self._scratch
+        return Maximum(parameters, *run_em(self.patterns, design.arrays, parameters, limits, *room, None))
+
+    def solution(self, last: Maximum) -> Solution:
+        """That of the maximum which was found `last`."""
+        if self._e_step:
+            loglik, expected = self._e_step.exactly(last.loglik)
+            if not expected.counts.size:
+                expected = expected._replace(counts=np.zeros(self._e_step.expected.counts.shape))
+                by_chunks(
+                    self.patterns,
+                    self.design.latent_group,
+                    expected._replace(answers=expected.answers.copy()),
+                    self._e_step.team,
+                )()
+            last = last._replace(loglik=loglik)
+        else:
+            expected = self._expected
+        for function, latent_groups, own in self.design.fixed_blocks:  # constraints hold them only to within rounding
+            last.parameters[own], expected.probabilities[latent_groups] = function.start, function.success
+        return Solution(self.design, self.responses, self.patterns, *last[:-1], last.ending == CONVERGED, expected)
