@@ -32,7 +32,7 @@ def _libraries() -> Any:
     return ThreadpoolController()  # finding them takes milliseconds
 
 
-def _one_blas_thread() -> AbstractContextManager[object]:
+def one_blas_thread() -> AbstractContextManager[object]:
     """Its threads would fight ours for the cores. The limit is the whole process's, so only the main thread sets it."""
     is_main = threading.current_thread() is threading.main_thread()
     return _libraries().limit(limits=1, user_api="blas") if is_main else nullcontext()
@@ -58,7 +58,7 @@ def run_jobs(jobs: Iterable[Iterator[int]], total: int, workers: int | None, pro
         for job in jobs:
             copy_context().run(run, job)
         return
-    with _one_blas_thread(), ThreadPoolExecutor(workers) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(workers) as pool:
         try:
             list(pool.map(run, jobs))
         finally:

@@ -24,7 +24,7 @@ class ItemClasses:
     """One item's observed and expected success in each class, from posterior pseudo-counts."""
 
     def __init__(self, solution: Solution, item: int) -> None:
-        counts, design = solution.expected.counts[0, item], solution.design
+        counts, design = solution.counts[0, item], solution.design
         self.persons = counts.sum(axis=0)  # (classes,), as are the next four
         self.observed = counts[1] / (self.persons + 1e-300)
         self.expected = solution.success[0, item]

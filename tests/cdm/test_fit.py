@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 from studyrunner import cdm
-from studyrunner.cdm.estimation import active_set, standard_errors, tolerances
+from studyrunner.cdm.estimation import active_set, tolerances
 from studyrunner.cdm.estimation.em import estimate
 from studyrunner.cdm.estimation.information import covariance
 from studyrunner.cdm.estimation.patterns import pack
@@ -124,17 +124,10 @@ def test_a_model_may_be_named_as_papers_write_it():
     assert cdm.fit(*simulated(3, 200)[:2], model="G-DINA", starts=1).model == "gdina"
 
 
-def test_notes_run_no_bootstrap(monkeypatch):
-    monkeypatch.delattr(standard_errors, "resample")
-    fit = cdm.fit(*simulated(3, 100)[:2])
-    assert "these are from a bootstrap" in fit.notes[-1]
-    assert not any("bootstrap" in note for note in fit.model_notes)
-
-
 def test_the_seed_reaches_bootstrapped_errors_and_persons_probabilities():
     data = simulated(3, 60)[:2]
     seeds = (None, None, 1, np.random.default_rng(2), np.random.default_rng(2))
-    fits = [cdm.fit(*data, starts=1, rng=rng) for rng in seeds]
+    fits = [cdm.fit(*data, starts=1, standard_errors="bootstrap", rng=rng) for rng in seeds]
     for values in ([fit.items.guess_se[0] for fit in fits], [fit.scores.profile_accuracy for fit in fits]):
         assert values[0] == values[1] != values[2] != values[3] == values[4]
 
@@ -330,7 +323,7 @@ def test_classes_that_a_start_leaves_out_come_back():
     found = estimate(start.design, responses, start=start.parameters)
     loglik, posterior, counts = twins.e_step(responses, found.success[0], found.prior[0])
     assert found.loglik == pytest.approx(loglik, abs=1e-8)
-    np.testing.assert_allclose(found.expected.counts[0], counts, atol=1e-8)
+    np.testing.assert_allclose(found.counts[0], counts, atol=1e-8)
     # Lindsay's condition for the maximum of a mixture: no class's likelihood ratios average above 1.
     assert (posterior.mean(axis=0) / found.prior[0]).max() < 1.005
 

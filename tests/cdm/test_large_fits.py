@@ -58,6 +58,7 @@ def test_each_kernel_equals_its_numpy_twin_on_any_classes(monkeypatch, seed, pre
     "options", [{}, {"model": "gdina"}, {"model": "llm"}, {"structure": "higher_order"}, {"structure": "independent"}]
 )
 def test_single_precision_ends_at_the_maximum_of_double_precision(monkeypatch, options):
+    monkeypatch.setattr(large, "COUNTS_AT_ONCE", 0)
     q = np.vstack([np.eye(8, dtype=bool)] * 3 + [random_q(np.random.default_rng(1), 16, 8)])
     responses = twins.simulated(2, 1500, options.get("model", "dina"), missing=0.1, q=q)[0]
     fit = cdm.fit(responses, q, starts=1, **options)
@@ -67,7 +68,7 @@ def test_single_precision_ends_at_the_maximum_of_double_precision(monkeypatch, o
     assert fit.loglik == pytest.approx(exact.loglik, abs=1e-4)
     loglik, _, counts = twins.e_step(responses, fit.solution.success[0], fit.solution.prior[0])
     assert fit.loglik == pytest.approx(loglik, abs=1e-8)
-    np.testing.assert_allclose(fit.solution.expected.counts[0], counts, atol=1e-8)
+    np.testing.assert_allclose(fit.solution.counts[0], counts, atol=1e-8)
 
 
 @pytest.mark.parametrize("items", [160, 1600])

@@ -65,7 +65,7 @@ def test_options_reach_the_model(files, options, parameters):
 def test_a_small_sample_gets_the_standard_errors_that_python_gives(tmp_path):
     command("simulate", "-o", tmp_path, "--persons", 100)
     responses, q = tmp_path / "responses.csv", tmp_path / "q.csv"
-    expected = cdm.fit(pd.read_csv(responses), pd.read_csv(q), standard_errors="bootstrap").items["guess_se"]
+    expected = cdm.fit(pd.read_csv(responses), pd.read_csv(q)).items["guess_se"]
     assert printed("fit", responses, "--q", q)["guess_se"].tolist() == pytest.approx(expected.tolist())
 
 

@@ -51,7 +51,7 @@ def test_with_fixed_items_the_headline_is_about_the_covariates(tmp_path):
         "for add. Mastery of add is lower with a higher value of hours. "
         "All items keep their parameters from an earlier fit."
     )
-    assert "Lines reach" not in page.html()
+    assert "Lines are 95% intervals." not in page.html()
 
 
 def test_levels_are_not_called_a_hierarchy_and_steps_are_not_called_items():

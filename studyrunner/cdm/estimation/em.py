@@ -75,12 +75,24 @@ class Solution:
         return self.profile_probabilities / self.prior[:, self.design.class_of]
 
     @cached_property
+    def counts(self) -> np.ndarray:
+        """(groups, items, 2, classes): the expected wrong and right answers, which a large fit's EM does not need."""
+        if self.expected.counts.size:
+            return self.expected.counts
+        expected = Expectations.empty(self.design.arrays)._replace(
+            probabilities=self.expected.probabilities, prior=self.prior
+        )
+        with Team() as team:
+            by_chunks(self.patterns, self.design.latent_group, expected, team)()
+        return expected.counts
+
+    @cached_property
     def profile_counts(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each group, the rows of the profiles that hold anyone, and their expected answers (items, 2, those)."""
         found = []
         for group, probabilities in enumerate(self.profile_probabilities):
             filled = np.flatnonzero(probabilities > NEGLIGIBLE)
-            counts = self.expected.counts[group].take(self.design.class_of[filled], axis=2)
+            counts = self.counts[group].take(self.design.class_of[filled], axis=2)
             found.append((filled, counts * self.within_class[group, filled]))
         return found
 
@@ -147,14 +159,6 @@ class Estimator:
         """That of the maximum which was found `last`."""
         if self._e_step:
             loglik, expected = self._e_step.exactly(last.loglik)
-            if not expected.counts.size:
-                expected = expected._replace(counts=np.zeros(self._e_step.expected.counts.shape))
-                by_chunks(
-                    self.patterns,
-                    self.design.latent_group,
-                    expected._replace(answers=expected.answers.copy()),
-                    self._e_step.team,
-                )()
             last = last._replace(loglik=loglik)
         else:
             expected = self._expected

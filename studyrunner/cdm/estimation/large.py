@@ -18,6 +18,7 @@ from studyrunner.cdm.parallel import Team
 
 SHARING_CLASSES = 100  # from seven attributes on, it can pay to share products between classes
 PRODUCT_WORK = {np.float32: 0.9, np.float64: 1.8}  # for one person and one product, in the units of `work_of`
+COUNTS_AT_ONCE = 2  # the last E-step is by chunks, and so gives counts, if that is at most this many times the work
 
 
 def is_large(patterns: Patterns, classes: int) -> bool:
@@ -101,7 +102,8 @@ class EStep:
         """The last call's `loglik` and a copy of its expectations, in double precision. Their `counts` may be empty."""
         precision = self.precision
         if precision is np.float32:  # what did not underflow in single precision does not in double
-            precision = np.float64 if np.float64 in self._precisions else None
+            chunks = work_of(self.tiles.patterns, self.expected.prior.shape[1])
+            precision = np.float64 if COUNTS_AT_ONCE * self._work(np.float64) < chunks else None
             loglik = self._in(precision)
         found = self.expected._replace(counts=self.expected.counts[:, :0]) if precision else self.expected
         return loglik, Expectations(*map(np.copy, found))

@@ -79,9 +79,9 @@ def fit(
         Whether mastering one more attribute may never lower the chance of success. Under MCMC it never does.
     starts : int, optional
         For EM, the number of starts. By default there are more where local maxima are likely.
-    standard_errors : {"complete", "itemwise", "bootstrap", "sandwich", "replicates"}, optional
-        For EM. By default complete, or with under five persons for each parameter, bootstrap. Under a sampling design
-        they come from its replicates, or else are a sandwich, and the first three kinds are refused.
+    standard_errors : {"observed", "complete", "itemwise", "bootstrap", "sandwich", "replicates"}, optional
+        For EM. By default observed, a sandwich around the observed information. Under a sampling design they come
+        from its replicates, or else are a sandwich, and the first four kinds are refused.
     draws, burn_in, chains : int, optional
         For MCMC, the draws that each chain keeps (7,000), those that it drops first (3,000), and the chains (4).
     priors : mapping, optional
