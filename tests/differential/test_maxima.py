@@ -75,6 +75,7 @@ def test_a_fit_that_stays_short_gives_no_test(monkeypatch):
 
 def test_a_fit_that_does_not_converge_gives_no_test(monkeypatch):
     monkeypatch.setattr(starts, "estimate", lambda *given, **options: estimate(*given, **options, max_iterations=3))
+    monkeypatch.setattr(starts, "MAX_ITERATIONS", 3)
     result = cdm.dif(*groups(np.random.default_rng(2), (300, 300)), methods=MODEL_BASED)
     assert result.to_frame().p_value.isna().all()
     assert any("did not converge" in note for note in result.notes)

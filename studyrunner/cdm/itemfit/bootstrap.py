@@ -26,14 +26,14 @@ def pseudo_counts(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
     Each person is spread over the classes by the posterior: the count of the answer x to item j in class c is
     Σ_i P(c | x_i) [x_ij = x].
     """
-    return solution.expected.counts[0], solution.success[0]
+    return solution.counts[0], solution.success[0]
 
 
 class Resampled(NamedTuple):
     """What a bootstrap found."""
 
     p_values: np.ndarray  # (statistics, items)
-    chance: np.ndarray  # (items,): the mean of RMSEA² in the resamples
+    chance: np.ndarray  # (items,): the mean of RMSEA² in the resamples, or 0 if it was not asked for
     resamples: int
     failed: int  # the refits that did not converge, and are left out
 
@@ -46,7 +46,7 @@ class Bootstrap(NamedTuple):
     workers: int | None
     progress: Progress | None
 
-    def test(self, solution: Solution, statistics: Iterable[Statistic]) -> Resampled:
+    def test(self, solution: Solution, statistics: Iterable[Statistic], *, with_chance: bool = False) -> Resampled:
         """If b of B refits give a statistic no smaller than the data's, p = (b + 1) / (B + 1)."""
 
         def values(fitted: Solution) -> np.ndarray:
@@ -59,9 +59,10 @@ class Bootstrap(NamedTuple):
 
         def count(_: int, refit: Solution) -> None:
             nonlocal exceeded, squares, used
-            exceeds, square = values(refit) >= observed - TIE, rmsea(*pseudo_counts(refit)) ** 2 / UNIT
+            exceeds = values(refit) >= observed - TIE
+            square = (rmsea(*pseudo_counts(refit)) ** 2 / UNIT).astype(np.int64) if with_chance else 0
             with lock:
-                exceeded, squares, used = exceeded + exceeds, squares + square.astype(np.int64), used + 1
+                exceeded, squares, used = exceeded + exceeds, squares + square, used + 1
 
         self.refit(solution, count, range(resamples), np.random.default_rng(self.seed))
         p_values = (exceeded + 1) / (used + 1 if used else np.nan)

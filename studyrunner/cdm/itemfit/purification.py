@@ -283,7 +283,7 @@ def _screened_saturated(solution: Solution, setting: Setting) -> Screening:
     sizes = np.bitwise_count(rows).astype(int)
     added = 2**sizes - solution.design.parameter_counts[0, :, None]
     is_tried = (added > 0) & (sizes >= sizes[:, :1]) & (sizes <= MODELS["gdina"].most_attributes)
-    counts, success = solution.expected.counts[0], solution.success[0]
+    counts, success = solution.counts[0], solution.success[0]
     present = (counts[:, 0] * np.log1p(-success) + counts[:, 1] * np.log(success)).sum(axis=1, keepdims=True)
     shares = 2 * (pooled(solution, rows, saturated=True) - present) / critical_value(solution.design, added.clip(1))
     return Screening(shares * is_tried, rows, ["gdina"] * len(rows))

@@ -57,7 +57,7 @@ def purified_tests(fit: Fit, statistics: Mapping[str, Statistic], bootstrap: Boo
         known = {item: test.p_value for item, test in tests.items()}
         p_values, chance, resamples, failed = sequential_test(purified, bootstrap, known)
     else:
-        p_values, chance, resamples, failed = bootstrap.test(purified, statistics.values())
+        p_values, chance, resamples, failed = bootstrap.test(purified, statistics.values(), with_chance=True)
     # (statistics + 2, items): the last two rows are RMSEA and MAD, which every method shows.
     values = np.array([statistic(*pseudo_counts(purified)) for statistic in (*statistics.values(), rmsea, mad)])
     df, solutions = np.full(items, np.nan), [purified] * items

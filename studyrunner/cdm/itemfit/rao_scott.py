@@ -73,7 +73,7 @@ def _upper_tail(ratio: float, changes: np.ndarray, m: int) -> float:
 def _simple_mean(solution: Solution) -> np.ndarray:
     """(items,): the mean of Q1 if all who answered an item were independent, and had their mean weight."""
     values, start = np.empty((RESAMPLES, solution.responses.shape[1])), solution.parameters
-    answers = solution.expected.counts[0].sum(axis=(1, 2))
+    answers = solution.counts[0].sum(axis=(1, 2))
 
     def refit(number: int, responses: np.ndarray) -> None:
         counts, success = pseudo_counts(estimate(solution.design, responses, start=start, tolerance=tolerances.ROUGH))

@@ -74,7 +74,7 @@ def _df(sample: Sample, free: GroupFits) -> np.ndarray:
 
 def _by_item(free: GroupFits, shared: Solution) -> np.ndarray:
     """(items,): 2 Σ n log(P_free / P_shared), over the `free` fits' expected counts n of each answer in each class."""
-    counts = np.concatenate([solution.expected.counts for solution in free.solutions])
+    counts = np.concatenate([solution.counts for solution in free.solutions])
     success = np.concatenate([solution.success for solution in free.solutions])
     ratios = np.stack([(1 - success) / (1 - shared.success), success / shared.success], axis=2)
     return 2 * (counts * np.log(ratios)).sum(axis=(0, 2, 3))
