@@ -44,7 +44,12 @@ def itemfit(
     method: Methods = None,
     resamples: Annotated[
         int | None,
-        option(metavar="N", min=1, help="Refits of the bootstrap. By default 40 an item, and at least 1,000."),
+        option(
+            metavar="N",
+            min=1,
+            help="Refits of the bootstrap. By default 100 to 800 for em_purified, and otherwise 40 an item and at "
+            "least 1,000.",
+        ),
     ] = None,
     draws: Draws = 3500,
     burn_in: BurnIn = 3000,
@@ -182,9 +187,10 @@ def reduce(
     to: Annotated[
         list[str] | None, option(metavar="MODEL", help="A simpler model to test. May be repeated. By default, all.")
     ] = None,
+    test: Annotated[str, option(metavar="NAME", help="score, or wald, which needs --resamples 30 or more.")] = "score",
     resamples: Annotated[
         int, option(metavar="N", min=0, help="Data sets that calibrate each model's p-values. 0 skips that.")
-    ] = 30,
+    ] = 0,
     save: Annotated[
         Path | None, option(metavar="FILE", help="Write each item's suggested model, for --item-models.")
     ] = None,
@@ -200,8 +206,8 @@ def reduce(
         data = files.read(*outputs)
         fitted = cdm.fit(data, **fitting.arguments(data, "gdina"))
     models = {"models": [name.lower() for name in to]} if to else {}
-    with progress("Resampling") as advance:
-        result = cdm.reduce_items(fitted, **models, resamples=resamples, rng=fitting.seed, progress=advance)
+    with progress("Testing items") as advance:
+        result = cdm.reduce_items(fitted, **models, test=test, resamples=resamples, rng=fitting.seed, progress=advance)
     if save:
         write_table(save, {"item": list(result.suggested), "model": list(result.suggested.values())})
         note(f"Wrote {save}. Give it to fit with --item-models.")

@@ -1,9 +1,9 @@
-"""Whether an item needs all of G-DINA: the Wald test of de la Torre and Lee (2013)."""
+"""Whether an item needs all of G-DINA: a test of each reduced model, and the model to suggest."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,19 @@ import numpy as np
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import check_resamples, resample
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.estimation.information import covariance, invert
 from studyrunner.cdm.estimation.starts import best_of_starts, refit_as
 from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.modelfit.reduced_statistics import STATISTICS, Statistic
 from studyrunner.cdm.modelfit.scope import require_one_population, require_simple_sample
 from studyrunner.cdm.models.design import make_design
 from studyrunner.cdm.models.items import MODELS, item_response_function, model_name
 from studyrunner.cdm.models.profiles import numbers
-from studyrunner.cdm.models.response_functions import apply_link, link_slope
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.candidates import with_rows
 from studyrunner.cdm.results import ALPHA, Columns, ItemTests, chi_square_p, holm
 from studyrunner.errors import UserError
+from studyrunner.phrases import listed
 
-# docs/findings/model_checks.md has the size of the test at these values.
-LEAST_PERSONS = 5  # in a latent group, as is usual for χ². One with fewer is left out of the test
-AMPLE_PERSONS = 1000  # with this many in every latent group χ² is taken as it is, which saves the resamples
 CLEAR_REJECTION = 1e-6  # a plain p-value below this rejects at any scale, so the item stays G-DINA in the resamples
 LEAST_ALIKE, MOST_REPEATS = 10, 4  # with fewer items of a length, the resamples are multiplied to make up for them
 
@@ -37,6 +34,7 @@ class Reduction(ItemTests):
 
     suggested: dict[str, str]  # for every item, a model: `cdm.fit` takes this as it is
     fit: Fit  # of G-DINA, on which the tests were made
+    test: str  # `score` or `wald`
 
     @property
     def headline(self) -> str:
@@ -46,7 +44,13 @@ class Reduction(ItemTests):
 
 
 def reduce_items(
-    fit: Fit, models: Sequence[str] = (), *, resamples: int = 30, rng: Any = 0, progress: Progress | None = None
+    fit: Fit,
+    models: Sequence[str] = (),
+    *,
+    test: str = "score",
+    resamples: int = 0,
+    rng: Any = 0,
+    progress: Progress | None = None,
 ) -> Reduction:
     """Test each reduced model against G-DINA, on every item with two attributes or more.
 
@@ -56,12 +60,15 @@ def reduce_items(
         A fit of G-DINA. Any other is first refitted as G-DINA.
     models : str or sequence of str, optional
         The reduced models to test. By default, every model that is not saturated.
+    test : {"score", "wald"}
+        The score test holds its size in small samples. The Wald test, which other software reports, needs `resamples`
+        for that: give 30 or more.
     resamples : int
         The data sets that calibrate each model's test. With 0, `p_value` is `p_chi_square`.
     rng : seed or Generator
         Of the resamples.
     progress : callable, optional
-        Called with the work done and its total.
+        Called with the work done on the resamples, and its total.
 
     Returns
     -------
@@ -72,14 +79,22 @@ def reduce_items(
 
     Notes
     -----
-    Let η be an item's G-DINA success probabilities on the scale of the reduced model's link, and V their covariance.
-    The reduced model holds exactly when R η = 0, for a matrix R of contrasts. The Wald statistic is
+    The score test is made at empirical Bayes estimates of G-DINA, which shrink every item toward the simple models.
+    Let P₀ be an item's success probabilities there, S their score, and
 
-        W = (R η)' (R V R')⁻¹ (R η),
+        I = Σ_i w_i w_i' / (μ_i (1 − μ_i)),    with μ_i = w_i' P₀,
 
-    and `p_chi_square` refers it to χ² with a degree of freedom for each row of R. In samples of the usual size W runs
-    well above or below that distribution. So `p_value` is from a scaled χ² with the mean and variance that W has in
-    data sets drawn under the reduced model, over the items with as many attributes (Satterthwaite, 1946).
+    their information, where w_i is person i's posterior over the item's latent groups given the other items. One step
+    of Fisher scoring undoes the item's own shrinkage, P₁ = P₀ + I⁻¹ S. The statistic is
+
+        min (P₁ − P)' I (P₁ − P),    over the P that the reduced model allows.
+
+    The Wald statistic is (R η)' (R V R')⁻¹ (R η), where η is the maximum likelihood estimate on the scale of the
+    reduced model's link, V is its covariance, and the model holds exactly when R η = 0.
+
+    `p_chi_square` refers either statistic to χ² on the number of parameters that the model saves. Latent groups with
+    under five persons are left out. With `resamples`, `p_value` is from a scaled χ² with the mean and variance that the
+    statistic has in data sets drawn under the reduced model, over the items with as many attributes.
 
     References
     ----------
@@ -90,7 +105,7 @@ def reduce_items(
 
     Examples
     --------
-    >>> result = cdm.reduce_items(fit, ["DINA", "A-CDM"], resamples=10)
+    >>> result = cdm.reduce_items(fit, ["DINA", "A-CDM"])
     >>> {result.suggested[item] for item in result.items}
     {'dina'}
     """
@@ -98,8 +113,12 @@ def reduce_items(
     models = [model_name(name) for name in ([models] if isinstance(models, str) else models)] or reduced
     if not set(models) <= set(reduced):
         raise UserError(f"The reduced models are {', '.join(reduced)}. Choose from those.")
-    require_one_population(fit, "The Wald test of reduced models")
-    require_simple_sample(fit, "The Wald test of reduced models", "Fit the reduced model, and test its items' fit.")
+    if test not in STATISTICS:
+        raise UserError(f"There is no test {test!r}. Choose {' or '.join(STATISTICS)}.")
+    require_one_population(fit, "A score or Wald test of reduced models")
+    require_simple_sample(
+        fit, "A score or Wald test of reduced models", "Fit the reduced model, and test its items' fit."
+    )
     check_resamples(resamples, least=0)
     design, data, rng = fit.design, fit.data, np.random.default_rng(rng)
     if design.monotone or set(design.models) & set(reduced):
@@ -107,23 +126,27 @@ def reduce_items(
         fit = Fit(data, best_of_starts(design, data.responses, None, 0)[0])
     tested = np.flatnonzero(data.q.sum(axis=1) > 1)
     items, sizes = [data.items[item] for item in tested], data.q[tested].sum(axis=1)
-    is_ample = fit.solution.expected.answers[: design.n_item_parameters].sum(axis=1).min() >= AMPLE_PERSONS
-    covariances, methods = covariance(fit.solution), {}
-    for done, name in enumerate(models):
-        statistic, df = _wald(fit.solution, covariances, tested, name)
+    statistics, dfs = STATISTICS[test](fit.solution, models)[:, :, tested]
+    methods = {}
+    for done, (name, statistic, df) in enumerate(zip(models, statistics, dfs, strict=True)):
         plain = p_value = chi_square_p(statistic, df)
-        if resamples and not is_ample and len(null := tested[plain > CLEAR_REJECTION]):
+        if resamples and len(null := tested[plain > CLEAR_REJECTION]):
             bootstrap = partial(resample, rng=rng, progress=_part_of(progress, done, len(models)))
-            mean, variance = _null_moments(fit.solution, null, name, resamples, bootstrap)[:, sizes]
+            mean, variance = _null_moments(fit.solution, null, name, STATISTICS[test], resamples, bootstrap)[:, sizes]
             p_value = chi_square_p(2 * statistic * mean / variance, 2 * df * mean**2 / variance)
         methods[name] = {"statistic": statistic, "df": df, "p_value": p_value, "p_chi_square": plain}
     suggested = dict.fromkeys(data.items, "gdina") | dict(zip(items, _simplest_unflagged(methods, sizes), strict=True))
     notes = list(fit.model_notes)
     if not len(tested):
         notes.append("Every item has one attribute, and on such items all models are the same.")
-    elif any((columns["df"] == 0).any() for columns in methods.values()):
-        notes.append("Where there is no p-value, the patterns that persons hold cannot tell the model from G-DINA.")
-    return Reduction(items, methods, tuple(notes), suggested, fit)
+    elif not dfs.all():
+        notes.append("Where there is no p-value, the profiles that persons hold cannot tell the model from G-DINA.")
+    if len(tested) and len(never_alone := np.array(data.attributes)[~data.q[data.q.sum(axis=1) == 1].any(axis=0)]):
+        notes.append(
+            f"No item asks for {listed(never_alone.tolist())} alone. G-DINA may then fit as well with attributes that "
+            "mean something else, so these tests can reject true models. Judge the suggested models by BIC too."
+        )
+    return Reduction(items, methods, tuple(notes), suggested, fit, test)
 
 
 def _simplest_unflagged(methods: dict[str, Columns], sizes: np.ndarray) -> list[str]:
@@ -140,30 +163,10 @@ def _part_of(progress: Progress | None, before: int, models: int) -> Progress | 
     return progress and (lambda done, total: progress(100 * before + 100 * done // total, 100 * models))
 
 
-@lru_cache(maxsize=1024)
-def _contrasts(name: str, size: int, reduced_profiles: tuple[int, ...]) -> np.ndarray:
-    """R, whose rows span the null space of the model's design matrix over these reduced profiles."""
-    function = item_response_function(name, size)
-    basis, values, _ = np.linalg.svd(function.design_matrix[function.latent_group[list(reduced_profiles)]])
-    return basis[:, np.count_nonzero(values > 1e-9) :].T
-
-
-def _wald(solution: Solution, covariances: np.ndarray, items: np.ndarray, name: str) -> np.ndarray:
-    """(2, items): W for the reduced model of this name, and its degrees of freedom."""
-    p, link, result = solution.probabilities, MODELS[name].link, np.zeros((2, len(items)))
-    eta, slopes = apply_link(link, p), link_slope(link, p)
-    is_filled = solution.expected.answers.sum(axis=1) >= LEAST_PERSONS
-    for column, item in enumerate(items):
-        function, own = solution.design.item_functions[item], solution.design.latent_groups(item)
-        contrasts = _contrasts(name, function.size, tuple(numbers(function.mastered[is_filled[own]]).tolist()))
-        kept = own.start + np.flatnonzero(is_filled[own])
-        gaps, jacobian = contrasts @ eta[kept], contrasts / slopes[kept]
-        result[:, column] = gaps @ invert(jacobian @ covariances[kept[:, None], kept] @ jacobian.T) @ gaps, len(gaps)
-    return result
-
-
-def _null_moments(solution: Solution, items: np.ndarray, name: str, resamples: int, bootstrap: Callable) -> np.ndarray:
-    """(2, attributes + 1): by an item's attributes, W's mean and variance per degree of freedom.
+def _null_moments(
+    solution: Solution, items: np.ndarray, name: str, test: Statistic, resamples: int, bootstrap: Callable
+) -> np.ndarray:
+    """(2, attributes + 1): by an item's attributes, the statistic's mean and variance per degree of freedom.
 
     They come from data in which `items` follow the model. The variance is never below that of a χ² with that mean.
     """
@@ -176,7 +179,7 @@ def _null_moments(solution: Solution, items: np.ndarray, name: str, resamples: i
 
     def analyse(number: int, responses: np.ndarray) -> None:
         refit = estimate(design, responses, tolerance=tolerances.STATISTIC)
-        results[:, number] = _wald(refit, covariance(refit), items, name)
+        results[:, number] = test(refit, [name])[:, 0, items]
 
     bootstrap(null, analyse, resamples)
     moments = np.repeat([[1.0], [2.0]], design.q.shape[1] + 1, axis=1)
