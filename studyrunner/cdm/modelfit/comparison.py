@@ -19,6 +19,10 @@ from studyrunner.cdm.qmatrix.candidates import spans
 from studyrunner.cdm.results import Columns, Result, chi_square_p
 from studyrunner.errors import UserError
 
+BATCH = 20  # resamples, after each of which the bootstrap may stop
+ENOUGH_EXCEEDANCES = 10  # among 199 resamples they put the p-value above 0.05, whatever the rest would give
+FAR_BEYOND = 10  # SDs above the resamples' mean. Even χ² on one degree of freedom gets there only once in 10,000 times
+
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
@@ -44,7 +48,7 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
     *fits : Fit
         Two or more fits by EM to the same responses.
     resamples : int
-        Of the parametric bootstrap. With 0, there is only `p_chi_square`.
+        The most that the parametric bootstrap takes. With 0, there is only `p_chi_square`.
     rng : seed or Generator
         Of the resamples.
     progress : callable, optional
@@ -63,11 +67,17 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
         LR = 2 (log L of the larger model − log L of the smaller).
 
     Both models are refitted to B data sets drawn from the smaller. If b of those give no smaller LR, `p_value` is
-    (b + 1) / (B + 1). `p_chi_square` refers LR to χ² on the difference in k. That is too small in samples of the usual
-    size, and has no basis when a constraint lies on a boundary, as a hierarchy's does.
+    (b + 1) / (B + 1). The resampling stops once its answer is settled. If the tenth of the b comes at resample n,
+    `p_value` is 10 / n (Besag and Clifford, 1991). If b is 0 and LR lies ten SDs above the resamples so far, it is
+    1 / (B + 1).
+
+    `p_chi_square` refers LR to χ² on the difference in k. That is too small in samples of the usual size, and has no
+    basis when a constraint lies on a boundary, as a hierarchy's does.
 
     References
     ----------
+    Besag and Clifford (1991). Sequential Monte Carlo p-values. Biometrika, 78.
+
     McLachlan (1987). On bootstrapping the likelihood ratio test statistic for the number of components in a normal
     mixture. Applied Statistics, 36.
 
@@ -149,11 +159,25 @@ def _bootstrap(
     solution: Solution, large: Design, gain: float, resamples: int, rng: np.random.Generator, progress: Progress | None
 ) -> float:
     """The p-value of the `gain`, among data sets drawn from the small model's `solution`."""
-    exceeded = np.zeros(resamples, dtype=bool)
+    gains, done = np.zeros(resamples), 0
 
     def analyse(number: int, responses: np.ndarray) -> None:
         refit = estimate(solution.design, responses, start=solution.parameters, tolerance=tolerances.COMPARISON)
-        exceeded[number] = _gain(refit, large) >= gain - tolerances.COMPARISON
+        gains[done + number] = _gain(refit, large)
 
-    resample(solution, analyse, resamples, rng, progress=progress)
-    return (exceeded.sum() + 1) / (resamples + 1)
+    def report(own: int, _: int) -> None:
+        if progress:
+            progress(done + own, resamples)
+
+    while done < resamples:
+        count = min(max(BATCH, done // 4), resamples - done)
+        resample(solution, analyse, count, rng, progress=report)
+        done += count
+        exceeding = np.flatnonzero(gains[:done] >= gain - tolerances.COMPARISON)
+        is_far_beyond = not len(exceeding) and gain > gains[:done].mean() + FAR_BEYOND * max(gains[:done].std(), 1)
+        if is_far_beyond or len(exceeding) >= ENOUGH_EXCEEDANCES:
+            break
+    report(resamples - done, resamples)
+    if len(exceeding) >= ENOUGH_EXCEEDANCES:
+        return ENOUGH_EXCEEDANCES / float(exceeding[ENOUGH_EXCEEDANCES - 1] + 1)
+    return (len(exceeding) + 1) / (resamples + 1)

@@ -22,6 +22,10 @@ from studyrunner.cdm.results import ALPHA
 from studyrunner.cdm.scales import Levels
 from studyrunner.cdm.survey import Survey
 
+# The more answers a person gives, the less one item's row moves the other estimates, and the more a refit costs. So
+# rows get a refit each only while their number times the answers of a person stays below this.
+REFITTED_ANSWERS = 60 * MOST_REFITS
+
 
 def suggest(
     solution: Solution, progress: Progress | None = None, *, survey: Survey | None = None, levels: Levels | None = None
@@ -43,14 +47,20 @@ def suggest(
     return solution.design.q, gains
 
 
+def _can_refit_each(solution: Solution, rows: int) -> bool:
+    """Whether so many `rows` are few enough to be judged by a refit each."""
+    answers = solution.expected.answers[: solution.design.n_latent_groups].sum() / solution.expected.persons.sum()
+    return bool(rows <= MOST_REFITS and rows * answers <= REFITTED_ANSWERS)
+
+
 def _verify_changes(search: Search, state: State) -> tuple[State, np.ndarray]:
     """Put each given row back in turn and refit. A change stays only if it beats its penalty beside the others.
 
-    More than `MOST_REFITS` changes are judged without refits, and all that fall short go back together.
+    Changes that are too many for that are judged without refits, and all that fall short go back together.
     """
     while True:
         gains, changed = np.zeros(len(search.given)), np.flatnonzero(state.common != search.given)
-        if len(changed) > MOST_REFITS:
+        if not _can_refit_each(state.solutions[0], len(changed)):
             gains[changed] = -row_gains(state.solutions[0], changed, search.given[changed])
             rows = np.where(gains > search.penalty, state.common, search.given)
             if (rows == state.common).all():
@@ -91,6 +101,8 @@ def _drop_needless_attributes(search: Search, solution: Solution, gains: np.ndar
     With main effects, a shorter row is a special case of the longer, and so never fits better. An attribute is
     needless if a likelihood-ratio test finds no effect of it. Finding none is no evidence of none, so an attribute
     of the given row must also be shown not to have a `MATERIAL_EFFECT`.
+
+    Rows that are too many for a refit each are judged by their screened gains, and then refitted together.
     """
     design, attributes = solution.design, solution.design.q.shape[1]
     present, each = numbers(design.q)[:, None], 1 << np.arange(attributes)
@@ -105,18 +117,20 @@ def _drop_needless_attributes(search: Search, solution: Solution, gains: np.ndar
     evidence = np.full(len(item), np.inf)  # for no effect, against a material one
     evidence[in_doubt] = screened[in_doubt] - material
     is_needless &= evidence > search.penalty
-    changed = set()
+    refits_each = survey is not None or _can_refit_each(solution, len(set(item[is_needless].tolist())))
+    # An item with terms is screened as a saturated one, each of whose extra parameters gains ½ by chance.
+    extra = (parameter_counts(design, shorter, saturated=True) - parameter_counts(design, shorter))[item, place]
+    kept = present[:, 0]
     for k in np.flatnonzero(is_needless)[np.argsort(-(screened + allowed)[is_needless])]:
-        rows = np.where(np.arange(len(gains)) == item[k], row[k], numbers(solution.design.q))
-        if item[k] in changed or not covers_every_attribute(rows, attributes):
+        rows = np.where(np.arange(len(gains)) == item[k], row[k], kept)
+        if kept[item[k]] != present[item[k], 0] or not covers_every_attribute(rows, attributes):
             continue
-        other = refit_as(solution, with_rows(design, rows))
-        gain = other.loglik - solution.loglik
+        other = refit_as(solution, with_rows(design, rows)) if refits_each else solution
+        gain = other.loglik - solution.loglik if refits_each else min(screened[k] - extra[k] / 2, 0)
         is_nested = row[k] & ~search.given[item[k]] == 0
         effect = design_effect(solution, other, survey) if survey else 1.0
         is_shown = gain > -allowed[k] * effect and evidence[k] > search.penalty * effect
         if is_shown and (is_nested or gains[item[k]] + gain > search.penalty * effect):
             gains[item[k]] = (gains[item[k]] + gain) * (row[k] != search.given[item[k]])
-            solution = other
-            changed.add(item[k])
-    return solution
+            solution, kept = other, rows
+    return solution if (kept == numbers(solution.design.q)).all() else refit_as(solution, with_rows(design, kept))
