@@ -3,7 +3,12 @@ import pytest
 from scipy import stats
 
 from studyrunner import cdm
-from studyrunner.cdm.modelfit import margins
+from studyrunner.cdm.modelfit import comparison, m2
+from studyrunner.cdm.modelfit.item_information import item_information
+from studyrunner.cdm.modelfit.item_sets import item_sets
+from studyrunner.cdm.modelfit.moments import ClassMoments
+from studyrunner.cdm.qmatrix import suggestion
+from studyrunner.cdm.scales import Steps
 from studyrunner.errors import UserError
 from tests.cdm import twins
 from tests.cdm.twins import simulated
@@ -37,19 +42,63 @@ def test_m2_rejects_a_wrong_q_matrix_with_booklets():
     assert cdm.model_fit(cdm.fit(in_booklets(responses), q)).m2_p_value < 1e-6
 
 
-def test_a_long_test_keeps_the_pairs_of_neighbours(monkeypatch):
-    monkeypatch.setattr(margins, "MAX_MARGINS", 120)
-    result = cdm.model_fit(cdm.fit(*simulated(2, 2000)[:2]))
-    assert result.m2_df == sum(range(16, 22)) - 49
-    assert result.m2_p_value > 0.01
-    assert any("up to 5 places" in note for note in result.notes)
+@pytest.mark.parametrize(("model", "options"), [("gdina", {}), ("llm", {"structure": "higher_order"})])
+def test_conjugate_gradients_give_the_m2_of_a_factored_covariance(model, options):
+    fit = cdm.fit(*simulated(2, 1000, model)[:2], model=model, starts=1, **options)
+    moments = ClassMoments.of(fit.solution, Steps(fit.data.items, np.ones(len(fit.data.items), dtype=int)))
+    margins = m2.Margins.of(moments, fit.data.responses, None)
+    standardize, df = m2._standardizer(moments, margins)
+    result = cdm.model_fit(fit)
+    assert result.m2 == pytest.approx((standardize(margins.gaps[None, margins.a, margins.b] * 1000) ** 2).sum())
+    assert result.m2_df == df
 
 
-def test_with_too_few_margins_there_is_no_m2():
-    q = np.ones((3, 1), dtype=bool)
-    result = cdm.model_fit(cdm.fit(simulated(3, q=q)[0], q))
+def long_test(seed, persons, items):
+    return simulated(seed, persons, q=np.resize(twins.blueprint(3, 1), (items, 3)))[:2]
+
+
+@pytest.mark.parametrize(("items", "booklets", "replications"), [(400, False, 40), (120, True, 40)])
+def test_m2_of_a_long_test_is_chi_square_with_few_persons(items, booklets, replications):
+    p_values = []
+    for seed in range(replications):
+        responses, q = long_test(seed, 150, items)
+        p_values.append(cdm.model_fit(cdm.fit(in_booklets(responses) if booklets else responses, q)).m2_p_value)
+    assert stats.kstest(p_values, "uniform").pvalue > 0.005
+
+
+@pytest.mark.parametrize("declared", [{}, {"cluster": np.arange(600) // 6}])
+def test_m2_of_a_long_test_finds_wrong_rows_at_its_end(declared):
+    responses, q = long_test(1, 600, 160)
+    assert cdm.model_fit(cdm.fit(responses, q, **declared)).m2_p_value > 0.01
+    q[-20:] = np.roll(q[-20:], 1, axis=1)
+    assert cdm.model_fit(cdm.fit(responses, q, **declared)).m2_p_value < 1e-4
+
+
+def test_1250_items_have_an_m2_and_an_srmsr_over_every_pair():
+    fit = cdm.fit(*long_test(2, 200, 1250))
+    result, success, prior = cdm.model_fit(fit), fit.solution.success[0], fit.solution.prior[0]
+    assert result.m2_df == sum(size * (size + 1) // 2 - 2 * size - 7 for size in [79] * 15 + [65])
+    assert any("within 16 sets of up to 79" in note for note in result.notes)
+    mean = success @ prior
+    expected = (success * prior @ success.T - np.outer(mean, mean)) / np.outer(*[np.sqrt(mean * (1 - mean))] * 2)
+    gaps = (np.corrcoef(fit.data.responses.T) - expected)[np.triu_indices(1250, 1)]
+    assert result.srmsr == pytest.approx(np.sqrt(np.mean(gaps**2)))
+
+
+def test_sets_hold_items_that_were_answered_together():
+    answered = np.arange(100)[:, None] % 2 == np.arange(12) % 2
+    assert [items.tolist() for items in item_sets(answered, 6)] == [[0, 2, 4, 6, 8, 10], [1, 3, 5, 7, 9, 11]]
+
+
+@pytest.mark.parametrize(
+    ("persons", "items", "reason"),
+    [(1000, 3, "enough parameters to match all the margins"), (15, 12, "no two items were answered by the same 20")],
+)
+def test_a_missing_m2_has_its_reason(persons, items, reason):
+    q = np.ones((items, 1), dtype=bool)
+    result = cdm.model_fit(cdm.fit(simulated(3, persons, q=q)[0], q))
     assert np.isnan(result.m2)
-    assert any("no M2" in note for note in result.notes)
+    assert reason in result.notes[-1]
 
 
 def test_likelihood_ratios_of_nested_models():
@@ -61,6 +110,20 @@ def test_likelihood_ratios_of_nested_models():
     assert table.p_chi_square["acdm"] == pytest.approx(stats.chi2.sf(table.statistic["acdm"], 21))
     assert table.p_value["dina"] == 1 / 40
     assert table.p_value["acdm"] > 0.05
+
+
+@pytest.mark.parametrize("truth", ["dina", "acdm"])
+def test_the_bootstrap_stops_early_with_the_verdict_of_a_full_run(truth, monkeypatch):
+    responses, q, *_ = simulated(1, 500, truth)
+    fits, reports = [cdm.fit(responses, q, model=model, starts=1) for model in ("dina", "gdina")], []
+    early = cdm.compare_models(*fits, progress=lambda done, _: reports.append(done)).columns()["p_value"][0]
+    monkeypatch.setattr(comparison, "BATCH", 199)
+    monkeypatch.setattr(comparison, "ENOUGH_EXCEEDANCES", 200)
+    full = cdm.compare_models(*fits).columns()["p_value"][0]
+    assert len(reports) < 100
+    assert reports[-1] == 199
+    assert (early < 0.05) == (full < 0.05) == (truth == "acdm")
+    assert early == pytest.approx(full, rel=0.6)
 
 
 def test_models_that_are_not_nested_get_no_test():
@@ -83,21 +146,75 @@ def test_a_hierarchy_is_tested_against_free_profiles(holds):
     assert (result.to_frame().p_value[0] > 0.05) == holds
 
 
-def test_the_wald_test_finds_each_items_model():
+@pytest.mark.parametrize("options", [{}, {"resamples": 3}, {"test": "wald", "resamples": 5}])
+def test_reduce_finds_each_items_model(options):
     models = ["dina"] * 7 + ["dino"] * 7 + ["acdm"] * 7
     responses, q, *_ = simulated(7, 8000, models)
-    result = cdm.reduce_items(cdm.fit(responses, q), ["dina", "dino", "acdm"], resamples=5)
+    result = cdm.reduce_items(cdm.fit(responses, q), ["dina", "dino", "acdm"], **options)
     several = np.flatnonzero(q.sum(axis=1) > 1)
     assert sum(result.suggested[f"item{item + 1}"] == models[item] for item in several) >= len(several) - 2
     assert result.to_frame().query("item == 'item7'").df.tolist() == [6, 6, 4]
     assert cdm.fit(responses, q, model=result.suggested).model == "mixed"
 
 
+@pytest.mark.parametrize("model", ["dina", "acdm", "rrum"])
+def test_the_score_test_holds_its_size_with_300_persons(model):
+    p_values = []
+    for seed in range(30):
+        responses, q, *_ = simulated(seed, 300, model)
+        p_values += list(cdm.reduce_items(cdm.fit(responses, q, model="gdina", starts=1), model).columns()["p_value"])
+    assert stats.kstest(p_values, "uniform").pvalue > 0.005
+    assert stats.binomtest(sum(p < 0.05 for p in p_values), len(p_values), 0.05).pvalue > 0.005
+
+
+def test_with_known_profiles_the_score_test_is_pearsons():
+    rng = np.random.default_rng(0)
+    profiles = rng.integers(2, size=(4000, 2))
+    group = profiles @ [2, 1]
+    answers = rng.random(4000) < np.array([0.3, 0.31, 0.33, 0.8])[group]
+    responses, q = np.column_stack([np.tile(profiles, 6), answers]), np.vstack([np.tile(np.eye(2), (6, 1)), [1, 1]])
+    table = stats.contingency.crosstab(group[group < 3], answers[group < 3]).count
+    result = cdm.reduce_items(cdm.fit(responses.astype(int), q, model="gdina"), "dina").columns()
+    assert result["statistic"] == pytest.approx(stats.chi2_contingency(table).statistic, rel=0.01)
+    assert result["df"] == 2
+
+
+def test_an_items_information_is_that_of_a_regression_on_the_other_items_posterior():
+    responses, q, *_ = simulated(3, 400, "gdina", missing=0.2)
+    solution = cdm.fit(responses, q, model="gdina", starts=1).solution
+    design, success = solution.design, solution.success[0]
+    x = solution.responses[:, :, None]
+    chances = np.where(x == 1, success, np.where(x == 0, 1 - success, 1))
+    for (_, items), matrices in zip(design.kinds, item_information(solution), strict=True):
+        item, groups = items[0], np.arange(design.n_latent_groups)[design.latent_groups(items[0])]
+        joint = (np.delete(chances, item, axis=1).prod(axis=1) * solution.prior[0])[x[:, item, 0] >= 0]
+        w = joint / joint.sum(axis=1, keepdims=True) @ (design.latent_group[0, :, item, None] == groups)
+        mean = w @ solution.probabilities[groups]
+        np.testing.assert_allclose(matrices[0], w.T / (mean * (1 - mean)) @ w, rtol=1e-4, atol=1e-4)
+
+
+def test_the_score_test_ignores_the_order_of_persons_and_items():
+    responses, q, *_ = simulated(4, 500, "gdina")
+    first, second = (
+        cdm.reduce_items(cdm.fit(responses[::by, ::by], q[::by], model="gdina", starts=1), "llm").columns()["statistic"]
+        for by in (1, -1)
+    )
+    np.testing.assert_allclose(first, second[::-1], atol=0.05)
+
+
+def test_reduce_names_an_unknown_test_and_attributes_that_no_item_asks_for_alone():
+    q = np.array([[1, 0], [1, 1]] * 5, dtype=bool)
+    fit = cdm.fit(simulated(5, q=q)[0], q, model="gdina", starts=1)
+    assert "No item asks for A2 alone" in cdm.reduce_items(fit).notes[-1]
+    with pytest.raises(UserError, match="Choose score or wald"):
+        cdm.reduce_items(fit, test="lr")
+
+
 def test_reduce_suggests_gdina_only_if_every_model_is_flagged():
     borderline = 0
     for seed in range(5):
         fit = cdm.fit(*simulated(seed, 600, "gdina")[:2], model="gdina", starts=1)
-        result = cdm.reduce_items(fit, ["dina", "acdm"], resamples=0)
+        result = cdm.reduce_items(fit, ["dina", "acdm"])
         for item, rows in result.to_frame().groupby("item"):
             assert result.suggested[item] in (set(rows.method[~rows.flagged]) or {"gdina"})
             borderline += (rows.p_value < 0.05).all() and not rows.flagged.all()
@@ -112,6 +229,21 @@ def test_the_search_mends_wrong_rows_and_leaves_the_rest(model):
     result = cdm.qcheck(cdm.fit(responses, wrong, model=model))
     np.testing.assert_array_equal(result.suggested_q, q)
     assert result.to_frame().query("flagged").item.tolist() == ["item1", "item3", "item13"]
+
+
+@pytest.mark.parametrize("model", ["gdina", "acdm"])
+def test_a_long_test_gets_the_same_rows_without_a_refit_for_each(model, monkeypatch):
+    q = np.resize(twins.blueprint(3, 1), (210, 3))
+    wrong, singles = q.copy(), np.flatnonzero(q.sum(axis=1) == 1)
+    wrong[singles[:20]] |= np.roll(q[singles[:20]], 1, axis=1)
+    wrong[singles[20:35]] = np.roll(q[singles[20:35]], 1, axis=1)
+    fit = cdm.fit(simulated(1, 1500, model, q=q)[0], wrong, model=model, starts=1)
+    quick = cdm.qcheck(fit)
+    monkeypatch.setattr(suggestion, "REFITTED_ANSWERS", np.inf)
+    refitted = cdm.qcheck(fit)
+    assert (quick.suggested_q != q)[singles].any(axis=1).sum() <= 3
+    np.testing.assert_array_equal(quick.suggested_q, refitted.suggested_q)
+    np.testing.assert_allclose(quick.columns()["gain"], refitted.columns()["gain"], rtol=0.05, atol=0.2)
 
 
 def test_the_search_works_past_eight_attributes():

@@ -4,67 +4,142 @@ A *margin* is the mean product of the scores on items `a` and `b`, or the mean s
 that are right or wrong, it is the rate of success on both.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from studyrunner.cdm._kernels.overlap import add_overlap
-from studyrunner.cdm.estimation.em import NEGLIGIBLE, Solution
-from studyrunner.cdm.estimation.information import MAX_CLASSES, probability_derivatives, structure_scores
-from studyrunner.cdm.modelfit.design_effect import null_moments
-from studyrunner.cdm.scales import Steps
+from studyrunner.cdm.modelfit.design_effect import Standardize, Units
+from studyrunner.cdm.modelfit.item_sets import LEAST_PERSONS
+from studyrunner.cdm.modelfit.m2_complete import complete_m2
+from studyrunner.cdm.modelfit.moments import ClassMoments, identified_parameters
+from studyrunner.cdm.modelfit.pair_sums import pair_sums
 from studyrunner.cdm.survey import Survey
 
 FORMS_AT_ONCE = 8192  # whose overlap is counted: 1 KiB for each margin. It changes no result
-RANK_TOLERANCE = 1e-11  # of a squared length that began at 1: what is left below it is taken for rounding error
+MATERIAL_BIAS = 0.15  # in SDs of χ². A mean that is so much too high makes a test at 0.05 reject 0.067
 
 
 class Margins(NamedTuple):
-    """Each field is (margins,)."""
+    """Those of some items' `scores` (persons, items). The other fields are (margins,), but for the last."""
 
+    scores: np.ndarray
     a: np.ndarray
     b: np.ndarray
     persons: np.ndarray  # the total weight of those who answered both items
-    observed: np.ndarray
     expected: np.ndarray
+    gaps: np.ndarray  # (items, items): observed less expected
+
+    @classmethod
+    def of(cls, model: ClassMoments, scores: np.ndarray, survey: Survey | None) -> "Margins":
+        sums, means = pair_sums(scores, scores, survey.weight if survey else None), model.means[:, : len(model.prior)]
+        expected = means * model.prior @ means.T
+        np.fill_diagonal(expected, means @ model.prior)
+        np.fill_diagonal(sums.xy, sums.x.diagonal())
+        a, b = np.nonzero(np.triu(sums.counts >= LEAST_PERSONS))
+        return cls(scores, a, b, sums.weights[a, b], expected[a, b], sums.xy / sums.weights.clip(1e-300) - expected)
+
+    def residuals(self, persons: np.ndarray) -> np.ndarray:
+        """(those persons, margins), unweighted, and 0 where an answer is missing."""
+        first, second = self.scores[persons][:, self.a], self.scores[persons][:, self.b]
+        return (first * np.where(self.a == self.b, 1.0, second) - self.expected) * ((first >= 0) & (second >= 0))
 
 
 class Statistic(NamedTuple):
     m2: float
     df: int
     excess: float  # of the uncorrected statistic over its mean under the model, which estimates its noncentrality
+    persons: float  # the mean over the margins
+    bias: float  # what was taken off for a small sample, or 0
 
 
-def score_moments(success: np.ndarray, steps: Steps) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """E X and E X² (items, classes), and ∂ E X / ∂P (steps, classes), from the steps' `success` P (steps, classes).
+def m2_test(model: ClassMoments, scores: np.ndarray, sets: Sequence[np.ndarray], survey: Survey | None) -> Statistic:
+    """The sum of M2 over `sets` of items, from the `scores` (persons, items).
 
-    With S_s = P(X ≥ s) = P_1 ⋯ P_s, they are Σ_s S_s, Σ_s (2s − 1) S_s, and Σ_{t ≥ s} S_t / P_s.
+    The margins of two sets go together only through the persons' classes. In complete data that part of the residuals
+    is one that the class probabilities can remove, so the sets' statistics are independent and their sum is χ². With
+    missing answers some covariance is left, and it is estimated. Then, and under a `survey`, the sum is scaled and
+    shifted to the mean and variance of χ² (Asparouhov and Muthén, 2010). The bias of a small sample is taken off
+    too, if there are several sets or it is a `MATERIAL_BIAS`.
     """
-    at_least, later = success.copy(), np.flatnonzero(steps.number > 1)
-    for step in later:
-        at_least[step] *= at_least[step - 1]
-    tails = at_least.copy()
-    for step in later[::-1]:
-        tails[step - 1] += tails[step]
-    squares = np.add.reduceat((2 * steps.number - 1)[:, None] * at_least, steps.first)
-    return tails[steps.first], squares, tails / success
+    is_plain = survey is None and scores.min() >= 0
+    units = Units(survey, len(scores)) if survey or (len(sets) > 1 and not is_plain) else None
+    totals, parts = np.zeros(4), []
+    for items in sets:
+        own = model.take(items) if len(items) < len(model.means) else model
+        margins = Margins.of(own, scores[:, items], survey)
+        if is_plain:
+            m2, df = complete_m2(own, margins.gaps, len(scores))
+        else:
+            standardize, df = _standardizer(own, margins)
+            m2 = float((standardize(margins.gaps[None, margins.a, margins.b] * margins.persons) ** 2).sum())
+        if df:
+            mean, variance = units.null_moments(margins.residuals, standardize) if units and survey else (df, 2 * df)
+            totals += m2, df, mean, variance
+            parts.append((own, margins, df))
+            if units and len(sets) > 1:
+                units.add_set(margins.residuals, standardize)
+    m2, df, (mean, variance) = float(totals[0]), int(totals[1]), totals[2:].tolist()
+    if not df:
+        return Statistic(np.nan, 0, np.nan, np.nan, 0.0)
+    variance += units.variance_between_sets() if units else 0
+    bias = sum(df_of_set * _relative_bias(own, margins) for own, margins, df_of_set in parts)
+    bias *= len(sets) > 1 or bias > MATERIAL_BIAS * variance**0.5
+    excess, persons = m2 - mean - bias, float(np.concatenate([margins.persons for _, margins, _ in parts]).mean())
+    skewness = units.third_moment() / variance**1.5 if units else 0
+    return Statistic(_as_chi_square(excess / variance**0.5, skewness, df), df, excess, persons, bias)
 
 
-def m2_test(solution: Solution, steps: Steps, scores: np.ndarray, margins: Margins, survey: Survey | None) -> Statistic:
-    """The statistic, from the items' `scores` (persons, items) and their margins.
+def _as_chi_square(z: float, skewness: float, df: int) -> float:
+    """The χ² on `df` that is as extreme as the standard score `z` of a statistic with this `skewness`.
 
-    With e the observed less expected margins, Ξ their covariance and Δ the derivatives of the expected margins by the
-    parameters,
+    A few booklets tie the sets together in a few directions, which makes the sum more skewed than χ² on `df`. It is
+    then taken for a χ² with that skewness, and the two are matched by their cube roots (Wilson and Hilferty, 1931).
+    """
+    if skewness**2 <= 8 / df or skewness < 0:
+        return max(df + z * (2 * df) ** 0.5, 0.0)
+    own, wanted = skewness / 6, (2 / (9 * df)) ** 0.5  # the SDs of the cube roots of χ² over its mean
+    normal = (np.cbrt(1 + z * skewness / 2) - 1) / own + own
+    return max(float(df * (1 - wanted**2 + normal * wanted) ** 3), 0.0)
+
+
+def _relative_bias(model: ClassMoments, margins: Margins) -> float:
+    """By what share M2's mean exceeds its degrees of freedom, to the order 1 / N and for well classified persons.
+
+    Fitting item j leaves its residuals in classes c and d with the covariance −u_jc' u_jd / N_j, where u is the slope
+    of the item's mean on the scale of its information. The total of the products of two items' residuals then has a
+    variance that exceeds the estimate by the share
+
+        N_jk |Σ_c π_c u_jc u_kc'|² / (N_j N_k Σ_c π_c Var X_j Var X_k).
+
+    With one class that is the 1 / N by which Pearson's χ² for a 2 × 2 table is too large. It adds up over many pairs.
+    """
+    from scipy.linalg import solve_triangular
+
+    slopes, a, b, is_single = model.slopes / np.sqrt(model.prior), margins.a, margins.b, margins.a == margins.b
+    information = (slopes / model.variances[model.item]) @ slopes.T * (model.item[:, None] == model.item)
+    information[np.diag_indices(len(slopes))] += 1e-9 * information.diagonal() + 1e-9  # for an empty latent group
+    slopes = solve_triangular(np.linalg.cholesky(information), slopes, lower=True, check_finite=False)
+    of_item = (np.arange(len(model.means))[:, None] == model.item).astype(float)
+    shares = of_item @ (slopes @ slopes.T) ** 2 @ of_item.T / (model.variances * model.prior @ model.variances.T)
+    answers = np.bincount(a[is_single], margins.persons[is_single], len(shares))
+    return float((shares[a, b] * margins.persons / (answers[a] * answers[b]))[~is_single].mean())
+
+
+def _standardizer(model: ClassMoments, margins: Margins) -> tuple[Standardize, int]:
+    """A function whose result, for the totals e of the residuals, has M2 for its sum of squares; and M2's df.
+
+    With Ξ the covariance of e, and Δ the derivatives of the expected margins by the parameters,
 
         M2 = e' (Ξ⁻¹ − Ξ⁻¹ Δ (Δ' Ξ⁻¹ Δ)⁻ Δ' Ξ⁻¹) e,    df = margins − rank Δ.
 
-    After whitening by the Cholesky factor of Ξ, that is the residual sum of squares of e regressed on Δ. Under a
-    `survey` it is then scaled and shifted to the mean and variance of χ² (Asparouhov and Muthén, 2010).
+    After whitening by the Cholesky factor of Ξ, that is the residual sum of squares of e regressed on Δ.
     """
-    from scipy.linalg import cholesky, lapack, solve_triangular
+    from scipy.linalg import cho_solve, cholesky, solve_triangular
 
-    a, b, answered = margins.a, margins.b, scores >= 0
-    covariance, derivatives = _moments(solution, steps, a, b)
+    a, b, answered = margins.a, margins.b, margins.scores >= 0
+    covariance, derivatives = _covariance_and_derivatives(model, a, b)
     covariance *= len(answered) if answered.all() else overlap(answered, a, b)
     # In counts, not rates. The transposes hand LAPACK its own layout, so that nothing so large is copied.
     factor = cholesky(covariance.T, overwrite_a=True, check_finite=False)
@@ -73,55 +148,32 @@ def m2_test(solution: Solution, steps: Steps, scores: np.ndarray, margins: Margi
         return solve_triangular(factor, rows.T, trans="T", overwrite_b=True, check_finite=False).T
 
     directions = whiten(derivatives.T * margins.persons)
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
-    # Pivoting finds the parameters that the margins identify; the residuals' projection on them is taken out.
-    upper, order, rank, _ = lapack.dpstrf(directions @ directions.T, tol=RANK_TOLERANCE)
-    directions, root = directions[order[:rank] - 1], upper[:rank, :rank]
+    kept, root = identified_parameters(directions @ directions.T)
+    directions = directions[kept]
 
     def standardize(rows: np.ndarray) -> np.ndarray:
         whitened = whiten(rows)
-        coefficients = solve_triangular(root, solve_triangular(root, directions @ whitened.T, trans="T"))
-        return whitened - coefficients.T @ directions
+        return whitened - cho_solve((root, False), directions @ whitened.T, check_finite=False).T @ directions
 
-    def residuals(rows: slice) -> np.ndarray:
-        products = scores[rows, a] * np.where(a == b, 1.0, scores[rows, b])
-        return (products - margins.expected) * (answered[rows, a] & answered[rows, b])
-
-    m2 = float((standardize((margins.observed - margins.expected)[None] * margins.persons) ** 2).sum())
-    df = max(len(a) - int(rank), 0)
-    if survey is None or not df:
-        return Statistic(m2, df, m2 - df)
-    mean, variance = null_moments(survey, residuals, standardize)
-    return Statistic(max(float(df + (m2 - mean) * np.sqrt(2 * df / variance)), 0.0), df, float(m2 - mean))
+    return standardize, max(len(a) - len(kept), 0)
 
 
-def _moments(solution: Solution, steps: Steps, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _covariance_and_derivatives(model: ClassMoments, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The covariance of one person's margins, and the derivatives (margins, parameters) of their means."""
-    design, is_single = solution.design, (a == b)[:, None]
-    classes = np.argsort(-solution.prior[0], kind="stable")[:MAX_CLASSES]  # the largest
-    (means, squares, by_step), prior = score_moments(solution.success[0][:, classes], steps), solution.prior[0][classes]
-    margins = means[a] * np.where(is_single, 1, means[b])  # (margins, classes)
-    if design.structure == "free":
-        by_structure = margins[:, 1:] - margins[:, :1]
-    else:
-        by_structure = (margins * prior) @ structure_scores(solution)[classes]
-
-    filled = prior > NEGLIGIBLE
-    means, squares, by_step, margins = (table[:, filled] for table in (means, squares, by_step, margins))
-    classes, prior, variances = classes[filled], prior[filled] / prior[filled].sum(), squares - means**2
+    prior, variances = model.prior, model.variances
+    margins = model.means[a] * np.where((a == b)[:, None], 1, model.means[b])  # (margins, classes)
+    by_structure, margins = model.by_structure(margins), margins[:, : len(prior)]
     deviations = (margins - (margins @ prior)[:, None]) * np.sqrt(prior)
     # This is the covariance between classes. Within one, Cov(X_j X_k, X_j X_l) = Var X_j E X_k E X_l, and a pair's own
     # variance has the further term Var X_j Var X_k.
     covariance = deviations @ np.ascontiguousarray(deviations.T)
     covariance[np.diag_indices(len(a))] += ((variances * prior) @ variances.T)[a, b] * (a != b)
-    slopes, by_item = probability_derivatives(solution), np.zeros((len(a), design.n_item_parameters))
-    for item, (first, count) in enumerate(zip(steps.first.tolist(), steps.counts.tolist(), strict=True)):
-        rows = np.flatnonzero((a == item) | (b == item))
-        partners = margins[rows] / means[item]
+    by_item, bounds = np.zeros((len(a), len(model.item))), np.searchsorted(model.item, np.arange(len(variances) + 1))
+    for item, mean in enumerate(model.means[:, : len(prior)]):
+        rows, own = np.flatnonzero((a == item) | (b == item)), slice(*bounds[item : item + 2])
+        partners = margins[rows] / mean
         covariance[rows[:, None], rows] += (partners * (variances[item] * prior)) @ partners.T
-        for step in range(first, first + count):
-            own, latent_group = design.parameters(step), design.latent_group[0, classes, step]
-            by_item[rows, own] = (partners * (by_step[step] * prior)) @ slopes[latent_group, own]
+        by_item[rows, own] = partners @ model.slopes[own].T
     return covariance, np.hstack([by_item, by_structure])
 
 
@@ -130,7 +182,7 @@ def overlap(answered: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
     Persons who answered the same items are one *form*, counted once for each binary digit of their number.
     """
-    packed = np.packbits(answered, axis=1)
+    packed = np.ascontiguousarray(np.packbits(answered, axis=1))
     _, firsts, counts = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_counts=True)
     shared = np.zeros((len(a), len(a)), np.int32)
     for digit in range(int(counts.max()).bit_length()):

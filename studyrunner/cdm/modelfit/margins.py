@@ -5,15 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.modelfit.m2 import Margins, Statistic, m2_test, score_moments
+from studyrunner.cdm.modelfit.item_sets import LEAST_PERSONS, MAX_MARGINS, MOST_ITEMS, item_sets, set_sizes
+from studyrunner.cdm.modelfit.m2 import m2_test
+from studyrunner.cdm.modelfit.moments import ClassMoments, score_moments
+from studyrunner.cdm.modelfit.pair_sums import srmsr
 from studyrunner.cdm.modelfit.scope import require_one_population
 from studyrunner.cdm.results import Columns, Result, chi_square_p
 from studyrunner.cdm.scales import Steps
-
-# Who answered a margin's items. With fewer, its rate is far from normal; with a higher bound, more pairs are lost.
-LEAST_PERSONS = 20
-MAX_MARGINS = 3240  # all of 80 items; their covariance takes the square of this in memory, and its cube in time
-PERSONS_AT_ONCE = 4096  # it bounds the memory, and keeps the counts exact in single precision
+from studyrunner.phrases import counted
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,6 +72,11 @@ def model_fit(fit: Fit) -> ModelFit:
     With missing answers each margin is taken over those who answered its items, N is their mean number, and Ξ allows
     for the overlap. That is valid when answers are missing by design or completely at random.
 
+    A test with over 3,240 margins, which are those of 80 items, is cut into sets of consecutive items. M2 and df are
+    then sums over the sets, and leave out the pairs of items from different sets. SRMSR still takes every pair.
+    Where items are many for the persons, M2 runs too high by a share of the order 1 / N. That bias is taken off if it
+    exceeds 0.15 SD or there are several sets, and `notes` then gives its size.
+
     With partial credit the margins are the items' mean scores and the mean products of pairs of scores, which makes
     the statistic M_ord (Maydeu-Olivares, 2013), and the correlations are those of the scores.
 
@@ -101,56 +105,38 @@ def model_fit(fit: Fit) -> ModelFit:
     data, prior, survey = fit.data, fit.solution.prior[0], fit.data.survey
     steps = data.steps or Steps(data.items, np.ones(len(data.items), dtype=np.intp))
     scores, items = steps.scores(data.responses) if data.steps else data.responses, len(steps.items)
-    counts = _sums(scores, None)
-    both, products, firsts, first_squares = _sums(scores, survey.weight) if survey else counts
-    means, squares, _ = score_moments(fit.solution.success[0], steps)
-    expected, mean, square = (means * prior) @ means.T, means @ prior, squares @ prior
-    np.fill_diagonal(expected, mean)
-    np.fill_diagonal(products, firsts.diagonal())
-
-    a, b = np.nonzero(np.triu(counts[0] >= LEAST_PERSONS))
-    sums = products[a, b], firsts[a, b], firsts[b, a], first_squares[a, b], first_squares[b, a]
-    gaps = _correlation(*(sums / both[a, b])) - _correlation(expected[a, b], mean[a], mean[b], square[a], square[b])
-    gaps = gaps[(a != b) & np.isfinite(gaps)]
-    srmsr = float(np.sqrt(np.mean(gaps**2))) if len(gaps) else np.nan
+    weights = survey.weight if survey else None
+    correlation_gap, pairs = srmsr(scores, weights, *score_moments(fit.solution.success[0], steps)[:2], prior)
 
     notes = [*data.notes, *fit.calibration.identification_notes]
-    if left := items * (items + 1) // 2 - len(a):
-        notes.append(f"{left:,} pairs of items were answered by fewer than {LEAST_PERSONS} persons, and are left out.")
-    if len(a) > MAX_MARGINS:
-        distance = np.sort(b - a)[MAX_MARGINS] - 1
-        a, b = a[b - a <= distance], b[b - a <= distance]
-        notes.append(f"The test is long, so M2 pairs each item only with those up to {distance} places away.")
-    margins = Margins(a, b, both[a, b], products[a, b] / both[a, b], expected[a, b])
-    m2, df, excess = m2_test(fit.solution, steps, scores, margins, survey) if len(a) else Statistic(np.nan, 0, np.nan)
-    if df == 0:
-        notes.append("There is no M2: the model has as many free parameters as the test has margins.")
-        return ModelFit(fit, np.nan, 0, np.nan, np.nan, srmsr, tuple(notes))
+    if not pairs:
+        why = (
+            f"no two items were answered by the same {LEAST_PERSONS} persons"
+            if items > 1
+            else "it needs pairs of items"
+        )
+        return ModelFit(fit, np.nan, 0, np.nan, np.nan, np.nan, (*notes, f"There is no M2: {why}."))
+    if left := items * (items - 1) // 2 - pairs:
+        notes.append(f"M2 and SRMSR leave out {counted(left, 'pair')} of items with under {LEAST_PERSONS} persons.")
+    model, sets, where = ClassMoments.of(fit.solution, steps), [np.arange(items)], ""
+    if items + pairs <= MAX_MARGINS:
+        m2, df, excess, persons, bias = m2_test(model, scores, sets, survey)
+    else:
+        where = f" in every set of up to {MOST_ITEMS} items"
+        for most in set_sizes(fit.design.classes, survey is None and scores.min() >= 0):
+            m2, df, excess, persons, bias = m2_test(model, scores, sets := item_sets(scores >= 0, most), survey)
+            if df:
+                notes.append(
+                    f"The test is long, so M2 pairs items only within {counted(len(sets), 'set')} of up to "
+                    f"{max(map(len, sets))} consecutive ones."
+                )
+                break
+    if not df:
+        notes.append(f"There is no M2: the model has enough parameters to match all the margins{where}.")
+        return ModelFit(fit, np.nan, 0, np.nan, np.nan, correlation_gap, tuple(notes))
+    if bias >= 0.05:  # less would not show in one decimal
+        notes.append(f"M2 is corrected for a bias of {bias:,.1f}, which comes from estimating so many items.")
     if survey:
         notes.append(f"M2 is corrected for {survey.describe()}.")
-    rmsea2 = float(np.sqrt(max(excess, 0) / (margins.persons.mean() * df)))
-    return ModelFit(fit, m2, df, float(chi_square_p(np.array(m2), df)), rmsea2, srmsr, tuple(notes))
-
-
-def _sums(scores: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """(4, items, items): the totals of 1, x y, x and x² over those who answered both items, where x is the first's."""
-    sums = np.zeros((4, scores.shape[1], scores.shape[1]))
-    for first in range(0, len(scores), PERSONS_AT_ONCE):
-        rows = slice(first, first + PERSONS_AT_ONCE)
-        answered, x = (scores[rows] >= 0).astype(np.float32), scores[rows].clip(min=0).astype(np.float32)
-        weighted = answered if weights is None else answered * weights[rows, None]
-        totals = x.T @ weighted
-        sums[0] += answered.T @ weighted
-        sums[1] += x.T @ (x if weights is None else x * weighted)
-        sums[2] += totals
-        sums[3] += totals if x.max() <= 1 else (x * x).T @ weighted
-    return sums
-
-
-def _correlation(xy: np.ndarray, x: np.ndarray, y: np.ndarray, xx: np.ndarray, yy: np.ndarray) -> np.ndarray:
-    """Of two items, from the means of their scores' product, of each score, and of each score's square.
-
-    It is NaN if a score does not vary. A weighted variance is then not 0, but rounding error.
-    """
-    variances = np.array([xx - x * x, yy - y * y])
-    return (xy - x * y) / np.sqrt(np.where(variances > 1e-12, variances, np.nan).prod(axis=0))
+    rmsea2 = float(np.sqrt(max(excess, 0) / (persons * df)))
+    return ModelFit(fit, m2, df, float(chi_square_p(np.array(m2), df)), rmsea2, correlation_gap, tuple(notes))
