@@ -29,6 +29,7 @@ MAX_CELLS = 30_000_000  # persons × features: a table of them takes 240 MB
 # The precision of a normal penalty on θ and γ, as of a prior with an SD of 10 logits. It is less information than one
 # person gives, and keeps them finite where a class is empty or a covariate separates masters from non-masters.
 RIDGE = 0.01
+PERSONS_AT_ONCE = 512  # so that no table is all persons by all item parameters
 TOLERANCE, MAX_ITERATIONS = 1e-8, 200  # in log-likelihood; a usual regression takes 5 to 15 Newton steps
 
 # From parameters to the function's value, its gradient, minus its Hessian, and a positive definite matrix above that.
@@ -48,26 +49,35 @@ class Regression:
 
 @dataclass(frozen=True)
 class _Persons:
+    """Its tables keep each column together in memory, since NumPy is slow along rows as short as theirs."""
+
     terms: np.ndarray  # (persons, terms): z, with the intercept first
     weight: np.ndarray  # (persons,)
     mastered: np.ndarray  # (classes, attributes): α
 
-    def tilted(self, log_probabilities: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        """(persons, classes): `log_probabilities` + θ_c + Σₖ α_ck z'γₖ."""
+    def tilted(self, probabilities: list[np.ndarray], parameters: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each of some `probabilities` (persons, classes) times exp(θ_c + Σₖ α_ck z'γₖ), as shares of each person.
+
+        With them come the weighted sums of the logarithms of the persons' totals, but for a constant that all share.
+        """
         theta, gamma = np.split(parameters, [len(self.mastered)])
-        return log_probabilities + theta + self.terms @ (self.mastered @ gamma.reshape(-1, self.terms.shape[1])).T
+        logs = (self.mastered @ gamma.reshape(-1, self.terms.shape[1])) @ self.terms.T + theta[:, None]
+        factors = np.exp((logs - logs.max(axis=0)).clip(min=-600)).T
+        shares = [own * factors for own in probabilities]
+        totals = np.array([own @ np.ones(len(theta)) for own in shares])
+        return [own / total[:, None] for own, total in zip(shares, totals, strict=True)], np.log(totals) @ self.weight
 
     def by_term(self, values: np.ndarray) -> np.ndarray:
         """(persons, attributes × terms): each attribute's value times z."""
-        return (values[:, :, None] * self.terms[:, None]).reshape(len(values), -1)
+        return np.multiply(values.T[:, None], self.terms.T, order="C").reshape(-1, len(values)).T
 
     def features(self, shares: np.ndarray) -> np.ndarray:
         """(persons, features): their means, where each person is spread over the classes by `shares`."""
-        return np.hstack([shares, self.by_term(shares @ self.mastered)])
+        return np.vstack([shares.T, self.by_term((self.mastered.T @ shares.T).T).T]).T
 
     def totals(self, shares: np.ndarray, values: np.ndarray) -> np.ndarray:
         """(terms, classes, columns): Σᵢ wᵢ zᵢ shareᵢ(c) vᵢ, for `values` v (persons, columns)."""
-        return np.array([shares.T * (self.weight * term) @ values for term in self.terms.T])
+        return np.array([shares.T @ (values * (self.weight * term)[:, None]) for term in self.terms.T])
 
     def with_features(self, totals: np.ndarray) -> np.ndarray:
         """(features, columns): Σᵢ wᵢ Σ_c shareᵢ(c) fᵢ(c) vᵢ(c), from its `totals`."""
@@ -75,10 +85,12 @@ class _Persons:
 
     def covariance(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features' weighted total, and the weighted total of their covariance within each person."""
-        means, totals = self.features(shares), self.totals(shares, self.terms)
+        means, roots = self.features(shares), np.sqrt(self.weight)
+        means *= roots[:, None]
+        totals = self.totals(shares, self.terms)
         right = self.with_features((self.mastered[:, :, None] * totals[:, :, None]).reshape(*totals.shape[:2], -1))
         left = np.vstack([np.diag(totals[0, :, 0]), right[: len(self.mastered)].T])
-        return self.weight @ means, np.hstack([left, right]) - means.T * self.weight @ means
+        return roots @ means, np.hstack([left, right]) - means.T @ means
 
 
 def regress(solution: Solution, rows: np.ndarray, terms: np.ndarray, weight: np.ndarray) -> Regression:
@@ -96,25 +108,18 @@ def regress(solution: Solution, rows: np.ndarray, terms: np.ndarray, weight: np.
             f"one has {len(filled):,} and {len(rows) * size:,}. Use fewer attributes, covariates or persons."
         )
     posterior = np.vstack([tile[:, filled] for _, tile in solution.posterior_tiles()])[solution.patterns.pattern[rows]]
-    log_posterior, log_prior = np.log(posterior + 1e-300), np.log(solution.prior[0, filled])
-    persons, penalty = _Persons(terms, weight, mastered), RIDGE * np.eye(size)
+    starts = [np.asfortranarray(posterior + 1e-30), solution.prior[0, filled]]
+    persons, penalty = _Persons(np.asfortranarray(terms), weight, mastered), RIDGE * np.eye(size)
 
     def loglik(parameters: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        value, moments = -RIDGE * parameters @ parameters / 2, []
-        for sign, start in ((1, log_posterior), (-1, log_prior)):
-            logs = persons.tilted(start, parameters)
-            shares = np.exp(logs - (top := logs.max(axis=1, keepdims=True)))
-            total = shares.sum(axis=1, keepdims=True)
-            value += sign * weight @ (top + np.log(total))[:, 0]
-            moments.append(persons.covariance(shares / total))
-        (found, missing), (expected, complete) = moments
+        shares, logs = persons.tilted(starts, parameters)
+        value = logs[0] - logs[1] - RIDGE * parameters @ parameters / 2
+        (found, missing), (expected, complete) = map(persons.covariance, shares)
         return value, found - expected - RIDGE * parameters, complete - missing + penalty, complete + penalty
 
     parameters, converged = _newton(loglik, np.zeros(size))
     _, _, observed, complete = loglik(parameters)
-    posterior, prior = (
-        scipy.special.softmax(persons.tilted(start, parameters), axis=1) for start in (log_posterior, log_prior)
-    )
+    (posterior, prior), _ = persons.tilted(starts, parameters)
     mastery = posterior @ mastered
     coefficients = np.array([_logistic(terms, own, weight) for own in mastery.T])
     fitted = scipy.special.expit(terms @ coefficients.T)
@@ -148,9 +153,9 @@ def _covariance_with_item_scores(
         gave = solution.responses[rows] == answer
         scores = derivatives / (solution.probabilities[latent_group] - 1 + answer)
         products = persons.with_features(persons.totals(posterior, gave.astype(np.float32))[:, :, items] * scores)
-        for item in range(gave.shape[1]):  # an item at a time, so that no table is persons by parameters
-            own, who = design.parameters(item), gave[:, item]
-            products[:, own] -= means @ (posterior @ scores[:, own] * who[:, None])
+        for first in range(0, len(gave), PERSONS_AT_ONCE):
+            own = slice(first, first + PERSONS_AT_ONCE)
+            products -= means[:, own] @ (posterior[own] @ scores * gave[own][:, items])
         result = result + products
     return np.asarray(result)
 
