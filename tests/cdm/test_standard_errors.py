@@ -86,7 +86,7 @@ def test_sections_runs_and_pooled_classes_change_little(model, monkeypatch):
     expected = whole.probabilities.se, whole.mastery.errors
     monkeypatch.setattr(observed, "LONG_SECTION", 70)
     monkeypatch.setattr(observed, "MOST_CLASSES", 6)
-    monkeypatch.setattr(louis, "MOST_PATTERNS", 500)
+    monkeypatch.setattr(louis, "RUN", 500)
     parts = cdm.fit(x, q, model=model, starts=1)
     assert 0 < np.abs(parts.probabilities.se / expected[0] - 1).mean() < 0.02
     np.testing.assert_allclose(parts.mastery.errors, expected[1], rtol=0.1)

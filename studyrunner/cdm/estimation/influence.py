@@ -36,7 +36,7 @@ from studyrunner.cdm.models.arrays import BOUND, FREE
 from studyrunner.cdm.survey import Survey
 
 NO_SLACK = 1e-6  # a constraint with less is met with equality
-IMPROBABLE = 1e-8  # a posterior that adds nothing to the Hessian
+IMPROBABLE = 1e-6  # smaller posteriors are rounded in the Hessian: see `sparse_posteriors`
 
 
 def is_at_bound(p: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ were known to be c, and wᵢ(c) the posterior, their score is sᵢ = Σ_c wᵢ(c
 A class's likelihood is linear in each cell's probability and in its own, so X has only the products of two different
 items, and those of an item with the prior. Under a true model they have the mean 0.
 
-A person's posterior sits on few classes, so only those are kept, and the work is in proportion to their number.
+A person's posterior sits on few classes, and the work is in proportion to the number that are kept.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -22,8 +22,9 @@ from studyrunner.cdm.estimation.posteriors import posterior_tiles
 from studyrunner.cdm.models.arrays import LOG, LOGIT
 
 STEP = 1e-5  # of a central difference: near the cube root of the precision of a float
-MOST_SCORES = 2**24  # that are held at once
-MOST_PATTERNS = 2**13  # of a run, so that its scores stay in the cache where they are few
+MOST_SCORES = 2**26  # that are held at once: 256 MiB in single precision
+# A run has so many patterns that its scores stay in the cache, or more to pay for a visit to each class's products.
+RUN, RUN_PER_CLASS = 2**13, 8
 BATCH = (
     240  # patterns of one class; not a power of two, at which the items' rows would compete for the same cache lines
 )
@@ -39,7 +40,7 @@ def jacobian(function: Callable[[np.ndarray], np.ndarray], parameters: np.ndarra
 
 @dataclass(frozen=True, repr=False)
 class SparsePosteriors:
-    """The posteriors of a run of patterns, class by class, without those that are negligible."""
+    """The posteriors of a run of patterns, class by class, with most of the small ones rounded to 0."""
 
     rows: slice  # among all patterns
     pattern: np.ndarray  # (entries,): counted from the first of the run
@@ -50,15 +51,26 @@ class SparsePosteriors:
 def sparse_posteriors(
     solution: Solution, group: int, success: np.ndarray, prior: np.ndarray, floor: np.ndarray | float, width: int
 ) -> Iterator[SparsePosteriors]:
-    """Those above a `floor` (classes,), at `success` (items, classes), in runs for scores of about that `width`."""
+    """Those at `success` (items, classes), in runs for scores of about that `width`.
+
+    Where a pattern has w expected persons in a class, and w is under the class's `floor`, they are rounded up to the
+    floor in a share w / floor of such cases, and otherwise down to 0. To drop them all would lose some of the missing
+    information. The cases are picked by multiples of two irrational numbers, which spread evenly and need no seed.
+    """
     first, end = solution.patterns.bounds[group : group + 2].tolist()
-    places, values, classes = [], [], len(prior)
+    places, values, classes, limits = [], [], len(prior), np.empty((0, 0))
+    floors = np.broadcast_to(floor, classes)
     for rows, tile in posterior_tiles(solution.patterns, success, prior, group):
-        kept = np.flatnonzero(tile > floor)
+        if len(limits) < len(tile):
+            limits = np.add.outer(np.arange(1, len(tile) + 1) * 5**0.5 / 2, np.arange(classes) * 2**0.5)
+            limits = (limits - np.floor(limits)) * floors
+        persons = tile * solution.patterns.weight[rows, None]
+        kept = np.flatnonzero(persons > limits[: len(tile)])
         places.append(kept + (rows.start - first) * classes)
-        values.append(tile.take(kept))
-        if rows.stop == end or rows.stop - first >= min(MOST_PATTERNS, MOST_SCORES // width):
+        values.append(persons.take(kept))
+        if rows.stop == end or rows.stop - first >= min(max(RUN, RUN_PER_CLASS * classes), MOST_SCORES // width):
             (pattern, class_), posterior = np.divmod(np.concatenate(places), classes), np.concatenate(values)
+            posterior = np.maximum(posterior, floors[class_])
             posterior /= np.bincount(pattern, posterior)[pattern]
             order = np.argsort(class_.astype(np.min_scalar_type(classes)), kind="stable")
             bounds = np.append(0, np.bincount(class_, minlength=classes).cumsum())

@@ -35,9 +35,9 @@ from studyrunner.cdm.estimation.louis import (
 
 ADDED_TO_CLASS, KNOWN_PERSONS = 0.25, 2  # the persons of the first and second adjustments
 FEW_ANSWERS = 10  # with up to so many of the rarer answer, the information is scaled all the way to its expectation
-# A posterior under 1 / N, within these limits, is dropped; in a class under `SMALL_CLASS` persons, one less
-# in proportion. A limit of 0.001 in large samples too would make the errors of mastery 2% too small.
-NEGLIGIBLE, SMALL_CLASS = (5e-5, 1e-3), 10
+# Smaller posteriors are rounded: see `sparse_posteriors`. In a class of fewer persons, the floor is lower in proportion.
+# That moves an error by under 1% as a rule, and by some percent where the items barely tell the classes apart.
+FLOOR, SMALL_CLASS = 0.005, 10
 MOST_CLASSES = 1024  # with a parameter each; smaller classes than these share the last one
 # A test is taken in sections of about `LONG_SECTION` latent groups at most. `SHORT_SECTION` serves where two draws from
 # a person's posterior differ with a probability under `LITTLE_DOUBT` on average.
@@ -107,8 +107,7 @@ class ObservedSandwich:
         solution, prior = self.solution, self._priors[group]
         success = self.success[solution.design.latent_group[group, prior.classes].T]
         sizes = prior.probabilities * solution.expected.persons[group].sum()
-        negligible = np.clip(1 / len(solution.responses), *NEGLIGIBLE)
-        floor = np.minimum(negligible * np.minimum(sizes / SMALL_CLASS, 1), 0.1 / len(sizes))  # everyone keeps a class
+        floor = FLOOR * np.minimum(sizes / SMALL_CLASS, 1)
         width = len(prior.known_information) + min(self._bounds[-1], LONG_SECTION)
         return sparse_posteriors(solution, group, success, prior.probabilities, floor, width)
 
