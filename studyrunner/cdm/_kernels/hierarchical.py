@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
-from studyrunner.cdm._kernels.compiler import kernel
+from studyrunner.cdm._kernels.compiler import in_place_kernel
 from studyrunner.cdm.models.arrays import BOUND, LOG, LOGIT
 
 EASINESS, DISCRIMINATION, EXCESS, EFFECT = range(4)  # the normal populations from which the items' values come
 
 
-@kernel
+@in_place_kernel
 def count_answers(responses: np.ndarray, classes: np.ndarray, latent_group: np.ndarray, counts: np.ndarray) -> None:
     """Add to `counts` (latent groups, 3) the missing, wrong and right answers of persons in these `classes`."""
     for n in range(len(classes)):
@@ -23,7 +23,7 @@ def count_answers(responses: np.ndarray, classes: np.ndarray, latent_group: np.n
             counts[latent_group[np.uintp(classes[n]), item], np.uint8(responses[n, item] + 1)] += 1
 
 
-@kernel
+@in_place_kernel
 def update_items(
     forms: np.ndarray,
     pattern: np.ndarray,
@@ -110,7 +110,7 @@ def update_items(
                 values[place] = old
 
 
-@kernel
+@in_place_kernel
 def update_population(
     features: np.ndarray,
     class_of: np.ndarray,

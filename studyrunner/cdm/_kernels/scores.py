@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from studyrunner.cdm._kernels.compiler import kernel
+from studyrunner.cdm._kernels.compiler import in_place_kernel
 
 
-@kernel
+@in_place_kernel
 def answer_scores(
     averaged: np.ndarray, by_answer: np.ndarray, answers: np.ndarray, roots: np.ndarray, scores: np.ndarray
 ) -> None:
@@ -23,7 +23,7 @@ def answer_scores(
             out[k] = (if_wrong[k] * wrong[k] * (given[k] == 0) + if_right[k] * right[k] * (given[k] == 1)) * roots[n]
 
 
-@kernel
+@in_place_kernel
 def class_scores(
     posterior: np.ndarray, classes: np.ndarray, inverse_prior: np.ndarray, roots: np.ndarray, scores: np.ndarray
 ) -> None:
@@ -35,7 +35,7 @@ def class_scores(
             out[k] = (ratio - own[np.uintp(classes[0])] * inverse_prior[0]) * roots[n]
 
 
-@kernel
+@in_place_kernel
 def add_class_products(
     pattern: np.ndarray,
     posterior: np.ndarray,
@@ -87,7 +87,7 @@ def add_class_products(
             first += count
 
 
-@kernel
+@in_place_kernel
 def add_expected_squares(
     scores: np.ndarray, roots: np.ndarray, bounds: np.ndarray, odds: np.ndarray, totals: np.ndarray
 ) -> None:

@@ -32,10 +32,11 @@ from studyrunner.cdm.estimation.louis import (
     sparse_posteriors,
     structure_curvature,
 )
+from studyrunner.cdm.parallel import one_blas_thread
 
 ADDED_TO_CLASS, KNOWN_PERSONS = 0.25, 2  # the persons of the first and second adjustments
 FEW_ANSWERS = 10  # with up to so many of the rarer answer, the information is scaled all the way to its expectation
-# Smaller posteriors are rounded: see `sparse_posteriors`. In a class of fewer persons, the floor is lower in proportion.
+# Smaller posteriors are rounded: see `sparse_posteriors`. A class of fewer persons has a floor in proportion.
 # That moves an error by under 1% as a rule, and by some percent where the items barely tell the classes apart.
 FLOOR, SMALL_CLASS = 0.005, 10
 MOST_CLASSES = 1024  # with a parameter each; smaller classes than these share the last one
@@ -112,6 +113,10 @@ class ObservedSandwich:
         return sparse_posteriors(solution, group, success, prior.probabilities, floor, width)
 
     def _invert(self, items: slice) -> tuple[BlockInverse, np.ndarray]:
+        with one_blas_thread():  # NumPy and SciPy each have a pool of threads, and the two would fight
+            return self._inverse_of(items)
+
+    def _inverse_of(self, items: slice) -> tuple[BlockInverse, np.ndarray]:
         """(H + i √ε B)⁻¹ for the parameters of these items and of the prior, and the items' covariance of success."""
         solution, design, lift = self.solution, self.solution.design, 1 + 1j * self._root_of_epsilon
         bounds = self._bounds[items.start : items.stop + 1]

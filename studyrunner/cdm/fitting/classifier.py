@@ -9,7 +9,7 @@ from studyrunner.cdm.estimation.draws import MOST_DRAWS, Draws
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.hierarchical_prior import THINNING, Chain
 from studyrunner.cdm.fitting.calibration import Calibration
-from studyrunner.cdm.fitting.scoring import expected_accuracy, score
+from studyrunner.cdm.fitting.scoring import Scores, expected_accuracy, score
 
 LEAST_DRAWS = 20
 MONTE_CARLO_ERROR = 0.02  # the root mean square error of the persons' probabilities of mastery that a run aims at
@@ -19,9 +19,7 @@ BUDGET = 4e10  # persons × classes × items × sweeps that a run of more than `
 # unless their profile accuracy is off by more than `ACCURACY_ERROR`. That error shrinks as parameters / persons, and
 # with `AMPLE` persons for each parameter it is too small to be worth measuring (docs/findings/accuracy.md).
 LARGE_SAMPLE, ACCURACY_ERROR, AMPLE = 1000, 0.04, 100
-# Nor is it measured where (parameters / persons) × (the odds that a profile is wrong) is under this. In simulated fits
-# with 3 to 8 attributes and a product under 0.07, the error was at most 3.3 times the product.
-SMALL_RISK = 0.012
+SMALL_OPTIMISM = 0.025  # nor is it measured where `_optimism` is under this: the same page has the evidence
 
 
 def choose_classifier(estimates: Calibration, solution: Solution, data: Data, seed: int) -> Calibration:
@@ -35,7 +33,7 @@ def choose_classifier(estimates: Calibration, solution: Solution, data: Data, se
     if persons >= AMPLE * parameters and (is_regular or affordable < MOST_DRAWS):
         return estimates
     usual = score(estimates, data) if is_regular else None
-    if usual and parameters * (1 - usual.profile_accuracy) < SMALL_RISK * persons * usual.profile_accuracy:
+    if usual and _optimism(usual, parameters / persons) < SMALL_OPTIMISM:
         return estimates
     chain = Chain(solution, np.random.default_rng(seed))
 
@@ -50,6 +48,17 @@ def choose_classifier(estimates: Calibration, solution: Solution, data: Data, se
     while len(draws.success) < most and (needed := _draws_needed(estimates, draws, data)) > len(draws.success):
         draws = chain.draws(min(max(needed, 3 * len(draws.success) // 2), most))
     return estimates if confirms_accuracy(draws, ACCURACY_ERROR) else replace(estimates, draws=draws)
+
+
+def _optimism(usual: Scores, parameters_per_person: float) -> float:
+    """About how far the profile accuracy at the estimates is too high.
+
+    It grows with the parameters for each person, and with the ratio of the missing to the observed information. For an
+    attribute, that is the mean variance within persons' posteriors over the variance between them.
+    """
+    mastery = usual.mastery[usual.answered].T.copy()
+    missing, observed = (mastery * (1 - mastery)).mean(axis=1), mastery.var(axis=1)
+    return parameters_per_person * np.mean(missing / (observed + 1e-12))
 
 
 def _draws_needed(estimates: Calibration, draws: Draws, data: Data) -> int:
