@@ -84,8 +84,11 @@ def m2_test(model: ClassMoments, scores: np.ndarray, sets: Sequence[np.ndarray],
     if not df:
         return Statistic(np.nan, 0, np.nan, np.nan, 0.0)
     variance += units.variance_between_sets() if units else 0
-    bias = sum(df_of_set * _relative_bias(own, margins) for own, margins, df_of_set in parts)
-    bias *= len(sets) > 1 or bias > MATERIAL_BIAS * variance**0.5
+    # The relative bias is at most about an item's parameters over its persons, which often saves computing it.
+    least = 0 if len(sets) > 1 else MATERIAL_BIAS * variance**0.5
+    bound = df * len(model.item) / len(model.means) / min(margins.persons.min() for _, margins, _ in parts)
+    bias = sum(own_df * _relative_bias(own, margins) for own, margins, own_df in parts) if bound > least else 0.0
+    bias *= bias > least
     excess, persons = m2 - mean - bias, float(np.concatenate([margins.persons for _, margins, _ in parts]).mean())
     skewness = units.third_moment() / variance**1.5 if units else 0
     return Statistic(_as_chi_square(excess / variance**0.5, skewness, df), df, excess, persons, bias)
