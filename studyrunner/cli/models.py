@@ -188,7 +188,7 @@ def modelfit(
         option(metavar="NAME[,WORD]", help=f"A model: {MODELS}. Repeat it to compare several. By default, dina."),
     ] = None,
     resamples: Annotated[
-        int, option(metavar="N", min=0, help="Data sets of each comparison's bootstrap. 0 skips it.")
+        int, option(metavar="N", min=0, help="The most data sets of each comparison's bootstrap. 0 skips it.")
     ] = 199,
     report: Report = None,
     format: FormatOption = Format.table,
