@@ -106,9 +106,9 @@ def likelihood_ratio(data: Test, rng: np.random.Generator) -> dict[str, Any]:
     return {"target": "model", "p_value": comparison.columns()["p_value"][0]}
 
 
-def wald(data: Test, rng: np.random.Generator) -> dict[str, Any]:
+def score(data: Test) -> dict[str, Any]:
     """Each step's test stands under the name of its guess."""
     fit = data.fit(model="gdina", starts=1)
-    table = cdm.reduce_items(fit, "dina", rng=rng).columns()
+    table = cdm.reduce_items(fit, "dina").columns()
     names = dict(zip(fit.data.items, parameters(len(fit.data.items)), strict=False))
     return {"target": [names[item] for item in table["item"]], "p_value": table["p_value"]}

@@ -3,13 +3,15 @@
 import numpy as np
 
 from studyrunner.cdm.data import Data
-from studyrunner.cdm.modelfit.margins import LEAST_PERSONS, ModelFit
+from studyrunner.cdm.modelfit.item_sets import LEAST_PERSONS
+from studyrunner.cdm.modelfit.margins import ModelFit
 from studyrunner.cdm.modelfit.overview import Overview
 from studyrunner.cdm.results import ALPHA
 from studyrunner.report import parts
 from studyrunner.report.page import Block, Estimate, Grid, Page, grid_of
 
 USUAL_LIMIT = 0.05  # of RMSEA2 for a close fit, and of SRMSR for an adequate one (Maydeu-Olivares and Joe, 2014)
+ITEMS_AT_A_TIME = 256  # whose pairs are counted, so that memory does not grow with the square of the items
 
 
 def page(result: Overview | ModelFit, source: str = "", command: str = "") -> Page:
@@ -46,9 +48,12 @@ def _name(name: str, check: ModelFit) -> str:
 def _srmsr_by_chance(data: Data) -> float:
     """A weak correlation among n persons has a variance of about 1 / n. This is the root of its mean over the pairs."""
     answered = ((data.steps.scores(data.responses) if data.steps else data.responses) >= 0).astype(np.float32)
-    persons = (answered.T @ answered)[np.triu_indices(answered.shape[1], 1)]
-    persons = persons[persons >= LEAST_PERSONS]
-    return float(np.sqrt(np.mean(1 / persons))) if len(persons) else np.nan
+    variance, pairs = 0.0, 0
+    for first in range(0, answered.shape[1], ITEMS_AT_A_TIME):
+        persons = np.triu(answered[:, first : first + ITEMS_AT_A_TIME].T @ answered[:, first:], 1)
+        persons = persons[persons >= LEAST_PERSONS]
+        variance, pairs = variance + float(np.sum(1 / persons)), pairs + len(persons)
+    return float(np.sqrt(variance / pairs)) if pairs else np.nan
 
 
 def _verdict(names: list[str], result: Overview, noise: float) -> str:
@@ -67,7 +72,7 @@ def _verdict(names: list[str], result: Overview, noise: float) -> str:
         finding = "rejects" if check.m2_p_value < ALPHA else "finds no misfit in"
         sentences.append(f"The test M2 {finding} {names[best]} ({parts.p_text(check.m2_p_value)}).")
     else:
-        sentences.append(f"There are too few items to test {names[best]} by M2.")
+        sentences.append(check.notes[-1])  # why there is no M2
     sizes = {name: size for name, size in (("RMSEA2", check.rmsea2), ("SRMSR", check.srmsr)) if np.isfinite(size)}
     for side, is_above in (("within", False), ("above", True)):
         if own := [f"{name} ({size:.3f})" for name, size in sizes.items() if (size > USUAL_LIMIT) == is_above]:

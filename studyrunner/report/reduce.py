@@ -19,7 +19,7 @@ MEANINGS = {
 
 def page(result: Reduction, source: str = "", command: str = "") -> Page:
     data, table = result.fit.data, result.columns()
-    rows, flags = [], parts.flags(table)
+    rows, flags, test = [], parts.flags(table), "Wald" if result.test == "wald" else "score"
     for item in sorted(result.items, key=lambda item: result.suggested[item] != "gdina"):
         rejected = [name for name in result.methods if any(row["method"] == name for row in flags.get(item, ()))]
         others = [name for name in result.methods if name not in (*rejected, result.suggested[item])]
@@ -37,7 +37,7 @@ def page(result: Reduction, source: str = "", command: str = "") -> Page:
             Findings([(name, text) for name, text in MEANINGS.items() if name in (*result.methods, "gdina")])
         ]
         sections["All tests"] = [
-            f"These are Wald tests, and a flag rejects the model for that item. {parts.FLAGGING}",
+            f"These are {test} tests, and a flag rejects the model for that item. {parts.FLAGGING}",
             Folded("The tests as a table", [grid_of(table, "flagged")]),
         ]
     sections["About this analysis"] = parts.about(data, result.notes, command)
@@ -50,7 +50,7 @@ def _verdict(result: Reduction) -> str:
         return f"Every {unit} has one attribute, so all models are the same and there is nothing to choose."
     sentences = [] if fit.converged else [parts.UNCONVERGED.strip()]
     if fit.calibration.sample_notes:
-        sentences.append("The sample is too small for G-DINA, so these tests are only a rough guide.")
+        sentences.append("The sample is small for G-DINA, so a model may pass for want of evidence.")
     counts = Counter(result.suggested[item] for item in result.items)
     kept = [item for item in result.items if result.suggested[item] == "gdina"]
     tested = f"{counted(len(result.items), unit)} with two attributes or more"

@@ -42,7 +42,7 @@ def test_shared_items_keep_their_model_and_probabilities_exactly(model, structur
 
 def test_the_rest_maximises_the_likelihood_with_the_errors_of_its_scores(earlier):
     x = answers(NEW, 3000, 0.7, 3)
-    fit, known = cdm.fit(x, NEW, fixed=earlier), earlier.items[3:]
+    fit, known = cdm.fit(x, NEW, fixed=earlier, standard_errors="complete"), earlier.items[3:]
     ideal = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) @ NEW.to_numpy().T == NEW.sum(axis=1).to_numpy()
 
     def logliks(v):

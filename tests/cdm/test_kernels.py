@@ -36,6 +36,19 @@ def test_e_step_equals_its_numpy_twin_at_any_shape(seed):
     np.testing.assert_allclose(tiles[patterns.pattern], posterior, atol=1e-12)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_blocks_of_classes_whose_likelihoods_lie_far_apart_are_put_on_one_scale(seed):
+    rng = np.random.default_rng(seed)
+    success = np.where(rng.random((900, 50)) < 0.5, 0.02, 0.98)
+    responses = (rng.random((40, 900)) < success.T[rng.integers(50, size=40)]).astype(np.int8)
+    responses[:10, 30:] = -1
+    patterns, prior = pack(responses, 50), rng.dirichlet(np.ones(50))
+    work = workspace_at(patterns, success, prior)
+    loglik, _, counts = twins.e_step(responses, success, prior)
+    assert e_step(patterns, work, 0) == pytest.approx(loglik, abs=1e-8)
+    np.testing.assert_allclose(work.counts[:, :50], counts.reshape(-1, 50), atol=1e-9)
+
+
 def test_a_long_test_at_the_bounds_does_not_underflow():
     responses = np.zeros((3, 1000), dtype=np.int8)
     success, prior = np.full((1000, 2), 1 - 1e-4), np.array([1e-30, 1.0])

@@ -71,7 +71,7 @@ def test_single_precision_ends_at_the_maximum_of_double_precision(monkeypatch, o
     np.testing.assert_allclose(fit.solution.counts[0], counts, atol=1e-8)
 
 
-@pytest.mark.parametrize("items", [160, 1600])
+@pytest.mark.parametrize("items", [200, 2400])
 def test_a_test_too_long_for_a_precision_is_fitted_in_the_next(items):
     q = np.tile(np.eye(8, dtype=bool), (items // 8, 1))
     responses = twins.simulated(3, 200, q=q, noise=(0.3, 0.4))[0]

@@ -7,7 +7,7 @@ The likelihood of each node of the tree of answers (see `patterns`) is tabulated
 for each chunk of items, and no `exp` or `log`. Posteriors are added at the same nodes, and folded back down the tree.
 Classes are taken a *block* of `LANES` at a time, and persons a *tile* of up to `TILE`. Only one block's table exists,
 so that it stays in the nearest cache however many classes there are. After each *stretch* of items the products are
-rescaled, so that a long test does not underflow.
+rescaled by a power of two, so that a long test does not underflow.
 """
 
 import math
@@ -16,8 +16,18 @@ from typing import NamedTuple
 import numpy as np
 
 from studyrunner.cdm._kernels.compiler import in_place, in_place_kernel
-from studyrunner.cdm._kernels.patterns import RESCALE_ITEMS, TILE, TILE_FLOATS, WIDEST, Patterns
-from studyrunner.cdm._kernels.vectors import LANES, aligned, broadcast, load, store, total, whole_vectors
+from studyrunner.cdm._kernels.patterns import TILE, TILE_FLOATS, Patterns
+from studyrunner.cdm._kernels.vectors import (
+    FLUSH_TO_ZERO,
+    LANES,
+    aligned,
+    broadcast,
+    load,
+    store,
+    swap_float_mode,
+    total,
+    whole_vectors,
+)
 
 MANTISSA, ONE = 2**52 - 1, 1023 << 52  # the bits of a float
 
@@ -34,19 +44,18 @@ class Workspace(NamedTuple):
     tally: np.ndarray  # the same: persons at each node; empty between uses
     joint: np.ndarray  # (blocks, tile, LANES), flat: in proportion to each person's posterior
     sums: np.ndarray  # (tile, LANES), flat: `joint` summed over blocks
-    scales: np.ndarray  # (stretches, tile), the last stretch first: their product is one over a person's likelihood
-    scale: np.ndarray  # (tile,): their first row, which turns `joint` into the posterior
+    exponents: np.ndarray  # (blocks, tile): the powers of two that were taken out of a long test's `joint`
+    scale: np.ndarray  # (tile,): it turns `joint` into the posterior
 
 
 def workspace(nodes: int, persons: int, items: int, classes: int) -> Workspace:
     padded = whole_vectors(classes)
     tile = max(1, min(persons, TILE, TILE_FLOATS // padded))
-    stretches = items // (RESCALE_ITEMS - WIDEST) + 2
     # All are cut from one allocation. Each but the last is a whole number of vectors, and so starts on a cache line.
     by_class, by_node = (4 * items + 3 + tile) * padded, nodes * LANES
-    memory = aligned(by_class + 2 * by_node + tile * (LANES + stretches))
+    memory = aligned(by_class + 2 * by_node + tile * (LANES + 1 + padded // LANES))
     rows, rest = memory[:by_class].reshape(-1, padded), memory[by_class:]
-    scales = rest[2 * by_node + tile * LANES :].reshape(stretches, tile)
+    by_person = rest[2 * by_node + tile * LANES :].reshape(-1, tile)
     return Workspace(
         answer_probabilities=rows[3 : 3 + 2 * items],
         prior=rows[0],
@@ -57,8 +66,8 @@ def workspace(nodes: int, persons: int, items: int, classes: int) -> Workspace:
         tally=rest[by_node : 2 * by_node],
         joint=rows[3 + 4 * items :].ravel(),
         sums=rest[2 * by_node : 2 * by_node + tile * LANES],
-        scales=scales,
-        scale=scales[0],
+        exponents=by_person[1:],
+        scale=by_person[0],
     )
 
 
@@ -96,26 +105,45 @@ def log_and_invert(likelihoods: np.ndarray, weight: np.ndarray) -> float:
 
 @in_place_kernel
 def tile_likelihoods(patterns: Patterns, work: Workspace, first: int, last: int) -> float:
-    """Fill `joint`, `sums` and `scales` for one tile of patterns, and return their log-likelihood."""
-    nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
-    table, joint, sums = work.table, work.joint, work.sums
-    loglik = 0.0
-    for start in range(0, nodes.shape[1], patterns.stretch):
-        stop, later = min(start + patterns.stretch, nodes.shape[1]), (nodes.shape[1] - start - 1) // patterns.stretch
-        scale, before = work.scales[later], work.scales[later + 1]
-        for block in range(0, len(work.prior), LANES):
-            tabulate(patterns, work.answer_probabilities, block, table)
-            row, prior = block * len(scale), load(work.prior, block)
+    """Fill `joint`, `sums` and `scale` for one tile of patterns, and return their log-likelihood."""
+    nodes, weight, stretch = patterns.nodes[first:last], patterns.weight[first:last], patterns.stretch
+    table, joint, sums, scale, exponents = work.table, work.joint, work.sums, work.scale, work.exponents
+    loglik, is_long, mode = 0.0, nodes.shape[1] > stretch, swap_float_mode(FLUSH_TO_ZERO)
+    for block in range(len(exponents)):
+        tabulate(patterns, work.answer_probabilities, block * LANES, table)
+        row, prior = block * LANES * len(scale), load(work.prior, block * LANES)
+        for start in range(0, nodes.shape[1], stretch):
             for n in range(len(nodes)):
-                value = load(joint, row + n * LANES) * broadcast(before[n]) if start else prior
-                for chunk in range(start, stop):
+                value = load(joint, row + n * LANES) if start else prior
+                for chunk in range(start, min(start + stretch, nodes.shape[1])):
                     value = value * load(table, nodes[n, np.uintp(chunk)])
+                if is_long:
+                    exponent = (np.float64(total(value)).view(np.int64) - ONE) >> 52
+                    exponents[block, n] = exponent + (exponents[block, n] if start else 0)
+                    value = value * broadcast(power_of_two(-exponent))
+                else:
+                    store(sums, n * LANES, value + load(sums, n * LANES) if block else value)
                 store(joint, row + n * LANES, value)
-                store(sums, n * LANES, value + load(sums, n * LANES) if block else value)
-        for n in range(len(nodes)):
-            scale[n] = total(load(sums, n * LANES))
-        loglik += log_and_invert(scale, weight)
-    return loglik
+    for n in range(len(nodes) * is_long):  # each block has its own power of two, and all now take the largest
+        largest, running = exponents[0, n], broadcast(0.0)
+        for block in range(len(exponents)):
+            largest = max(largest, exponents[block, n])
+        for block in range(len(exponents)):
+            place = (block * len(scale) + n) * LANES
+            store(joint, place, load(joint, place) * broadcast(power_of_two(exponents[block, n] - largest)))
+            running = running + load(joint, place)
+        store(sums, n * LANES, running)
+        loglik += weight[n] * largest * math.log(2)
+    for n in range(len(nodes)):
+        scale[n] = total(load(sums, n * LANES))
+    swap_float_mode(mode)
+    return loglik + log_and_invert(scale, weight)
+
+
+@in_place
+def power_of_two(exponent: float) -> float:
+    """Made from its bits. It is 0 where it would underflow."""
+    return np.int64(max(int(exponent) + 1023, 0) << 52).view(np.float64)
 
 
 @in_place
@@ -137,19 +165,23 @@ def fold(patterns: Patterns, tally: np.ndarray, counts: np.ndarray, block: int, 
 def add_expected_counts(patterns: Patterns, work: Workspace, first: int, last: int, is_first: bool) -> None:
     """Add the posteriors of the tile that `tile_likelihoods` last took to `counts`, `persons` and `squares`."""
     nodes, weight = patterns.nodes[first:last], patterns.weight[first:last]
-    tally, joint, scale = work.tally, work.joint, work.scale
+    tally, joint, scale, stretch = work.tally, work.joint, work.scale, patterns.stretch
+    mode = swap_float_mode(FLUSH_TO_ZERO)
     for block in range(0, len(work.prior), LANES):
-        row, persons = block * len(scale), broadcast(0.0) if is_first else load(work.persons, block)
-        squares = broadcast(0.0) if is_first else load(work.squares, block)
-        for n in range(len(nodes)):
-            posterior = load(joint, row + n * LANES) * broadcast(scale[n])
-            value = posterior * broadcast(weight[n])
-            persons, squares = persons + value, squares + value * posterior
-            for chunk in range(nodes.shape[1]):
-                store(tally, nodes[n, chunk], load(tally, nodes[n, chunk]) + value)
+        for start in range(0, nodes.shape[1], stretch):  # so that only a stretch's nodes need stay in the cache
+            row, persons = block * len(scale), broadcast(0.0) if is_first else load(work.persons, block)
+            squares = broadcast(0.0) if is_first else load(work.squares, block)
+            for n in range(len(nodes)):
+                posterior = load(joint, row + n * LANES) * broadcast(scale[n])
+                value = posterior * broadcast(weight[n])
+                persons, squares = persons + value, squares + value * posterior
+                for chunk in range(start, min(start + stretch, nodes.shape[1])):
+                    node = nodes[n, np.uintp(chunk)]
+                    store(tally, node, load(tally, node) + value)
         store(work.persons, block, persons)
         store(work.squares, block, squares)
         fold(patterns, tally, work.counts, block, is_first)
+    swap_float_mode(mode)
 
 
 @in_place_kernel

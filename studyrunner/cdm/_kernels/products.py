@@ -37,17 +37,18 @@ class Room(NamedTuple):
     likelihood: np.ndarray  # a vector for each value
     mass: np.ndarray  # the same, of persons; empty between uses
     wrong_and_right: np.ndarray  # (latent groups, 2): the probabilities
+    largest: np.ndarray  # (items, 2): each item's largest of those, in double precision
     prior: np.ndarray  # (classes,)
     lanes: np.ndarray  # (2 × WIDE,)
     sums: np.ndarray  # (WIDE,), in double precision
     least: float  # beside a smaller Lᵢ, a class that matters may have underflowed
 
     @classmethod
-    def of(cls, values: int, latent_groups: int, classes: int, dtype: Any) -> "Room":
+    def of(cls, values: int, items: int, latent_groups: int, classes: int, dtype: Any) -> "Room":
         likelihood, mass = aligned(2 * values * WIDE, dtype).reshape(2, -1)
         wrong_and_right, prior = np.empty((latent_groups, 2), dtype), np.empty(classes, dtype)
-        least = float(np.finfo(dtype).tiny / np.finfo(dtype).eps)
-        return cls(likelihood, mass, wrong_and_right, prior, np.empty(2 * WIDE, dtype), np.empty(WIDE), least)
+        lanes, least = np.empty(2 * WIDE, dtype), float(np.finfo(dtype).tiny / np.finfo(dtype).eps)
+        return cls(likelihood, mass, wrong_and_right, np.empty((items, 2)), prior, lanes, np.empty(WIDE), least)
 
 
 @in_place_kernel
@@ -86,12 +87,18 @@ def fill_expectations_by_products(
     `answers` is (tiles, items, WIDE), and `weight` (tiles, WIDE).
     """
     item, left, right = products
-    likelihood, mass, wrong_and_right, prior, lanes, sums, least = room
+    likelihood, mass, wrong_and_right, largest, prior, lanes, sums, least = room
     persons, squares, leaves, inner = expected.persons[0], expected.squares[0], len(item), len(left) - len(prior)
-    last_left, last_right = left[inner:], right[inner:]
+    p, last_left, last_right = expected.probabilities, left[inner:], right[inner:]
     for g in range(leaves):
         expected.answers[g, 0] = expected.answers[g, 1] = 0
-        wrong_and_right[g, 0], wrong_and_right[g, 1] = 1 - expected.probabilities[g], expected.probabilities[g]
+    # Each answer's probabilities are divided by their largest, so that a longer test stays within the range of floats.
+    for j in range(len(largest)):
+        largest[j, 0] = largest[j, 1] = 0
+    for g in range(leaves):
+        largest[item[g], 0], largest[item[g], 1] = max(largest[item[g], 0], 1 - p[g]), max(largest[item[g], 1], p[g])
+    for g in range(leaves):
+        wrong_and_right[g, 0], wrong_and_right[g, 1] = (1 - p[g]) / largest[item[g], 0], p[g] / largest[item[g], 1]
     for c in range(len(prior)):
         prior[c], persons[c], squares[c] = expected.prior[0, c], 0, 0
     zero, one, loglik = broadcast(mass.dtype.type(0)), broadcast(mass.dtype.type(1)), 0.0
@@ -138,4 +145,7 @@ def fill_expectations_by_products(
     swap_float_mode(mode)
     for c in range(len(prior)):
         persons[c] *= expected.prior[0, c]
+    for g in range(leaves):
+        for answer in range(2):
+            loglik += expected.answers[g, answer] * math.log(largest[item[g], answer])
     return loglik

@@ -10,7 +10,7 @@ import numpy as np
 from studyrunner.cdm._kernels.em import Expectations
 from studyrunner.cdm._kernels.products import Products, Room, fill_expectations_by_products, link_products
 from studyrunner.cdm._kernels.vectors import WIDE, whole_vectors
-from studyrunner.cdm.estimation.parts import PART_WORK, Kernel, Parts, by_chunks, work_of
+from studyrunner.cdm.estimation.parts import PART_WORK, Kernel, Parts, by_chunks, parts_by_chunks, work_of
 from studyrunner.cdm.estimation.patterns import Patterns
 from studyrunner.cdm.frames import MISSING
 from studyrunner.cdm.models.arrays import ModelArrays
@@ -23,7 +23,7 @@ COUNTS_AT_ONCE = 2  # the last E-step is by chunks, and so gives counts, if that
 
 def is_large(patterns: Patterns, classes: int) -> bool:
     """Whether the fit can gain from sharing products between classes, or from threads."""
-    return classes >= SHARING_CLASSES or work_of(patterns, classes) >= 2 * PART_WORK
+    return classes >= SHARING_CLASSES or parts_by_chunks(patterns, classes) >= 2
 
 
 class Tiles:
@@ -129,5 +129,6 @@ class EStep:
             self.expected._replace(counts=np.empty((len(self._products), 0, 0, 0))),
             [len(weight) for _, weight in self.tiles.by_group],
         )
-        room_of = partial(Room.of, self._values, len(expected.answers), expected.prior.shape[1], precision)
+        _, classes, items = self.model.latent_group.shape
+        room_of = partial(Room.of, self._values, items, len(expected.answers), classes, precision)
         return Parts(expected, sizes, self._work(precision) / PART_WORK, kernel_of, room_of, self.team)

@@ -13,6 +13,7 @@ import numpy as np
 
 from studyrunner.cdm._kernels.em import Expectations, fill_expectations
 from studyrunner.cdm._kernels.estep import workspace
+from studyrunner.cdm._kernels.patterns import TILE
 from studyrunner.cdm._kernels.vectors import whole_vectors
 from studyrunner.cdm.estimation.patterns import Patterns
 from studyrunner.cdm.parallel import Team
@@ -86,6 +87,11 @@ def work_of(patterns: Patterns, classes: int) -> float:
     return patterns.nodes.size * whole_vectors(classes)
 
 
+def parts_by_chunks(patterns: Patterns, classes: int) -> float:
+    """How many parts are worth making. Each tabulates the nodes anew, which takes about half a tile's time."""
+    return min(work_of(patterns, classes) / PART_WORK, 2 * len(patterns.weight) / TILE)
+
+
 def by_chunks(patterns: Patterns, latent_group: np.ndarray, expected: Expectations, team: Team) -> Parts:
     """The E-step of `_kernels.estep`, in which persons share the products of chunks of items."""
     _, classes, items = latent_group.shape
@@ -94,6 +100,6 @@ def by_chunks(patterns: Patterns, latent_group: np.ndarray, expected: Expectatio
         own = patterns._replace(bounds=patterns.bounds[group] + np.array([rows.start, rows.stop]))
         return partial(fill_expectations, own, latent_group[group : group + 1])
 
-    wanted = min(work_of(patterns, classes) / PART_WORK, MOST_BYTES / expected.counts[0].nbytes)
+    wanted = min(parts_by_chunks(patterns, classes), MOST_BYTES / expected.counts[0].nbytes)
     scratch_of = partial(workspace, len(patterns.parent), len(patterns.weight), items, classes)
     return Parts(expected, np.diff(patterns.bounds).tolist(), wanted, kernel_of, scratch_of, team)

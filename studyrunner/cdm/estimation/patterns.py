@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from studyrunner.cdm._kernels.patterns import TILE, TILE_FLOATS, WIDEST, Patterns, encode
+from studyrunner.cdm._kernels.patterns import RESCALE_ITEMS, TILE, TILE_FLOATS, WIDEST, Patterns, encode
 
 __all__ = ["TILE_FLOATS", "Patterns", "chunk_width", "pack"]
 
-MAX_NODES = 2048  # whose table stays in the second-level cache
+MAX_NODES = 2048  # of one stretch of items, so that their table stays in the second-level cache
+MAX_NODES_IN_ALL = 2**15  # 4 MiB a table
 
 
 def pack(
@@ -46,6 +47,7 @@ def chunk_width(persons: int, items: int, classes: int, missing: bool) -> int:
         nodes += min(2 * (3 if missing else 2) ** (width - 1), persons)
         chunks = -(-items // width)
         cost = chunks * (tile + 4 * nodes)
-        if cost < least and (width == 1 or chunks * nodes <= MAX_NODES):
+        fits = min(chunks, RESCALE_ITEMS // width) * nodes <= MAX_NODES and chunks * nodes <= MAX_NODES_IN_ALL
+        if cost < least and (width == 1 or fits):
             best, least = width, cost
     return best
