@@ -5,7 +5,6 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from studyrunner.cdm.fitting.saved import load, save
 from studyrunner.errors import UserError
 from studyrunner.planning.accuracy import AccuracyQuestion
 from studyrunner.planning.dif import DifQuestion
-from studyrunner.planning.pilot import assumptions
+from studyrunner.planning.pilot import as_truth, assumptions
 from studyrunner.planning.question import Simulations, number
 from studyrunner.planning.result import Plan
 from studyrunner.store.connection.address import Address
@@ -94,8 +93,9 @@ def plan(
 ) -> Plan:
     """Find the persons needed to detect DIF of a given size, or the items and persons for a classification accuracy.
 
-    The pilot's model and estimates are taken as the truth. The simulations are stored as a study, so the same call
-    carries on after an interruption, and gives the same answer again without simulating anything.
+    The pilot's model and estimates are taken as the truth; for a small pilot, the posterior means. The simulations are
+    stored as a study, so the same call carries on after an interruption, and gives the same answer again without
+    simulating anything.
 
     Parameters
     ----------
@@ -188,7 +188,6 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def _pilot(fit: Any) -> Calibration:
-    """The estimates without the draws around them. Profiles that no item tells apart keep the shares of the draws."""
     pilot = load(fit) if isinstance(fit, str | os.PathLike) else getattr(fit, "classifier", fit)
     if not isinstance(pilot, Calibration):
         raise UserError(
@@ -197,8 +196,7 @@ def _pilot(fit: Any) -> Calibration:
     if pilot.steps or pilot.levels:
         kind = "partial credit" if pilot.steps else "attributes with levels"
         raise UserError(f"A plan cannot be made from a pilot with {kind}. Simulate it in a study, with simulate_from.")
-    probabilities = pilot.class_probabilities[pilot.design.class_of] * pilot.within_class
-    return replace(pilot, draws=None, profile_probabilities=probabilities / probabilities.sum())
+    return as_truth(pilot)
 
 
 def _write_study(question: Question, seed: int, folder: Path) -> tuple[str, Path]:

@@ -1,5 +1,6 @@
 """A pilot's estimates as the truth of a simulation, and what a plan takes for granted about them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,19 @@ from studyrunner.cdm.data import MISSING
 from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.models.design import make_design
 from studyrunner.phrases import counted, joined
+
+
+def as_truth(pilot: Calibration) -> Calibration:
+    """The parameters to simulate from: the mean of the fit's posterior draws if it has any, and else its estimates.
+
+    A small sample's maximum-likelihood estimates lie too near 0 and 1, so its items look far better than they are
+    (docs/plan.md). A fit has draws wherever that error matters.
+    """
+    success, classes = pilot.success, pilot.class_probabilities
+    if pilot.draws:
+        success, classes = pilot.draws.success.mean(axis=0), pilot.draws.classes.mean(axis=0)
+    profiles = classes[pilot.design.class_of] * pilot.within_class
+    return replace(pilot, success=success, profile_probabilities=profiles / profiles.sum(), draws=None)
 
 
 def success_by_profile(pilot: Calibration) -> np.ndarray:
@@ -45,5 +59,5 @@ def assumptions(pilot: Calibration, missing: float) -> list[str]:
         else "Everyone is taken to answer every item. If the test has booklets or omissions, give --missing.",
     ]
     if pilot.sample_notes:
-        notes.append("The pilot is too small for its model, so its items look better than they are, as does this plan.")
+        notes.append("The pilot is too small for its model, so its estimates are rough, and so is this plan.")
     return notes

@@ -1,6 +1,7 @@
 """`plan`: its search, what it simulates, and its life as a study."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -153,14 +154,34 @@ def test_plans_are_studies_that_keep_apart_and_are_not_computed_twice():
     assert studyrunner.status(first.name).done == done[first.name]
 
 
+def planned_study(pilot, **options):
+    """The folder of the study that a plan writes, without running it."""
+
+    def stop(name):
+        raise LookupError(name)
+
+    with pytest.raises(LookupError) as stopped:
+        studyrunner.plan(pilot, **options, on_start=stop)
+    return Path("plans", stopped.value.args[0])
+
+
+def test_a_small_pilot_promises_the_accuracy_of_the_true_items():
+    """At the maximum-likelihood estimates, these pilots promise about 0.25 too much."""
+    rng, excess = np.random.default_rng(1), []
+    for _ in range(6):
+        q, profiles = cdm.draw_q(20, 4, rng=rng), cdm.draw_profiles(10_000, 4, correlation=0.5, rng=rng)
+        responses = cdm.simulate(profiles, q, *rng.uniform(0.15, 0.3, (2, 20)), model="gdina", rng=rng)
+        known = cdm.fit(responses, q, model="gdina").calibration
+        truth = cdm.load(planned_study(cdm.fit(responses[:100], q, model="gdina"), accuracy=0.9) / "pilot.json")
+        simulated, their_profiles = cdm.simulate_from(truth, 4000, rng=rng)
+        promised = (cdm.score(truth, simulated).profile == their_profiles).all(axis=1).mean()
+        excess.append(promised - (cdm.score(known, responses).profile == profiles).all(axis=1).mean())
+    assert abs(np.mean(excess)) < 0.05  # three standard errors
+
+
 def test_every_choice_and_every_estimate_changes_the_studys_name():
     def name(pilot, **options):
-        def stop(name):
-            raise LookupError(name)
-
-        with pytest.raises(LookupError) as stopped:
-            studyrunner.plan(pilot, **options, on_start=stop)
-        return stopped.value.args[0]
+        return planned_study(pilot, **options).name
 
     pilot = pilot_with()
     changes = [{"power": 0.9}, {"item": "item2"}, {"gap": 0.1}, {"focal_share": 0.4}, {"missing": 0.1}, {"seed": 1}]
