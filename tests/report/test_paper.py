@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import studyrunner
 from studyrunner.errors import UserError
-from studyrunner.tables.paper.layout import cell, number
+from studyrunner.tables.paper.latex import latex
+from studyrunner.tables.paper.layout import Layout, cell, number
 from tests.files.commands import command
 from tests.report.journal import HOSTILE
 
@@ -112,6 +113,40 @@ def test_the_latex_compiles_and_prints_hostile_text(known, tmp_path, pivot, pack
 def test_decimal_points_line_up_in_latex(known, tmp_path):
     studyrunner.export("known", tmp_path / "t.tex", by=["shift"], where=BOTH["where"], digits=2, db=known)
     assert_aligned(compiled(tmp_path, "booktabs"))
+
+
+def wide_layout(rows, name="row"):
+    """Four sample sizes by six methods. No two cells have the same value."""
+    headings = [(f"n = {n}", f"method {method}") for n in (10, 20, 40, 80) for method in "abcdef"]
+    cells = [[cell(row + column / 100, 0.001, 3, True) for column in range(24)] for row in range(rows)]
+    return Layout(["Name"], [False], [(f"{name}{row}",) for row in range(rows)], headings, cells, "Wide", "Ends.")
+
+
+@slow
+@needs("pdflatex", "pdftotext")
+@pytest.mark.parametrize("rows", [3, 40])
+def test_a_wide_latex_table_is_continued_with_every_value_inside_the_margins(tmp_path, rows):
+    layout = wide_layout(rows)
+    (tmp_path / "t.tex").write_text(latex(layout) + r"\begin{table}\caption{Next}\end{table}")
+    found = words(compiled(tmp_path, "booktabs,longtable"))
+    assert max(end for _, _, end in found) < 541  # points: the right margin
+    texts = [text for text, _, _ in found]
+    values = [text for text in texts if re.fullmatch(r"\d+\.\d{3}", text)]
+    assert sorted(values) == sorted(str(own).split()[0] for row in layout.cells for own in row)
+    assert texts.count("row0") == 4  # a part for each sample size
+    assert re.findall(r"Table (\d):? (\S+)", " ".join(texts)) == [
+        ("1", "Wide"),
+        *[("1", "(continued)")] * 3,
+        ("2", "Next"),
+    ]
+    assert texts.count("Ends.") == 1
+
+
+def test_a_latex_table_whose_row_names_fill_the_page_stays_whole_at_its_own_width():
+    with pytest.warns(UserWarning, match="Shorten its labels"):
+        text = latex(wide_layout(3, "a long name " * 12))
+    assert text.count(r"\begin{table}") == 1
+    assert "tabular*" not in text
 
 
 @slow

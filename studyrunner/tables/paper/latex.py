@@ -9,9 +9,12 @@ from functools import reduce
 from operator import or_
 
 from studyrunner.tables.formats import LATEX_ESCAPES
-from studyrunner.tables.paper.layout import EMPTY, GAP, PAGE_WIDTH, TOO_WIDE, Cell, Layout, between_words, unbroken
+from studyrunner.tables.paper.layout import EMPTY, GAP, PAGE_WIDTH, Cell, Layout, between_words, unbroken
+
+Breaking = Callable[[str, int], list[str]]  # from a heading and the columns that it spans, its lines
 
 MAX_FLOAT_ROWS = 36  # with its caption and note, a longer table may not fit on a page, and a float cannot break
+WIDE_STUB = "The table is wider than the page. Shorten its labels, or give it fewer columns that name the rows."
 _SMALLER = (r"\small", r"\footnotesize", r"\scriptsize")
 _USUAL_EM, _LEAST_EM = 11.75, 8.5  # points, of Computer Modern in a 12-point manuscript and at its \scriptsize
 
@@ -36,48 +39,79 @@ def escape(text: str) -> str:
 
 
 def latex(layout: Layout, label: str = "") -> str:
-    """A `table`, or a `longtable`, as wide as the text. `label` is the name by which `\\ref` finds it."""
-    breaking = unbroken if sum(layout.widths(unbroken)) * _USUAL_EM <= PAGE_WIDTH else _between_words_or_parts
-    width = sum(layout.widths(breaking))
-    if width * _LEAST_EM > PAGE_WIDTH:
-        warnings.warn(TOO_WIDE, stacklevel=2)
+    """A `table`, or a `longtable`, as wide as the text. `label` is the name by which `\\ref` finds it.
+
+    Columns that do not fit in the smallest type go into further tables, which are headed "Table N (continued)".
+    """
+    parts = layout.parts(_fits)
+    if not _fits(parts[0]):
+        warnings.warn(WIDE_STUB, stacklevel=2)
+    is_roomy = all(sum(part.widths(unbroken)) * _USUAL_EM <= PAGE_WIDTH for part in parts)
+    breaking = unbroken if is_roomy else _between_words_or_parts
+    width = max(sum(part.widths(breaking)) for part in parts)
     # Only LaTeX knows the manuscript's type and margins, so it chooses the size.
     size = "".join(rf"\ifdim {width:.1f}em>\linewidth{smaller}\fi" for smaller in _SMALLER)
-    stub = "".join("r" if is_numeric else "l" for is_numeric in layout.stub_is_numeric)
-    columns = r"{@{\extracolsep{\fill}}" + stub + "c" * len(layout.headings) + "@{}}"
     spacing = size + rf"\setlength{{\tabcolsep}}{{{GAP / 2:g}em}}"
     caption = rf"\caption{{{escape(layout.caption)}}}" + (rf"\label{{{label}}}" if label else "")
-    head = [r"\toprule", *_head(layout, breaking), r"\midrule"]
     note = rf"\raggedright\emph{{Note.}} {escape(layout.note)}"
-    if len(layout.stubs) <= MAX_FLOAT_ROWS:
-        lines = [
-            r"% The preamble needs \usepackage{booktabs}.",
-            r"\begin{table}[htbp]",
-            *([caption, r"\smallskip"] if layout.caption else []),
-            spacing,
-            r"\begin{tabular*}{\linewidth}" + columns,
-            *head,
-            *_body(layout),
-            r"\bottomrule",
-            r"\end{tabular*}",
-            *([rf"\par\smallskip{{{note}\par}}"] if layout.note else []),
-            r"\end{table}",
-        ]
-    else:
-        count = len(stub) + len(layout.headings)
-        lines = [
-            r"% The preamble needs \usepackage{booktabs,longtable}.",
-            r"\begingroup" + spacing + r"\setlength{\LTleft}{0pt}\setlength{\LTright}{0pt}",
-            r"\begin{longtable}" + columns,
-            *([caption + r" \\"] if layout.caption else []),
-            *(*head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot", r"\bottomrule"),
-            *([rf"\multicolumn{{{count}}}{{@{{}}l@{{}}}}{{{_overhanging(note)}}} \\"] if layout.note else []),
-            r"\endlastfoot",
-            *_body(layout),
-            r"\end{longtable}",
-            r"\endgroup",
-        ]
+
+    is_long = len(layout.stubs) > MAX_FLOAT_ROWS
+    lines = [rf"% The preamble needs \usepackage{{booktabs{',longtable' * is_long}}}."]
+    for place, part in enumerate(parts):
+        if place and is_long:  # each longtable takes a number, even without a caption
+            lines.append(r"\addtocounter{table}{-1}")
+        if place:
+            title = r"\tablename~\thetable\ (continued)" if layout.caption else "(Continued)"
+        else:
+            title = caption if layout.caption else ""
+        own_note = note if layout.note and part is parts[-1] else ""
+        lines += (_long if is_long else _floating)(part, breaking, spacing, title, own_note)
     return "\n".join(lines) + "\n"
+
+
+def _fits(layout: Layout) -> bool:
+    return sum(layout.widths(_between_words_or_parts)) * _LEAST_EM <= PAGE_WIDTH
+
+
+def _columns(layout: Layout) -> str:
+    stub = "".join("r" if is_numeric else "l" for is_numeric in layout.stub_is_numeric)
+    return r"{@{\extracolsep{\fill}}" + stub + "c" * len(layout.headings) + "@{}}"
+
+
+def _floating(layout: Layout, breaking: Breaking, spacing: str, title: str, note: str) -> list[str]:
+    # A tabular* that is too narrow for its cells ends its rules before they do.
+    environment, width = ("tabular*", r"{\linewidth}") if _fits(layout) else ("tabular", "")
+    return [
+        r"\begin{table}[htbp]",
+        *([title, r"\par\smallskip"] if title else []),
+        spacing,
+        rf"\begin{{{environment}}}{width}" + _columns(layout),
+        *(r"\toprule", *_head(layout, breaking), r"\midrule"),
+        *_body(layout),
+        r"\bottomrule",
+        rf"\end{{{environment}}}",
+        *([rf"\par\smallskip{{{note}\par}}"] if note else []),
+        r"\end{table}",
+    ]
+
+
+def _long(layout: Layout, breaking: Breaking, spacing: str, title: str, note: str) -> list[str]:
+    def across(text: str) -> str:
+        count = len(layout.stub_headings) + len(layout.headings)
+        return rf"\multicolumn{{{count}}}{{@{{}}l@{{}}}}{{{_overhanging(text)}}}"
+
+    head = [r"\toprule", *_head(layout, breaking), r"\midrule"]
+    return [
+        r"\begingroup" + spacing + r"\setlength{\LTleft}{0pt}\setlength{\LTright}{0pt}",
+        r"\begin{longtable}" + _columns(layout),
+        *([(title if title.startswith(r"\caption") else across(title)) + r" \\"] if title else []),
+        *(*head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot", r"\bottomrule"),
+        *([across(note) + r" \\"] if note else []),
+        r"\endlastfoot",
+        *_body(layout),
+        r"\end{longtable}",
+        r"\endgroup",
+    ]
 
 
 def _between_words_or_parts(text: str, columns: int) -> list[str]:
@@ -90,7 +124,7 @@ def _overhanging(text: str) -> str:
     return rf"\makebox[0pt][l]{{\parbox[t]{{\linewidth}}{{{text}}}}}"
 
 
-def _head(layout: Layout, breaking: Callable[[str, int], list[str]]) -> Iterator[str]:
+def _head(layout: Layout, breaking: Breaking) -> Iterator[str]:
     def heading(text: str, columns: int = 1, align: str = "c") -> str:
         lines = breaking(text, columns)
         stacked = r" \\ ".join(map(escape, lines))

@@ -4,7 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ DEFAULT_DIGITS = 3
 MAX_DIGITS = 12
 MINUS = "−"
 PAGE_WIDTH = 468  # points between the one-inch margins of a manuscript on Letter paper
-TOO_WIDE = "The table is wider than the page. Pivot on fewer columns, keep fewer with --where, or use --no-mcse."
 GAP = 0.8  # ems between columns
 _HEADING_LINE = 12  # letters that a heading may always have on a line
 _NO_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]+")  # XML, and so Word, cannot hold these
@@ -146,6 +145,21 @@ class Layout:
                 lacking = heading(text, width) - sum(values[start : start + width]) - GAP * (width - 1)
                 values[start : start + width] = [own + max(lacking, 0) / width for own in values[start : start + width]]
         return [width + GAP for width in stub + values]
+
+    def parts(self, fits: Callable[["Layout"], bool]) -> list["Layout"]:
+        """The table, halved until each part `fits`, and between its outermost headings where possible.
+
+        Every part has the whole stub. A table stays whole if one of its columns would not fit even alone.
+        """
+        count = len(self.headings)
+        if fits(self) or not all(fits(self._cut(at, at + 1)) for at in range(count)):
+            return [self]
+        spans = next(row for row in self.heading_rows() if len(row) > 1)
+        middle = min((span.start for span in spans[1:]), key=lambda start: abs(2 * start - count))
+        return [*self._cut(0, middle).parts(fits), *self._cut(middle, count).parts(fits)]
+
+    def _cut(self, start: int, stop: int) -> "Layout":
+        return replace(self, headings=self.headings[start:stop], cells=[row[start:stop] for row in self.cells])
 
 
 def unbroken(text: str, columns: int) -> list[str]:

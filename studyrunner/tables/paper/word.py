@@ -14,9 +14,10 @@ from docx.oxml.ns import qn
 from docx.shared import Inches, Pt
 
 from studyrunner.errors import UserError
-from studyrunner.tables.paper.layout import EMPTY, PAGE_WIDTH, TOO_WIDE, Layout, between_words, unbroken
+from studyrunner.tables.paper.layout import EMPTY, PAGE_WIDTH, Layout, between_words, unbroken
 
 MAX_COLUMNS = 63  # Word's own limit
+TOO_WIDE = "The table is wider than the page. Pivot on fewer columns, keep fewer with --where, or use --no-mcse."
 LANDSCAPE_WIDTH = 648  # points
 _PADDING = 3  # points on each side of a cell's text
 # The page's width and the type's size, in points, from the most to the least preferred.
