@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from studyrunner.cdm.data import MISSING, Data
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.fitting.calibration import labels_in_levels
 from studyrunner.cdm.fitting.result import Fit
+from studyrunner.cdm.intervals import Z_95
 from studyrunner.report import canvas
-from studyrunner.report.page import TEMPLATES, Block, Folded, Image, Panels, Z
+from studyrunner.report.page import TEMPLATES, Block, Folded, Image, Panels
 from studyrunner.report.parts import needs
 
 MOST_CLASSES = 32  # in a panel: more labels would overlap
@@ -23,12 +25,12 @@ BAND = "#dde1e6"
 class ItemClasses:
     """One item's observed and expected success in each class, from posterior pseudo-counts."""
 
-    def __init__(self, solution: Solution, item: int) -> None:
+    def __init__(self, solution: Solution, item: int, design_effect: float = 1.0) -> None:
         counts, design = solution.counts[0, item], solution.design
         self.persons = counts.sum(axis=0)  # (classes,), as are the next four
         self.observed = counts[1] / (self.persons + 1e-300)
         self.expected = solution.success[0, item]
-        self.error = np.sqrt(self.expected * (1 - self.expected) / (self.persons + 1e-300))
+        self.error = np.sqrt(design_effect * self.expected * (1 - self.expected) / (self.persons + 1e-300))
         self.merged = design.class_sizes > 1
         self.profiles = design.class_profiles
 
@@ -39,6 +41,14 @@ class ItemClasses:
         return kept[np.lexsort((kept, self.profiles[kept].sum(axis=1), self.expected[kept].round(4)))]
 
 
+def weighting_effect(data: Data, item: int) -> float:
+    """Kish's factor Σw² / Σw, by which a share's variance exceeds p (1 − p) / Σw, among those who answered an item."""
+    if data.survey is None:
+        return 1.0
+    weights = data.survey.weight[data.responses[:, item] != MISSING]
+    return float(weights @ weights / weights.sum())
+
+
 class Classes:
     """The panels of a fit's items. With `solutions`, each item is drawn from the one that judged it."""
 
@@ -47,7 +57,9 @@ class Classes:
         self.attributes = (fit.data.levels or fit.data).attributes
         solutions = solutions or [fit.solution] * len(fit.data.items)
         self.is_purified = any(solution is not fit.solution for solution in solutions)
-        self.by_item = [ItemClasses(solution, item) for item, solution in enumerate(solutions)]
+        self.by_item = [
+            ItemClasses(solution, item, weighting_effect(fit.data, item)) for item, solution in enumerate(solutions)
+        ]
 
     def largest_gap(self, item: int) -> str:
         """A sentence on the class whose observed success is the most standard errors from the expected."""
@@ -78,7 +90,9 @@ class Classes:
         if any(own.merged.any() for own in self.by_item):
             lead += " Profiles that no item tells apart are one class, written as the first of them."
         if survey := self.data.survey:
-            lead += f" The band is that of a simple random sample. Only the tests allow for {survey.describe()}."
+            lead += " The band allows for the sampling weights." * survey.is_weighted
+            if survey.cluster is not None or survey.n_replicates:
+                lead += " Only the tests allow for an item's being easier in some clusters than in others."
         if self.is_purified:
             lead += " Each item is drawn as it was tested, with the other misfitting items freed."
         blocks: list[Block] = [lead]
@@ -98,7 +112,7 @@ class Classes:
     def _svg(self, item: int) -> str:
         own, attributes = self.by_item[item], len(self.attributes)
         shown = own.shown()
-        expected, half_width = own.expected[shown], Z * own.error[shown]
+        expected, half_width = own.expected[shown], Z_95 * own.error[shown]
         shares = np.clip([expected + half_width, expected - half_width, expected, own.observed[shown]], 0, 1)
         edges, step = np.linspace(LEFT, RIGHT, len(shown), endpoint=False, retstep=True)
         places = np.vstack([edges, BOTTOM - shares * (BOTTOM - TOP)]).round(2).tolist()

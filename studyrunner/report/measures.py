@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from studyrunner.cdm.intervals import Z_95, wilson_interval
 from studyrunner.phrases import counted
 from studyrunner.report.labels import Labels
-from studyrunner.report.page import MAX_ROWS, Estimate, Grid, Z
+from studyrunner.report.page import MAX_ROWS, Estimate, Grid
 from studyrunner.store.queries.reading import StoredStudy
 from studyrunner.store.queries.reference import reference_level
 from studyrunner.store.queries.selecting import selection
@@ -147,12 +148,10 @@ def interval(record: Record, shares: Collection[str] = columns.SHARES) -> tuple[
     if mcse is None:
         return value, value
     if record["measure"] not in shares or not 0 <= value <= 1:
-        return value - Z * mcse, value + Z * mcse
+        return value - Z_95 * mcse, value + Z_95 * mcse
     size = value * (1 - value) / mcse**2 if mcse and 0 < value < 1 else record["n_used"]
-    shrinkage = Z**2 / (size + Z**2)
-    centre = value + shrinkage * (0.5 - value)
-    half_width = shrinkage * math.sqrt(size * value * (1 - value) / Z**2 + 0.25)
-    return min(max(centre - half_width, 0), value), max(min(centre + half_width, 1), value)
+    lower, upper = wilson_interval(value, size)
+    return min(max(lower, 0), value), max(min(upper, 1), value)
 
 
 def measure_grid(
@@ -167,7 +166,7 @@ def measure_grid(
     decimals = 3
     if errors and found[0]["measure"] not in shares:
         # Two significant digits of the median interval's half-width.
-        decimals = min(8, max(0, 1 - math.floor(math.log10(Z * errors[len(errors) // 2]))))
+        decimals = min(8, max(0, 1 - math.floor(math.log10(Z_95 * errors[len(errors) // 2]))))
     cells: dict[tuple[Any, ...], dict[str, Estimate]] = {}
     for record in found:
         row = cells.setdefault(tuple(record[name] for name in by), {})

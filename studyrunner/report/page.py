@@ -15,7 +15,6 @@ from studyrunner.tables.readable import readable
 from studyrunner.tables.write import write_text
 
 MAX_ROWS = 2_000
-Z = 1.96  # standard errors to each side of a 95% interval
 PROBABILITIES = re.compile(r"p_.*|probability|mastery|guess|slip|lower|upper")  # names of columns
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("studyrunner.report"),

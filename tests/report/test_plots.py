@@ -78,7 +78,7 @@ def test_a_lollipop_runs_from_the_right_value_to_the_methods_and_brackets_its_in
     (axes,) = studyrunner.plot("known", kind="lollipop", measure="bias", x="shift", db=known).axes
     found = studyrunner.summary("known", by="shift", where={"measure": "bias"}, db=known)
     np.testing.assert_allclose([line.get_xdata() for line in axes.lines[:4]], np.c_[[0] * 4, found["value"]])
-    ends = found["value"].to_numpy()[:, None] + np.outer(found["mcse"], [-1.96, 1.96])
+    ends = found["value"].to_numpy()[:, None] + np.outer(found["mcse"], [-1.959964, 1.959964])
     np.testing.assert_allclose([text.get_position()[0] for text in axes.texts], ends.ravel())
     assert [label.get_text() for label in axes.get_yticklabels()][3:] == ["shift = Large", "First method", "second"]
 

@@ -26,7 +26,7 @@ slow = pytest.mark.slow
 def test_a_rate_has_wilsons_interval(count):
     rate = count / 100
     record = {"measure": "power", "value": rate, "mcse": np.sqrt(rate * (1 - rate) / 100), "n_used": 100}
-    assert interval(record) == pytest.approx(proportion_confint(count, 100, 0.0499957903, "wilson"), abs=1e-9)
+    assert interval(record) == pytest.approx(proportion_confint(count, 100, 0.05, "wilson"), abs=1e-8)
 
 
 def test_a_table_has_each_kind_of_interval_and_a_row_for_each_of_two_close_levels():
