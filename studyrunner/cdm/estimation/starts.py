@@ -104,8 +104,8 @@ def needs_several_starts(design: Design, persons: int) -> bool:
 def is_clear_maximum(solution: Solution) -> bool:
     """Whether a fit from the design's own start shows none of the signs of local maxima.
 
-    Those are slow convergence, few persons for each parameter, and a latent group that hardly anyone is in. Of 294
-    simulated and real sets without any, further starts raised the log-likelihood of one, by 0.08.
+    Those are slow convergence, few persons for each parameter, and a latent group that hardly anyone is in.
+    docs/findings/local_maxima.md has the evidence.
     """
     design = solution.design
     return bool(
