@@ -13,6 +13,9 @@ from studyrunner.cdm.fitting.scoring import Scores, expected_accuracy, score
 
 LEAST_DRAWS = 20
 MONTE_CARLO_ERROR = 0.02  # the root mean square error of the persons' probabilities of mastery that a run aims at
+# The halves of a short run can agree by chance. On tests of 20 to 35 items with 25 to 1,000 persons, that error took
+# 150 to 1,000 draws for each unit of `_optimism`, so a run is no shorter than this many.
+DRAWS_FOR_OPTIMISM = 250
 BUDGET = 4e10  # persons × classes × items × sweeps that a run of more than `LEAST_DRAWS` may take: some seconds
 
 # From `LARGE_SAMPLE` persons on, the usual posteriors at the estimates are kept, and so agree with other software's,
@@ -33,7 +36,7 @@ def choose_classifier(estimates: Calibration, solution: Solution, data: Data, se
     if persons >= AMPLE * parameters and (is_regular or affordable < MOST_DRAWS):
         return estimates
     usual = score(estimates, data) if is_regular else None
-    if usual and _optimism(usual, parameters / persons) < SMALL_OPTIMISM:
+    if usual and _optimism(usual, estimates) < SMALL_OPTIMISM:
         return estimates
     chain = Chain(solution, np.random.default_rng(seed))
 
@@ -50,19 +53,21 @@ def choose_classifier(estimates: Calibration, solution: Solution, data: Data, se
     return estimates if confirms_accuracy(draws, ACCURACY_ERROR) else replace(estimates, draws=draws)
 
 
-def _optimism(usual: Scores, parameters_per_person: float) -> float:
+def _optimism(scores: Scores, estimates: Calibration) -> float:
     """About how far the profile accuracy at the estimates is too high.
 
     It grows with the parameters for each person, and with the ratio of the missing to the observed information. For an
     attribute, that is the mean variance within persons' posteriors over the variance between them.
     """
-    mastery = usual.mastery[usual.answered].T.copy()
+    assert estimates.sample
+    (persons, parameters), mastery = estimates.sample, scores.mastery[scores.answered][:, scores.identified].T.copy()
     missing, observed = (mastery * (1 - mastery)).mean(axis=1), mastery.var(axis=1)
-    return parameters_per_person * np.mean(missing / (observed + 1e-12))
+    return parameters / persons * np.sum(missing / (observed + 1e-12)) / max(len(mastery), 1)
 
 
 def _draws_needed(estimates: Calibration, draws: Draws, data: Data) -> int:
     """From the two halves of the run so far. Half of their difference is about the Monte Carlo error of their mean."""
     halves = zip(np.array_split(draws.success, 2), np.array_split(draws.classes, 2), strict=True)
-    first, second = (score(replace(estimates, draws=Draws(*half, draws.within_class)), data).mastery for half in halves)
-    return int(len(draws.success) * np.mean(((first - second) / 2) ** 2) / MONTE_CARLO_ERROR**2)
+    first, second = (score(replace(estimates, draws=Draws(*half, draws.within_class)), data) for half in halves)
+    measured = len(draws.success) * np.mean(((first.mastery - second.mastery) / 2) ** 2) / MONTE_CARLO_ERROR**2
+    return int(max(measured, DRAWS_FOR_OPTIMISM * _optimism(second, estimates)))
