@@ -13,6 +13,7 @@ from studyrunner.report import canvas, parts, regression
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Facts, Folded, Page, Panels, grid_of
 from studyrunner.report.weak_items import MOST_SHOWN, WeakItems
+from studyrunner.tables.columns import records
 
 MOST_RATES = 5  # of mastery in the headline, which otherwise gives their range
 MOST_PLOTTED = 40  # items whose plot is not folded away: they fill a screen
@@ -121,7 +122,7 @@ def _lines(fit: Fit) -> str:
 
 def _chains(fit: PosteriorFit) -> list[Block]:
     table = fit.table("posterior")
-    rows = sorted(parts.rows_of(table), key=lambda row: -np.nan_to_num(row["r_hat"]))[:TRACES]
+    rows = sorted(records(table), key=lambda row: -(row["r_hat"] or 0))[:TRACES]
     images = [
         canvas.image(
             partial(_trace, fit.chains[row["parameter"]]),

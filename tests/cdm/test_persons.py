@@ -113,6 +113,13 @@ def test_the_run_is_as_long_as_the_doubt_needs():
     assert lengths[0] == classifier.LEAST_DRAWS <= lengths[1] < lengths[2]
 
 
+def test_a_saved_fit_keeps_its_share_of_missing_responses(tmp_path):
+    responses, q, *_ = simulated(6, 200)
+    responses[:100, :7] = -1
+    cdm.fit(responses, q).save(tmp_path / "fit.json")
+    assert cdm.load(tmp_path / "fit.json").missing == pytest.approx(1 / 6)
+
+
 def test_nothing_is_drawn_for_the_estimates_or_for_an_ample_sample(monkeypatch):
     monkeypatch.delattr(classifier, "Chain")
     small = cdm.fit(*simulated(6, 25)[:2])

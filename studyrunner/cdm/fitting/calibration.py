@@ -40,6 +40,7 @@ class Calibration:
     draws: Draws | None = None
     steps: Steps | None = None  # as in `Data`: `items` are then the steps
     levels: Levels | None = None  # and `attributes` the binary ones that stand for the levels
+    missing: float = 0.0  # the share of the fitted responses that were missing
 
     def __repr__(self) -> str:
         items, attributes = (self.steps or self).items, (self.levels or self).attributes

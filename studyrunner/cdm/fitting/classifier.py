@@ -1,5 +1,6 @@
 """Whether persons are classified at a fit's estimates, or over draws that allow for the error in them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -25,8 +26,10 @@ LARGE_SAMPLE, ACCURACY_ERROR, AMPLE = 1000, 0.04, 100
 SMALL_OPTIMISM = 0.025  # nor is it measured where `_optimism` is under this: the same page has the evidence
 
 
-def choose_classifier(estimates: Calibration, solution: Solution, data: Data, seed: int) -> Calibration:
-    """The `estimates`, with draws from their posterior wherever their error matters."""
+def choose_classifier(
+    estimates: Calibration, solution: Solution, data: Data, seed: int, at_estimates: Callable[[], Scores]
+) -> Calibration:
+    """The `estimates`, with posterior draws wherever their error matters. `at_estimates` scores the data."""
     if solution.design.fixed_blocks:  # draws would move the fixed items too
         return estimates
     assert estimates.sample
@@ -35,22 +38,25 @@ def choose_classifier(estimates: Calibration, solution: Solution, data: Data, se
     is_regular = persons >= LARGE_SAMPLE and estimates.identified.all()
     if persons >= AMPLE * parameters and (is_regular or affordable < MOST_DRAWS):
         return estimates
-    usual = score(estimates, data) if is_regular else None
+    usual = at_estimates() if is_regular else None
     if usual and _optimism(usual, estimates) < SMALL_OPTIMISM:
         return estimates
     chain = Chain(solution, np.random.default_rng(seed))
 
-    def confirms_accuracy(draws: Draws, within: float) -> bool:
-        model = replace(estimates, draws=draws)
-        return usual is not None and abs(usual.profile_accuracy - expected_accuracy(model, usual)) <= within
+    def error_of_accuracy(draws: Draws) -> float:
+        if usual is None:
+            return np.inf
+        return abs(usual.profile_accuracy - expected_accuracy(replace(estimates, draws=draws), usual))
 
     draws = chain.draws(LEAST_DRAWS)
-    if confirms_accuracy(draws, ACCURACY_ERROR / 2):  # a clear case
+    if (error := error_of_accuracy(draws)) <= ACCURACY_ERROR / 2:  # a clear case
         return estimates
     most = min(affordable, MOST_DRAWS)
     while len(draws.success) < most and (needed := _draws_needed(estimates, draws, data)) > len(draws.success):
         draws = chain.draws(min(max(needed, 3 * len(draws.success) // 2), most))
-    return estimates if confirms_accuracy(draws, ACCURACY_ERROR) else replace(estimates, draws=draws)
+    if len(draws.success) > LEAST_DRAWS:
+        error = error_of_accuracy(draws)
+    return estimates if error <= ACCURACY_ERROR else replace(estimates, draws=draws)
 
 
 def _optimism(scores: Scores, estimates: Calibration) -> float:
@@ -67,6 +73,8 @@ def _optimism(scores: Scores, estimates: Calibration) -> float:
 
 def _draws_needed(estimates: Calibration, draws: Draws, data: Data) -> int:
     """From the two halves of the run so far. Half of their difference is about the Monte Carlo error of their mean."""
+    if estimates.design.classes < len(estimates.design.profiles):
+        return MOST_DRAWS  # how profiles share their class rests on the prior, which the chain crosses slowly
     halves = zip(np.array_split(draws.success, 2), np.array_split(draws.classes, 2), strict=True)
     first, second = (score(replace(estimates, draws=Draws(*half, draws.within_class)), data) for half in halves)
     measured = len(draws.success) * np.mean(((first.mastery - second.mastery) / 2) ** 2) / MONTE_CARLO_ERROR**2

@@ -113,7 +113,9 @@ def make_terms(data: Data, reference: object = None) -> Terms:
             names += [f"{name}={label}" for label in labels[1:]]
             columns += [codes == code for code in range(1, len(labels))]
             scales += [(0.0, 1.0)] * (len(labels) - 1)
-            notes.append(f"The categories of {name} are compared with {labels[0]}. The option reference chooses another.")
+            notes.append(
+                f"The categories of {name} are compared with {labels[0]}. The option reference chooses another."
+            )
         else:
             names.append(name)
             columns.append((own - own.mean()) / own.std())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from studyrunner.cdm.data import Data
+from studyrunner.cdm.data import MISSING, Data
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.standard_errors import (
     StandardErrors,
@@ -157,19 +157,34 @@ class Fit:
         """The estimates alone. `score` takes them as exact."""
         success, prior = self.solution.probabilities, self.solution.profile_probabilities[0]
         data, sample = self.data, (self.n_persons, self.n_estimated)
+        missing = np.count_nonzero(data.responses == MISSING) / data.responses.size
         return Calibration(
-            data.items, data.attributes, self.design, success, prior, sample, steps=data.steps, levels=data.levels
+            data.items,
+            data.attributes,
+            self.design,
+            success,
+            prior,
+            sample,
+            steps=data.steps,
+            levels=data.levels,
+            missing=missing,
         )
 
     @cached_property
     def classifier(self) -> Calibration:
         """What classifies persons and is saved: the estimates, with draws around them where their error matters."""
-        return choose_classifier(self.calibration, self.solution, self.data, self.seed)
+        return choose_classifier(
+            self.calibration, self.solution, self.data, self.seed, lambda: self._scores_at_estimates
+        )
+
+    @cached_property
+    def _scores_at_estimates(self) -> Scores:
+        return score(self.calibration, self.data)
 
     @cached_property
     def scores(self) -> Scores:
         """The classification of the persons who were fitted, and its accuracy."""
-        return score(self, self.data)
+        return self._scores_at_estimates if self.classifier is self.calibration else score(self, self.data)
 
     @property
     def headline_tables(self) -> tuple[str, ...]:

@@ -51,6 +51,8 @@ def save(model: Calibration, path: str | PathLike[str]) -> None:
         }
     if model.sample:
         content["sample"] = dict(zip(("persons", "parameters"), model.sample, strict=True))
+    if model.missing:
+        content["missing"] = model.missing
     if draws := model.draws:
         content["draws"] = {
             "success": [
@@ -118,6 +120,10 @@ def _calibration(content: Any) -> Calibration:
         model = replace(model, steps=_steps(dict(content["steps"]), model))
     if "levels" in content:
         model = replace(model, levels=_levels(dict(content["levels"]), model))
+    if "missing" in content:
+        if not 0 <= (missing := float(content["missing"])) < 1:
+            raise ValueError("its share of missing responses is not between 0 and 1")
+        model = replace(model, missing=missing)
     if "sample" in content:
         model = replace(model, sample=(int(content["sample"]["persons"]), int(content["sample"]["parameters"])))
     return replace(model, draws=_draws(design, content["draws"])) if "draws" in content else model
