@@ -153,11 +153,13 @@ def best_of_starts(
                 start, cold._replace(tolerance=tolerances.COMPARISON, rival=rival, to_beat=to_beat)
             )
             if found.ending == JOINED and found.loglik < best.loglik + SAME_MAXIMUM:
-                found = found._replace(loglik=best.loglik)
+                logliks.append(best.loglik)
             elif found.ending != BEATEN and found.loglik > best.loglik - HEAD_START:
-                found = estimator.maximise(found.parameters, final)
-                best = _better(best, estimator.solution(found))
-            logliks.append(found.loglik)
+                other = estimator.solution(estimator.maximise(found.parameters, final))
+                best = _better(best, other)
+                logliks.append(other.loglik)
+            else:
+                logliks.append(found.loglik)
             if not starts and len(logliks) >= FEW_STARTS and max(logliks) - min(logliks) <= SAME_MAXIMUM:
                 break
     return best, logliks
