@@ -1,6 +1,7 @@
 """Fits with many classes or persons: shared products, single precision and threads change no result."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from studyrunner import cdm
@@ -111,3 +112,27 @@ def test_a_fit_inside_a_job_starts_no_threads_of_its_own(monkeypatch, workers):
 
     parallel.run_jobs([job(), job()], 2, workers, None)
     assert (seen, parallel.cores()) == ([1, 1], 4)
+
+
+@pytest.mark.parametrize("kind", ["groups", "growth", "weights", "fixed", "hierarchy", "steps"])
+def test_every_kind_of_fit_is_the_same_with_shared_products(monkeypatch, kind):
+    q, rng = np.tile(np.eye(4 if kind == "growth" else 8, dtype=bool), (4, 1)), np.random.default_rng(6)
+    x = pd.DataFrame(twins.simulated(6, 1200, q=q)[0], index=np.arange(1200) % (600 if kind == "growth" else 1200))
+    x, q = x.add_prefix("i"), pd.DataFrame(q.astype(int), index=[f"i{item}" for item in range(len(q))])
+    options = {
+        "groups": lambda: {"group": rng.integers(3, size=1200)},
+        "growth": lambda: {"occasion": np.repeat([1, 2], 600)},
+        "weights": lambda: {"weight": rng.exponential(size=1200)},
+        "fixed": lambda: {"fixed": cdm.fit(x.iloc[:500, :24], q[:24])},
+        "hierarchy": lambda: {"hierarchy": [(0, 1)]},
+        "steps": lambda: {"partial_credit": True},
+    }[kind]()
+    if kind == "steps":
+        x["i0"] += x["i0"] * x["i8"]
+    monkeypatch.setattr(large, "PRODUCT_WORK", {np.float32: 1e-9, np.float64: 1e-9})
+    shared, products = [], Tiles.products
+    monkeypatch.setattr(Tiles, "products", lambda *given: shared.append(True) or products(*given))
+    fit = cdm.fit(x, q, starts=1, **options)
+    assert shared
+    monkeypatch.setattr(large, "PRODUCT_WORK", {})
+    assert fit.loglik == pytest.approx(cdm.fit(x, q, starts=1, **options).loglik, abs=1e-4)

@@ -27,7 +27,7 @@ OUT_OF_ITERATIONS, CONVERGED, JOINED, BEATEN = range(4)  # how a run can end
 # early, and more often end at a lower maximum.
 NEAR_A_MAXIMUM = 0.5
 
-# The race of starts. docs/estimation.md gives what these cost in accuracy.
+# The race of starts. With these, docs/findings/local_maxima.md measures how often the highest maximum is missed.
 SAME_BASIN = 3  # a start has joined the rival if its `distance` from it is less
 HOPE, HEAD_START = 30, 1  # a start is beaten if it lags by more than HOPE times its last three gains, plus HEAD_START
 

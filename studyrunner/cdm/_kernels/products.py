@@ -24,9 +24,10 @@ from studyrunner.cdm._kernels.vectors import load_wide as load
 
 
 class Products(NamedTuple):
-    """The first values are the latent groups' likelihoods. Products follow, and the classes' come last."""
+    """The first values, or *leaves*, are each item's likelihoods in its latent groups. The classes' values come last."""
 
-    item: np.ndarray  # (latent groups,): each one's item
+    item: np.ndarray  # (leaves,)
+    latent_group: np.ndarray  # (leaves,). An item that is given on several occasions has the same ones in each column
     left: np.ndarray  # (products,), uint32: the place of one factor among the values, times WIDE
     right: np.ndarray  # and of the other
 
@@ -36,32 +37,31 @@ class Room(NamedTuple):
 
     likelihood: np.ndarray  # a vector for each value
     mass: np.ndarray  # the same, of persons; empty between uses
-    wrong_and_right: np.ndarray  # (latent groups, 2): the probabilities
-    largest: np.ndarray  # (items, 2): each item's largest of those, in double precision
+    wrong_and_right: np.ndarray  # (leaves, 2): the probabilities
+    counts: np.ndarray  # (leaves, 2): the expected answers, in double precision
+    largest: np.ndarray  # (items, 2): each item's largest probabilities, in double precision
     prior: np.ndarray  # (classes,)
     lanes: np.ndarray  # (2 × WIDE,)
     sums: np.ndarray  # (WIDE,), in double precision
     least: float  # beside a smaller Lᵢ, a class that matters may have underflowed
 
     @classmethod
-    def of(cls, values: int, items: int, latent_groups: int, classes: int, dtype: Any) -> "Room":
+    def of(cls, values: int, items: int, leaves: int, classes: int, dtype: Any) -> "Room":
         likelihood, mass = aligned(2 * values * WIDE, dtype).reshape(2, -1)
-        wrong_and_right, prior = np.empty((latent_groups, 2), dtype), np.empty(classes, dtype)
+        wrong_and_right, prior = np.empty((leaves, 2), dtype), np.empty(classes, dtype)
         lanes, least = np.empty(2 * WIDE, dtype), float(np.finfo(dtype).tiny / np.finfo(dtype).eps)
-        return cls(likelihood, mass, wrong_and_right, np.empty((items, 2)), prior, lanes, np.empty(WIDE), least)
+        counts, largest = np.empty((leaves, 2)), np.empty((items, 2))
+        return cls(likelihood, mass, wrong_and_right, counts, largest, prior, lanes, np.empty(WIDE), least)
 
 
 @in_place_kernel
 def link_products(values: np.ndarray, joins: np.ndarray, seen: np.ndarray, products: Products) -> int:
     """Fill the `products`, which have room to spare, and return their number.
 
-    `values` (items, classes) begins as the latent groups. Each of the `joins` (items − 1, 2) names two of its rows, and
+    `values` (items, classes) begins as the leaves. Each of the `joins` (items − 1, 2) names two of its rows, and
     leaves their products in the first. `seen` is a hash table of products, counted from 1, whose size is a power of 2.
     """
-    item, left, right = products
-    for row in range(len(values)):
-        for c in range(values.shape[1]):
-            item[values[row, c]] = row
+    item, _, left, right = products
     made = 0
     for join in range(len(joins)):
         first, second, before = values[joins[join, 0]], values[joins[join, 1]], made
@@ -86,19 +86,22 @@ def fill_expectations_by_products(
 
     `answers` is (tiles, items, WIDE), and `weight` (tiles, WIDE).
     """
-    item, left, right = products
-    likelihood, mass, wrong_and_right, largest, prior, lanes, sums, least = room
+    item, latent_group, left, right = products
+    likelihood, mass, wrong_and_right, counts, largest, prior, lanes, sums, least = room
     persons, squares, leaves, inner = expected.persons[0], expected.squares[0], len(item), len(left) - len(prior)
-    p, last_left, last_right = expected.probabilities, left[inner:], right[inner:]
-    for g in range(leaves):
+    last_left, last_right = left[inner:], right[inner:]
+    for g in range(len(expected.answers)):
         expected.answers[g, 0] = expected.answers[g, 1] = 0
     # Each answer's probabilities are divided by their largest, so that a longer test stays within the range of floats.
     for j in range(len(largest)):
         largest[j, 0] = largest[j, 1] = 0
     for g in range(leaves):
-        largest[item[g], 0], largest[item[g], 1] = max(largest[item[g], 0], 1 - p[g]), max(largest[item[g], 1], p[g])
+        j, p = item[g], expected.probabilities[latent_group[g]]
+        largest[j, 0], largest[j, 1] = max(largest[j, 0], 1 - p), max(largest[j, 1], p)
     for g in range(leaves):
-        wrong_and_right[g, 0], wrong_and_right[g, 1] = (1 - p[g]) / largest[item[g], 0], p[g] / largest[item[g], 1]
+        j, p = item[g], expected.probabilities[latent_group[g]]
+        wrong_and_right[g, 0], wrong_and_right[g, 1] = (1 - p) / largest[j, 0], p / largest[j, 1]
+        counts[g, 0] = counts[g, 1] = 0
     for c in range(len(prior)):
         prior[c], persons[c], squares[c] = expected.prior[0, c], 0, 0
     zero, one, loglik = broadcast(mass.dtype.type(0)), broadcast(mass.dtype.type(1)), 0.0
@@ -140,12 +143,13 @@ def fill_expectations_by_products(
         for g in range(leaves):
             value = load(mass, g * WIDE)
             store(mass, g * WIDE, zero)
-            expected.answers[g, 0] += total(where_equal(given, item[g] * WIDE, 0, value, zero))
-            expected.answers[g, 1] += total(where_equal(given, item[g] * WIDE, 1, value, zero))
+            counts[g, 0] += total(where_equal(given, item[g] * WIDE, 0, value, zero))
+            counts[g, 1] += total(where_equal(given, item[g] * WIDE, 1, value, zero))
     swap_float_mode(mode)
     for c in range(len(prior)):
         persons[c] *= expected.prior[0, c]
     for g in range(leaves):
         for answer in range(2):
-            loglik += expected.answers[g, answer] * math.log(largest[item[g], answer])
+            expected.answers[latent_group[g], answer] += counts[g, answer]
+            loglik += counts[g, answer] * math.log(largest[item[g], answer])
     return loglik

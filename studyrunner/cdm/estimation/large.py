@@ -61,12 +61,17 @@ class Tiles:
             pairs.append((first, gap + 1))
         return order[np.array(pairs)]
 
-    def products(self, latent_group: np.ndarray, latent_groups: int) -> Products:
+    def products(self, latent_group: np.ndarray) -> Products:
         """Those for the classes of a table (classes, items)."""
-        spare = Products(np.zeros(latent_groups, np.intp), *np.empty((2, latent_group.size), np.uint32))
+        values = latent_group.T.copy()
+        lowest = values.min(axis=1)
+        sizes = values.max(axis=1) - lowest + 1
+        # An item's latent groups are consecutive, and so are its leaves.
+        item, shift = np.arange(len(values)).repeat(sizes), sizes.cumsum(dtype=np.intp) - sizes - lowest
+        spare = Products(item, np.arange(len(item)) - shift[item], *np.empty((2, values.size), np.uint32))
         seen = np.zeros(2 << len(latent_group).bit_length(), np.uint32)
-        made = link_products(latent_group.T.copy(), self._joins, seen, spare)
-        return Products(spare.item, spare.left[:made].copy(), spare.right[:made].copy())
+        made = link_products(values + shift[:, None], self._joins, seen, spare)
+        return spare._replace(left=spare.left[:made].copy(), right=spare.right[:made].copy())
 
 
 class EStep:
@@ -83,7 +88,7 @@ class EStep:
         _, classes, items = model.latent_group.shape
         self._precisions = []  # those in which shared products are the cheaper
         if classes >= SHARING_CLASSES and items > 1:
-            self._products = [tiles.products(own, len(self.expected.answers)) for own in model.latent_group]
+            self._products = [tiles.products(own) for own in model.latent_group]
             self._values = max(len(own.item) + len(own.left) for own in self._products)
             self._precisions = [own for own in PRODUCT_WORK if self._work(own) < work_of(tiles.patterns, classes)]
         self._parts: dict[Any, Parts] = {}
@@ -129,6 +134,6 @@ class EStep:
             self.expected._replace(counts=np.empty((len(self._products), 0, 0, 0))),
             [len(weight) for _, weight in self.tiles.by_group],
         )
-        _, classes, items = self.model.latent_group.shape
-        room_of = partial(Room.of, self._values, items, len(expected.answers), classes, precision)
+        (_, classes, items), leaves = self.model.latent_group.shape, max(len(own.item) for own in self._products)
+        room_of = partial(Room.of, self._values, items, leaves, classes, precision)
         return Parts(expected, sizes, self._work(precision) / PART_WORK, kernel_of, room_of, self.team)
