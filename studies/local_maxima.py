@@ -12,7 +12,7 @@ QUALITIES = {"high": (0.05, 0.2), "low": (0.2, 0.35)}  # the range of guess and 
 
 def generate(
     rng: np.random.Generator, *, world: str, persons: int, attributes: int, quality: str
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Six items for each attribute. In the world `wrong_q`, a twentieth of the entries that are fitted are wrong."""
     q, correlation = cdm.draw_q(6 * attributes, attributes, identities=1, rng=rng), rng.uniform(0, 0.8)
     if world == "graded":
@@ -26,7 +26,7 @@ def generate(
     return {"responses": responses, "q": fitted}, {"target": "fit"}
 
 
-def shortfall(data: dict[str, np.ndarray], rng: np.random.Generator, *, model: str, starts: int) -> dict[str, Any]:
+def shortfall(data: dict[str, Any], rng: np.random.Generator, *, model: str, starts: int) -> dict[str, Any]:
     """Each shortfall is from the higher of the default fit and one with that many other `starts`."""
     default, first = cdm.fit(**data, model=model), cdm.fit(**data, model=model, starts=1)
     best = max(default.loglik, cdm.fit(**data, model=model, starts=starts, rng=rng).loglik)

@@ -24,7 +24,7 @@ from studyrunner.cdm._kernels.vectors import load_wide as load
 
 
 class Products(NamedTuple):
-    """The first values, or *leaves*, are each item's likelihoods in its latent groups. The classes' values come last."""
+    """The first values, or *leaves*, are each item's likelihoods in its latent groups. The last are the classes'."""
 
     item: np.ndarray  # (leaves,)
     latent_group: np.ndarray  # (leaves,). An item that is given on several occasions has the same ones in each column
