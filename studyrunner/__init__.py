@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # The functions of `api` load on first use, so that a program imports only what it calls.
 _FUNCTIONS = {
