@@ -49,6 +49,21 @@ def test_targets_are_matched_by_name_not_by_place():
     ]
 
 
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.permutations("abc"), st.permutations("abc"), st.permutations("xxy"), st.integers(1, 3))))
+def test_targets_methods_and_tags_may_change_between_replications(replications):
+    targets, strata, expected = Targets(["n"]), Codes(), []
+    results = Results("m", ["x", "y"], targets)
+    for number, (generated, analysed, methods, count) in enumerate([("abc", "abc", "xxy", 3), *replications] * 2):
+        rows = targets.add({"target": list(generated), "truth": np.arange(3) + number, "kind": list(methods)})
+        results.add({"target": list(analysed[:count]), "method": list(methods[:count])}, rows, 0, number)
+        for target, method in zip(analysed[:count], methods, strict=False):
+            place = generated.index(target)
+            expected.append({"method": method, "target": target, "kind": methods[place], "truth": place + number})
+    packet = Packet(1, 0, [results.block(strata)], strata.entries, targets.labels.entries)
+    assert [record for _, record in packet.records()] == expected
+
+
 def test_a_column_that_comes_and_goes_is_missing_where_it_is_absent():
     found = records(*[{"target": "a", f"x{number % 2}": number} for number in range(3000)])
     assert found == [{"method": "m", "target": "a", f"x{number % 2}": number} for number in range(3000)]

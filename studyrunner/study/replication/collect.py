@@ -1,10 +1,13 @@
 """Gathering what a study's functions return into the columns of a packet.
 
 This runs for every unit, so it looks at whole columns, and checks a name or a piece of text only when it is new.
+Most replications have the same targets, methods and tags, so each such column is checked and coded once a batch.
 """
 
 import json
+from array import array
 from collections.abc import Callable, Hashable, Iterable
+from functools import cache
 from itertools import repeat
 from typing import Any
 
@@ -23,6 +26,9 @@ from studyrunner.study.definition.columns import (
 from studyrunner.study.replication import returned
 from studyrunner.study.replication.packet import Block, Stratum
 
+# A replication's first row in `Targets`, and each of its targets' rows counted from there.
+TargetRows = tuple[int, dict[Any, int]]
+
 
 class Codes(dict):
     """Numbers for values, in the order of first sight. `entries` holds what `admit` made of each."""
@@ -36,9 +42,8 @@ class Codes(dict):
         code = self[value] = len(self.entries) - 1
         return code
 
-    def of(self, values: Iterable[Any]) -> list[int]:
-        with returned.hashing():
-            return list(map(self.__getitem__, values))
+    def of(self, values: Iterable[Any]) -> array:
+        return array("q", map(self.__getitem__, values))
 
 
 class Targets:
@@ -50,11 +55,11 @@ class Targets:
         self.groups = Codes(self._group)
         self.tags: dict[str, Kind | None] = {}
         # A row for each target of each replication: its codes in `labels` and `groups`, and its truth.
-        self.label: list[int] = []
-        self.group: list[int] = []
-        self.truth: list[float] = []
+        self.label, self.group, self.truth = array("q"), array("q"), array("d")
+        self._coded_targets = cache(self._code_targets)
+        self._coded_groups = cache(self._code_groups)
 
-    def add(self, output: Any) -> dict[Any, int]:
+    def add(self, output: Any) -> TargetRows:
         """Take one replication's columns. Returns each target's row."""
         columns, length = returned.columns_of(output)
         targets, truth = columns.pop("target"), columns.pop("truth", np.nan)
@@ -65,23 +70,25 @@ class Targets:
             self.label.append(label)
             self.group.append(group)
             self.truth.append(truth)
-            return {targets: first}
-        targets = returned.as_list(targets, length)
-        labels = self.labels.of(targets)
-        rows = dict(zip(targets, range(first, first + length), strict=True))
-        if len(set(map(self.labels.entries.__getitem__, labels))) < length:
-            raise OutputError("The generator names a target twice. Give each its own name.")
-        shared = zip(
-            repeat(tuple(columns), length),
-            *(returned.as_list(value, length) for value in columns.values()),
-            strict=True,
-        )
-        groups = self.groups.of(shared)
-        truths = [truth] if isinstance(truth, float) else returned.numbers("truth", truth).tolist()
-        self.truth += truths if len(truths) == length else truths * length
+            return first, {targets: 0}
+        with returned.hashing():
+            labels, rows = self._coded_targets(tuple(returned.as_list(targets, length)))
+            shared = (tuple(returned.as_list(value, length)) for value in columns.values())
+            groups = self._coded_groups(tuple(columns), length, *shared)
+        truths = np.full(length, truth if isinstance(truth, float) else returned.numbers("truth", truth), float)
+        self.truth.frombytes(truths.tobytes())
         self.label += labels
         self.group += groups
-        return rows
+        return first, rows
+
+    def _code_targets(self, targets: tuple[Any, ...]) -> tuple[array, dict[Any, int]]:
+        labels = self.labels.of(targets)
+        if len(set(map(self.labels.entries.__getitem__, labels))) < len(targets):
+            raise OutputError("The generator names a target twice. Give each its own name.")
+        return labels, dict(zip(targets, range(len(targets)), strict=True))
+
+    def _code_groups(self, names: tuple[str, ...], length: int, *columns: tuple[Any, ...]) -> array:
+        return self.groups.of(zip(repeat(names, length), *columns, strict=True))
 
     def _group(self, key: tuple[Any, ...]) -> tuple[bool | None, str]:
         """From the names of the columns and then their values, `is_null` and the tags as JSON."""
@@ -105,23 +112,19 @@ class Results:
         self.methods = {method: index for index, method in enumerate(methods)}
         self.units: list[tuple[int, int, int]] = []  # condition, replication, the number of rows
         self.seconds: list[float] = []  # of each unit
-        self.row: list[int] = []  # of each result, in `targets`
-        self.method: list[int] = []
+        self.first: list[int] = []  # of each unit: its replication's first row in `targets`
+        self.row, self.method = array("q"), array("q")  # of each result; the row is counted from its unit's `first`
+        self._matches: dict[Hashable, tuple[array, array, dict[Any, int]]] = {}
         self.capacity = 1024
         self.values: dict[str, np.ndarray] = {}
         self.kinds: dict[str, Kind | None] = {}
 
-    def add(self, output: Any, rows: dict[Any, int], condition: int, replication: int, seconds: float = np.nan) -> None:
+    def add(self, output: Any, rows: TargetRows, condition: int, replication: int, seconds: float = np.nan) -> None:
         """Take one unit's columns: all of them, or, if one is wrong, none."""
         columns, length = returned.columns_of(output)
         targets, named = returned.as_list(columns.pop("target"), length), columns.pop("method", None)
-        try:
-            row = list(map(rows.__getitem__, targets))
-        except KeyError as error:
-            raise OutputError(f"The generator gave no target {error}. {suggest(error.args[0], rows)}") from None
-        method = [0] * length if named is None and len(self.methods) == 1 else self._methods(named, length)
-        if length > 1 and len(set(zip(method, row, strict=True))) < length:
-            raise OutputError("It returned a target twice for one method. Return one row for each method and target.")
+        first, of_targets = rows
+        row, method = (self._matched if length == 1 else self._matched_once)(of_targets, targets, named)
         kinds = {}
         for name, value in columns.items():
             if name not in STANDARD:
@@ -140,10 +143,30 @@ class Results:
                 self.values[name] = self._buffer(())
             self.values[name][start:stop] = value
         self.kinds |= kinds
-        self.row += row
-        self.method += method
+        self.first.append(first)
+        self.row.extend(row)
+        self.method.extend(method)
         self.units.append((condition, replication, length))
         self.seconds.append(seconds)
+
+    def _matched(self, rows: dict[Any, int], targets: list[Any], named: Any) -> tuple[list[int], list[int]]:
+        """Each result's row among its replication's targets, and the number of its method."""
+        length = len(targets)
+        try:
+            row = list(map(rows.__getitem__, targets))
+        except KeyError as error:
+            raise OutputError(f"The generator gave no target {error}. {suggest(error.args[0], rows)}") from None
+        method = [0] * length if named is None and len(self.methods) == 1 else self._methods(named, length)
+        if length > 1 and len(set(zip(method, row, strict=True))) < length:
+            raise OutputError("It returned a target twice for one method. Return one row for each method and target.")
+        return row, method
+
+    def _matched_once(self, rows: dict[Any, int], targets: list[Any], named: Any) -> tuple[array, array]:
+        key = id(rows), tuple(targets), named if named is None else tuple(returned.as_list(named, len(targets)))
+        if (found := self._matches.get(key)) is None:
+            row, method = self._matched(rows, targets, named)
+            found = self._matches[key] = array("q", row), array("q", method), rows  # while kept, no other has its id
+        return found[:2]
 
     def _buffer(self, filled: Any) -> np.ndarray:
         buffer = np.full(self.capacity, np.nan)
@@ -172,7 +195,8 @@ class Results:
 
     def block(self, strata: Codes) -> Block:
         """All that was added. `strata` numbers the strata, and is shared by the blocks of a packet."""
-        units, row = np.array(self.units).reshape(-1, 3), np.array(self.row, dtype=np.intp)
+        units = np.array(self.units).reshape(-1, 3)
+        row = np.repeat(self.first, units[:, 2]) + self.row
         names, groups = list(self.methods), self.targets.groups.entries
         pairs, pair = np.unique(np.array(self.targets.group, int)[row] * len(names) + self.method, return_inverse=True)
         indices = [divmod(int(code), len(names)) for code in pairs]
