@@ -7,15 +7,21 @@ the name `part`, to a *renumberer*: the target's own connection if that is SQLit
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 from sqlalchemy import TableClause, bindparam, delete, select
 
 from studyrunner.store import schema
 from studyrunner.store.connection.address import file_uri
 from studyrunner.store.connection.database import Database
 from studyrunner.store.merging.ids import Ids
+from studyrunner.store.writing import bulk
 
+# The tables that hold only numbers, and how many of their columns, from the first, are integers.
+INTEGER_COLUMNS = {"units": len(schema.UNIT) + 1, "results": len(schema.RESULT_KEY)}
+CHUNK_ROWS = 2_000  # so few that the server stores one chunk while the next is read
 UNIT = ", ".join(schema.UNIT)
 UNIT_COLUMNS = ", ".join(f"{name} INTEGER" for name in schema.UNIT)  # without a type, SQLite would not use their index
 # CROSS JOIN makes SQLite read the large table once, in its own order.
@@ -126,8 +132,16 @@ def _insert(target: Database, renumberer: sqlite3.Connection, table: str, column
     if target.path:
         # With OR FAIL, SQLite keeps no journal for undoing the one statement. An error undoes the whole transaction.
         return renumberer.execute(f"INSERT OR FAIL INTO main.{into} {query}").rowcount
+    if table in INTEGER_COLUMNS:
+        return bulk.copy(target.connection, table, columns, _chunks(renumberer.execute(query), INTEGER_COLUMNS[table]))
     cursor = target.driver.cursor()
     with cursor.copy(f"COPY {into} FROM STDIN") as copy:
         for row in renumberer.execute(query):
             copy.write_row(row)
     return int(cursor.rowcount)
+
+
+def _chunks(rows: sqlite3.Cursor, integers: int) -> Iterator[list[np.ndarray]]:
+    """Runs of rows, each as its first so many columns and its others. NULL becomes NaN."""
+    while len(chunk := np.fromiter(chain.from_iterable(islice(rows, CHUNK_ROWS)), float)):
+        yield np.hsplit(chunk.reshape(-1, len(rows.description)), [integers])

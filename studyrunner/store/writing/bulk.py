@@ -1,6 +1,6 @@
 """Inserting many rows of numbers, by the fastest way that each database has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,11 @@ COPY_HEADER, COPY_TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 
 def insert(connection: Connection, table: str, columns: Sequence[str], keys: np.ndarray, values: np.ndarray) -> None:
     """`keys` (rows, k) are integers and fill the first k columns; `values` (rows, v) are floats, NaN for NULL."""
+    if connection.dialect.name == "postgresql":
+        copy(connection, table, columns, [(keys, values)])
+        return
     cursor: Any = connection.connection.cursor()
     into = f"{table} ({', '.join(columns)})"
-    if connection.dialect.name == "postgresql":
-        with cursor.copy(f"COPY {into} FROM STDIN (FORMAT binary)") as copy:
-            copy.write(COPY_HEADER + _binary(keys, values) + COPY_TRAILER)
-        return
     # SQLite stores NaN as NULL, and a whole float in an integer column as an integer. With OR FAIL it keeps no journal
     # for undoing a single statement, which is safe since an error undoes the whole transaction.
     rows = np.hstack([keys, values])
@@ -26,6 +25,17 @@ def insert(connection: Connection, table: str, columns: Sequence[str], keys: np.
     for part, count in ((rows[:full], ROWS_A_STATEMENT), (rows[full:], 1)):
         statement = f"INSERT OR FAIL INTO {into} VALUES {', '.join([marks] * count)}"
         cursor.executemany(statement, map(np.ndarray.tolist, part.reshape(-1, count * len(columns))))
+
+
+def copy(connection: Connection, table: str, columns: Sequence[str], chunks: Iterable[Sequence[np.ndarray]]) -> int:
+    """Stream chunks of keys and values, as `insert` takes them, into Postgres. Returns the number of rows."""
+    cursor: Any = connection.connection.cursor()
+    with cursor.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)") as stream:
+        stream.write(COPY_HEADER)
+        for keys, values in chunks:
+            stream.write(_binary(keys, values))
+        stream.write(COPY_TRAILER)
+    return int(cursor.rowcount)
 
 
 def _binary(keys: np.ndarray, values: np.ndarray) -> bytes:
