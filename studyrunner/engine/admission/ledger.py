@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
@@ -65,6 +65,7 @@ class Ledger:
         self.processors: set[str] = set()
         self.unrepeatable: dict[str, set[str]] = {}
         self.replaced: set[str] = set()
+        self.fingerprints: dict[Hashable, Fingerprint] = {}
         self.is_dirty = False
         self.saved_cells: dict[Key, Reads] = {}
         self.saved_files: set[str] = set()
@@ -89,7 +90,11 @@ class Ledger:
         return others | {path: text for path, text in self.named.items() if path.endswith(".py")}
 
     def fingerprint(self, analysis: str, ran: Iterable[str], known: Mapping[str, str]) -> Fingerprint:
-        return fingerprint(choices_of(self.job, analysis).values(), ran, self.modules(known))
+        calls, modules = tuple(choices_of(self.job, analysis).values()), self.modules(known)
+        key = calls, (ran := frozenset(ran)), frozenset(modules.items())
+        if key not in self.fingerprints:  # each walks the study's code, and a run asks for the same one many times
+            self.fingerprints[key] = fingerprint(calls, ran, modules)
+        return self.fingerprints[key]
 
     def recipes(self) -> dict[str, Recipe]:
         """Today's, by analysis."""
