@@ -3,10 +3,11 @@
 import numpy as np
 
 from studyrunner.cdm.fitting.growth.result import GrowthFit
-from studyrunner.cdm.results import ALPHA, Columns, holm
+from studyrunner.cdm.results import Columns, holm
 from studyrunner.phrases import counted, joined, listed
 from studyrunner.report import parts
 from studyrunner.report.page import Block, Facts, Folded, Image, Page, Panels, grid_of
+from studyrunner.tables.columns import records
 
 ADJUSTED = "The adjusted p-value is Holm's, over the whole table."
 
@@ -58,7 +59,7 @@ def _adjusted(fit: GrowthFit, name: str) -> Columns:
 def _panels(growth: Columns) -> list[Image]:
     """One for each group and pair of occasions, on one scale. Their captions wrap, where an axis would cut them."""
     panels: dict[str, list[dict]] = {}
-    for row in parts.rows_of(growth):
+    for row in records(growth):
         group = f"{row['group']}: " if "group" in row else ""
         panels.setdefault(f"{group}{row['from']} to {row['to']}", []).append(row)
     every = np.concatenate([[0], growth["growth"], growth["lower"], growth["upper"]])
@@ -92,13 +93,13 @@ def _verdict(fit: GrowthFit) -> str:
 def _overall(fit: GrowthFit, name: str) -> list[dict]:
     """The rows of a table that run from the first occasion to the last."""
     ends = fit.data.occasions[0], fit.data.occasions[-1]
-    return [row for row in parts.rows_of(_adjusted(fit, name)) if (row["from"], row["to"]) == ends]
+    return [row for row in records(_adjusted(fit, name)) if (row["from"], row["to"]) == ends]
 
 
 def _changes(fit: GrowthFit) -> str:
     rows, clauses = _overall(fit, "growth"), []
     for verb, sign in (("rises", 1), ("falls", -1)):
-        own = [row for row in rows if row["p_adjusted"] < ALPHA and sign * row["growth"] > 0]
+        own = [row for row in parts.significant(rows) if sign * row["growth"] > 0]
         points = [round(100 * abs(row["growth"])) for row in own]
         if len(own) > parts.MOST_CLAUSES:
             if len(own) == len(rows):
@@ -119,9 +120,9 @@ def _changes(fit: GrowthFit) -> str:
 
 def _differences(fit: GrowthFit) -> str:
     rows = _overall(fit, "differences")
-    if all(np.isnan(row["p_value"]) for row in rows):
+    if all(row["p_value"] is None for row in rows):
         return "The groups' growth cannot be compared."
-    differing = [row for row in rows if row["p_adjusted"] < ALPHA]
+    differing = parts.significant(rows)
     if len(differing) == 1:
         row = differing[0]
         size = f"{counted(round(100 * abs(row['difference'])), 'point')} {'more' if row['difference'] > 0 else 'less'}"

@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.fitting.scoring import DECISIVE
+from studyrunner.cdm.results import ALPHA
 from studyrunner.files.read import describe
 from studyrunner.phrases import joined, named
 from studyrunner.report import canvas
 from studyrunner.report.page import Bar, Block, Code, Folded, Grid, Image, Notes, grid_of
+from studyrunner.tables.columns import records
 
 MOST_CLAUSES = 3  # findings of one kind that a headline spells out
 UNCONVERGED = "The estimation has not converged, so nothing below is final. "
@@ -55,6 +57,10 @@ def p_text(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
+def significant(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [row for row in rows if row["p_adjusted"] is not None and row["p_adjusted"] < ALPHA]
+
+
 def flagged_by(rows: Iterable[Mapping[str, Any]]) -> str:
     """The sentence that names the methods of one item's flagged `rows`."""
     tests = joined(f"{row['method']} (adjusted {p_text(row['p_adjusted'])})" for row in rows)
@@ -64,8 +70,8 @@ def flagged_by(rows: Iterable[Mapping[str, Any]]) -> str:
 def flags(table: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """The flagged rows of a table of tests, by item, the strongest evidence first."""
     found: dict[str, list[dict[str, Any]]] = {}
-    flagged = [row for row in rows_of(table) if row["flagged"]]
-    for row in sorted(flagged, key=lambda row: (row["p_adjusted"], -row["statistic"])):
+    flagged = [row for row in records(table) if row["flagged"]]
+    for row in sorted(flagged, key=lambda row: (row["p_adjusted"], -(row["statistic"] or 0))):
         found.setdefault(row["item"], []).append(row)
     return found
 
@@ -89,11 +95,11 @@ def mastery(fit: Fit) -> list[Block]:
         (
             name,
             Bar(row["mastery"], f"{row['mastery']:.0%}"),
-            f"{row['mastery_se']:.1%}" if np.isfinite(row["mastery_se"]) else "",
+            "" if row["mastery_se"] in (None, np.inf) else f"{row['mastery_se']:.1%}",
             f"{row['accuracy']:.0%}" if row["identified"] else "not identified",
             f"{row['undecided']:.0%}",
         )
-        for name, row in zip(fit.data.attributes, rows_of(fit.table("attributes")), strict=True)
+        for name, row in zip(fit.data.attributes, records(fit.table("attributes")), strict=True)
     ]
     table = fit.table("profiles")
     shares = table["probability"]

@@ -3,10 +3,11 @@
 import numpy as np
 
 from studyrunner.cdm.fitting.result import Fit
-from studyrunner.cdm.results import ALPHA, Columns, holm
+from studyrunner.cdm.results import Columns, holm
 from studyrunner.phrases import listed
 from studyrunner.report import parts
 from studyrunner.report.page import Block, grid_of
+from studyrunner.tables.columns import records
 
 
 def section(fit: Fit) -> list[Block]:
@@ -27,9 +28,8 @@ def verdict(fit: Fit) -> str:
     if np.isnan(table["p_adjusted"]).all():
         return "The covariates cannot be tested."
     found: dict[tuple[str, str], list[str]] = {}
-    for row in parts.rows_of(table):
-        if row["p_adjusted"] < ALPHA:
-            found.setdefault((row["term"], "higher" if row["estimate"] > 0 else "lower"), []).append(row["attribute"])
+    for row in parts.significant(records(table)):
+        found.setdefault((row["term"], "higher" if row["estimate"] > 0 else "lower"), []).append(row["attribute"])
     if len(found) > parts.MOST_CLAUSES:
         return f"Mastery is related to {listed(dict.fromkeys(term for term, _ in found))}."
     sentences = [
