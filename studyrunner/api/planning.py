@@ -20,7 +20,7 @@ from studyrunner.cdm.fitting.saved import load, save
 from studyrunner.errors import UserError
 from studyrunner.planning.accuracy import AccuracyQuestion
 from studyrunner.planning.dif import DifQuestion
-from studyrunner.planning.pilot import as_truth, assumptions
+from studyrunner.planning.pilot import as_truth, assumptions, missing_share
 from studyrunner.planning.question import Simulations, number
 from studyrunner.planning.result import Plan
 from studyrunner.store.connection.address import Address
@@ -79,7 +79,7 @@ def plan(
     gap: float | None = None,
     accuracy: float | None = None,
     level: str | None = None,
-    missing: float = 0.0,
+    missing: float | None = None,
     max_persons: int = 50_000,
     replications: int | None = None,
     seed: int = 0,
@@ -116,8 +116,8 @@ def plan(
         In the place of `dif`: the share of new persons that are to be classified rightly.
     level : {"profile", "attribute"}, default "profile"
         With `accuracy`: whether the whole profile must be right, or accuracy is the mean over the attributes.
-    missing : float
-        The share of answers that are missing at random, as through booklets.
+    missing : float, optional
+        The share of answers that are missing at random, as through booklets. The default is the pilot's share.
     max_persons : int
         The largest sample to try.
     replications : int, optional
@@ -160,7 +160,7 @@ def plan(
         raise UserError(f"--{misplaced[0].replace('_', '-')} belongs to --{owner}. Leave it out.")
     pilot, seed = _pilot(fit), int(number("seed", seed, 0, 2**53))
     shared: dict[str, Any] = {
-        "missing": number("missing", missing, 0, 0.9),
+        "missing": missing_share(pilot, missing),
         "max_persons": int(number("max-persons", max_persons, 100, min(10**6, MAX_CELLS // len(pilot.items)))),
         "replications": None if replications is None else int(number("replications", replications, 10, 10**6)),
     }

@@ -38,7 +38,10 @@ def plan(
     level: Annotated[
         str | None, typer.Option(metavar="profile|attribute", help="With --accuracy: of what. Default: profile.")
     ] = None,
-    missing: Annotated[float, typer.Option(metavar="SHARE", help="Answers that are missing, as in booklets.")] = 0.0,
+    missing: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Answers that are missing, as in booklets. Default: the pilot's share."),
+    ] = None,
     max_persons: Annotated[int, typer.Option(help="The largest sample to try.")] = 50_000,
     replications: Annotated[
         int | None, typer.Option(help="At each size near the answer. Default: 600 for DIF, 50 for accuracy.")

@@ -106,7 +106,7 @@ def export(
     Results go to .csv, .parquet or .json. A summary may also go to .xlsx, .md, .tex, .docx or .html.
     Those, --by and --pivot choose the summary.
     """
-    with warnings_as_notes(output), progress("Conditions written") as advance:
+    with warnings_as_notes(output), progress("Exporting conditions") as advance:
         chosen = {"by": parse_by(by), "where": parse_where(where), "pivot": parse_by(pivot)}
         style = {"digits": digits, "caption": caption, "note": note, "mcse": mcse, "leading_zero": leading_zero}
         studyrunner.export(

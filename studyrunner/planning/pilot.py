@@ -8,7 +8,11 @@ import numpy as np
 from studyrunner.cdm.data import MISSING
 from studyrunner.cdm.fitting.calibration import Calibration
 from studyrunner.cdm.models.design import make_design
+from studyrunner.errors import UserError
 from studyrunner.phrases import counted, joined
+from studyrunner.planning.question import number
+
+MOST_MISSING = 0.9
 
 
 def as_truth(pilot: Calibration) -> Calibration:
@@ -44,6 +48,18 @@ def lengthened(pilot: Calibration, items: int, rng: np.random.Generator) -> Cali
     return Calibration(names, pilot.attributes, longer, success, pilot.profile_probabilities)
 
 
+def missing_share(pilot: Calibration, given: float | None) -> float:
+    """The share of answers that a plan takes to be missing. By default it is the pilot's, to two decimals."""
+    if given is not None:
+        return number("missing", given, 0, MOST_MISSING)
+    if (share := round(float(pilot.missing), 2)) > MOST_MISSING:
+        raise UserError(
+            f"The pilot lacks {share:.0%} of its answers, and a plan can allow for {MOST_MISSING:.0%} at most. "
+            "Give the planned sample's share as --missing."
+        )
+    return share
+
+
 def with_missing(responses: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
     """The responses, of which each is missing with that chance."""
     return np.where(rng.random(responses.shape) < share, np.int8(MISSING), responses) if share else responses
@@ -54,7 +70,7 @@ def assumptions(pilot: Calibration, missing: float) -> list[str]:
     notes = [
         f"The plan takes the pilot's model ({joined(dict.fromkeys(pilot.design.models))}), its Q-matrix and its "
         f"estimates{source} as the truth. The Monte Carlo error leaves out their error, and any misfit of the model.",
-        f"Each answer is taken to be missing with the chance {missing:g}, at random."
+        f"Each answer is taken to be missing with the chance {missing:g}, at random. --missing sets that chance."
         if missing
         else "Everyone is taken to answer every item. If the test has booklets or omissions, give --missing.",
     ]

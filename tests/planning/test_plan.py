@@ -1,5 +1,6 @@
 """`plan`: its search, what it simulates, and its life as a study."""
 
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -177,6 +178,21 @@ def test_a_small_pilot_promises_the_accuracy_of_the_true_items():
         promised = (cdm.score(truth, simulated).profile == their_profiles).all(axis=1).mean()
         excess.append(promised - (cdm.score(known, responses).profile == profiles).all(axis=1).mean())
     assert abs(np.mean(excess)) < 0.05  # three standard errors
+
+
+@pytest.mark.parametrize("goal", [{"dif": 0.1}, {"accuracy": 0.9}])
+def test_a_plan_leaves_out_as_many_answers_as_the_pilot_did_unless_it_is_told(goal):
+    def planned_share(pilot, **options):
+        study = planned_study(pilot, **goal, **options) / "plan.toml"
+        return tomllib.loads(study.read_text())["settings"]["missing"]
+
+    responses = cdm.simulate_from(pilot_with(), 600, rng=1).responses.astype(float)
+    responses[::2, :3] = responses[1::2, 3:6] = np.nan  # two booklets, each with 9 of the 12 items
+    cdm.fit(responses, Q).save("booklets.json")
+    assert planned_share("booklets.json") == 0.25
+    assert planned_share("booklets.json", missing=0) == planned_share(pilot_with()) == 0
+    with pytest.raises(UserError, match="lacks 95% of its answers"):
+        planned_share(replace(pilot_with(), missing=0.95))
 
 
 def test_every_choice_and_every_estimate_changes_the_studys_name():
