@@ -258,6 +258,25 @@ def test_code_that_holds_something_private_is_refused(archive, line, kind):
     assert studyrunner.archive("toy", db="own.db", allow_private=True).exists()
 
 
+def test_a_secret_that_a_script_has_read_into_a_global_is_kept_out_of_the_archive(monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "made-up-value-1234")
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "mean")  # a setting, whose value the study has by chance
+    Path("script.py").write_text("""\
+import os, studyrunner
+LOGIN, db_password, KEY = os.environ["SERVICE_TOKEN"], input(), "ABCDA"
+def generate(rng):
+    return len(LOGIN + db_password + KEY), {"target": "mean"}
+analyses = {"size": lambda data: {"target": "mean", "estimate": data}}
+studyrunner.run(studyrunner.Study(name="kept", seed=1, replications=1, generate=generate, analyses=analyses), workers=1)
+""")
+    subprocess.run([sys.executable, "script.py"], input=b"typed at a prompt", check=True)
+    with pytest.raises(UserError) as refusal:
+        studyrunner.archive("kept")
+    lines = Path("kept_code.py").read_text().splitlines()
+    named = re.findall(r"kept_code.py, line (\d+), has a password", str(refusal.value))
+    assert {lines[int(number) - 1].split()[0] for number in named} == {"LOGIN", "db_password"}
+
+
 @pytest.mark.skipif(not shutil.which(os.environ.get("RSCRIPT", "Rscript")), reason="needs R")
 def test_a_study_of_a_script_with_an_r_analysis_is_archived_and_checked():
     Path("paper").mkdir()

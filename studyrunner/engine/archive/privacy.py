@@ -28,6 +28,11 @@ SHORTEST = 4  # characters of a name or a value that is searched for: a shorter 
 PUBLIC_HOSTS = {"localhost", "127.0.0.1"}
 SECRET_NAME = re.compile("PASS|PWD|SECRET|TOKEN|KEY|CREDENTIAL", re.IGNORECASE)
 URL_WITH_PASSWORD = r"://[^\s/:@{}]+:[^\s/@{}$%][^\s/@]*@"
+# A notebook's globals are written out as such lines, though its cell may have had the text from a prompt.
+ASSIGNED_PASSWORD = rf"""(?im)^\w*(?:password|passwd|secret|token|api_?key) *(?:=|<-) *["'][^"'\n]{{{SHORTEST}}}"""
+SHORTEST_UNREAD = (
+    12  # characters of a variable that the study does not read: a shorter one may be a setting, as "false"
+)
 ADDRESS = re.compile(r"\b[a-z][a-z0-9+]*://[^\s'\"]+|\b\d{1,3}(?:\.\d{1,3}){3}\b")
 ROOT = r"(?:/|~/|[A-Za-z]:[\\/]|\\\\)"
 # The folders of a full path. They may have spaces if the path is in quotes.
@@ -49,6 +54,12 @@ class Privacy:
         folders |= {os.path.dirname(name) for name in sources if os.path.isabs(name)}
         hosts = {socket.gethostname(), socket.gethostname().partition(".")[0], origin.host} - PUBLIC_HOSTS
         secrets = {value for value, name in self.variables.items() if SECRET_NAME.search(name)}
+        # A notebook's cell may have read a variable into a global, so that the study has its value and not its name.
+        secrets |= {
+            value
+            for name, value in os.environ.items()
+            if SECRET_NAME.search(name) and len(value) >= SHORTEST_UNREAD and not os.path.isabs(value)
+        }
         kinds: dict[str, set[Any]] = {
             "a path of this machine": set(filter(os.path.isabs, folders)),
             "a host's name": hosts,
@@ -116,7 +127,8 @@ class Privacy:
                     "A stored setting": "SELECT json_extract(recipe, '$.values') FROM recipes",
                 }.items()
             }
-        patterns = {_whole(text): kind for text, kind in self.private.items()} | {URL_WITH_PASSWORD: "a password"}
+        patterns = {_whole(text): kind for text, kind in self.private.items()}
+        patterns |= dict.fromkeys((URL_WITH_PASSWORD, ASSIGNED_PASSWORD), "a password")
         for place, content in {**files, **texts}.items():
             for pattern, kind in patterns.items():
                 if found := re.search(os.fsencode(pattern), content):
