@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from studyrunner import cdm
+from studyrunner.cdm.itemfit import replicates
 from studyrunner.errors import UserError
 
 FROM_R = Path(__file__).parent / "from_r"
@@ -51,6 +52,23 @@ def test_pairs_hold_their_size_with_steps_missing_answers_and_clusters_of_copies
         p_values += table["p_value"].dropna().tolist()
     assert len(table) == 12 * 11 / 2 - 3  # no pair of one item's steps
     assert 0.03 < np.mean(np.array(p_values) < 0.05) < 0.07
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "gdina"},
+        {"model": "llm", "structure": "independent"},
+        {"weight": 1 + np.arange(900) % 3, "cluster": np.arange(900) // 30},
+        {"jackknife": (np.arange(900) // 30, np.arange(900) % 2)},
+    ],
+)
+def test_the_errors_of_pairs_are_those_that_refits_give(options, monkeypatch):
+    fit = cdm.fit(with_partial_credit(900, 1), Q, partial_credit=True, **options)
+    monkeypatch.setattr(replicates, "MOST_INFLUENCES", 10_000)
+    from_influence = cdm.pair_residuals(fit).table["statistic"]
+    monkeypatch.setattr(replicates, "MOST_PARAMETERS", 0)
+    np.testing.assert_allclose(from_influence, cdm.pair_residuals(fit).table["statistic"], rtol=0.05)
 
 
 def test_a_copied_answer_is_found_and_a_rare_one_is_not_tested():

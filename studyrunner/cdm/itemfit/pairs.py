@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
-from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import chains_of
-from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.itemfit.replicates import Replicates
 from studyrunner.cdm.parallel import Progress
@@ -55,7 +53,7 @@ def pair_residuals(fit: Fit, *, progress: Progress | None = None) -> PairResidua
     fit : Fit
         The result of `fit`.
     progress : callable, optional
-        Called with the refits that are done, and their total.
+        Called with the replicates that are done, and their total.
 
     Returns
     -------
@@ -75,7 +73,8 @@ def pair_residuals(fit: Fit, *, progress: Progress | None = None) -> PairResidua
 
         t = (observed − expected covariance) / √(v (1 + 2 s₀ / s) / 3),
 
-    where v is the residual's variance over refits under the design's replicates, or else under a jackknife. s is the
+    where v is the residual's variance over the design's replicates, or else over a jackknife. A replicate moves the
+    estimates by its persons' influence on them, so nothing is refitted unless there are over 1,500 parameters. s is the
     variance of the product of the two centred answers in the observed table, and s₀ in the expected one. An error from
     either table alone skews t where a cell is rare, and this mixture cancels the skew of a rare count. A pair with
     under five persons expected in a cell is not tested.
@@ -105,16 +104,21 @@ def pair_residuals(fit: Fit, *, progress: Progress | None = None) -> PairResidua
     offsets = len(item) * np.arange(2)[:, None]
     cells = (first + offsets)[:, None] * 2 * len(item) + (second + offsets)
     counts = _counts(gave, replicates.weight).take(cells)
+    latent_group = np.ascontiguousarray(fit.design.latent_group[0].T, np.intp)
+
+    def tables(probabilities: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        return _expected(probabilities[latent_group], prior, steps).take(cells)
+
     with np.errstate(divide="ignore", invalid="ignore"):  # an empty cell or margin gives no value
-        observed, expected = _shares(counts), _shares(_expected(fit.solution, steps).take(cells))
-        residual, variance = _covariance(observed) - _covariance(expected), np.zeros(len(first))
+        observed, expected = _shares(counts), _shares(tables(fit.solution.probabilities, fit.solution.prior[0]))
+        covariance, variance = _covariance(observed), np.zeros(len(first))
+        residual = covariance - _covariance(expected)
         touched = np.zeros(len(first))  # the replicates that change the weight of anyone who answered the pair
-        for weights, refit in replicates.refits(fit.solution, progress, tolerances.STATISTIC):
-            rows = np.flatnonzero(change := weights - replicates.weight)
-            changed = _counts(gave[rows], change[rows]).take(cells)
+        effects = replicates.effects(fit.solution, lambda *model: _covariance(tables(*model)), progress)
+        for (rows, change), effect in zip(replicates.changes(), effects, strict=True):
+            changed = _counts(gave[rows], change).take(cells)
             touched += changed.any(axis=(0, 1))
-            again = _covariance(counts + changed) - _covariance(_expected(refit, steps).take(cells))
-            variance += replicates.factor * (again - residual) ** 2
+            variance += replicates.factor * (_covariance(counts + changed) - covariance - effect) ** 2
         spread = np.maximum(_product_variance(observed), 1e-12)
         statistic = residual / np.sqrt(variance * (1 + 2 * _product_variance(expected) / spread) / 3)
         squares = _counts(responses >= 0, replicates.weight**2)[first, second]
@@ -152,15 +156,13 @@ def _counts(is_true: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return total
 
 
-def _expected(solution: Solution, steps: Steps | None) -> np.ndarray:
+def _expected(success: np.ndarray, prior: np.ndarray, steps: Steps | None) -> np.ndarray:
     """The probability of each two answers, wrong ones first. A step's answer needs the steps before it to be passed."""
-    success = solution.success[0]
     reached = np.ones_like(success)
     for step in np.flatnonzero(steps.number > 1) if steps else ():
         reached[step] = reached[step - 1] * success[step - 1]
     gives = np.vstack([reached * (1 - success), reached * success])
-    gives *= np.sqrt(solution.prior[0])
-    return gives @ gives.T
+    return gives * prior @ gives.T
 
 
 def _shares(tables: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def rao_scott(solution: Solution, survey: Survey, progress: Progress | None = No
     classes = np.flatnonzero(solution.expected.persons[0] > LEAST_PERSONS)
     residuals, unconverged = _residuals(solution, classes), 0
     changes = np.empty((len(residuals), replicates.size, len(classes)), dtype=np.float32)
-    for number, (_, refit) in enumerate(replicates.refits(solution, progress)):
+    for number, refit in enumerate(replicates.refits(solution, progress)):
         changes[:, number] = np.sqrt(replicates.factor) * (_residuals(refit, classes) - residuals)
         unconverged += not refit.converged
     variances = np.einsum("jrc,jrc->jc", changes, changes, dtype=float)
