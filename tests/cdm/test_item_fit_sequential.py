@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import chi2
 
 from studyrunner import cdm
-from studyrunner.cdm.itemfit import purification
+from studyrunner.cdm.itemfit import purification, sequential
 from studyrunner.cdm.itemfit.sequential import STAGES, pooled_p_values
 from studyrunner.cdm.results import holm
 from tests.cdm import twins
@@ -39,6 +39,16 @@ def test_the_p_values_are_near_those_of_many_resamples():
     (taken, few), many = resamples_taken(fit, rng=1), cdm.item_fit(fit, resamples=3000, rng=2)
     assert taken in STAGES
     np.testing.assert_allclose(few.to_frame().p_value, many.to_frame().p_value, atol=0.12)
+
+
+def test_a_part_of_a_large_sample_gives_the_null_distribution_of_the_whole():
+    solution = cdm.fit(drawn(1, 10_000), Q).solution
+    bootstrap = sequential.Bootstrap(500, 1, 1, None)
+    assert len(sequential._enough_persons(solution, np.random.default_rng(1)).responses) == 5000
+    part = sequential.sequential_test(solution, bootstrap, {})
+    whole = bootstrap.test(solution, [sequential.STATISTICS["q1"]], with_chance=True)
+    np.testing.assert_allclose(part.p_values, whole.p_values, atol=0.12)
+    assert np.mean(part.chance / whole.chance) == pytest.approx(1, abs=0.08)
 
 
 def test_a_number_of_resamples_and_the_named_methods_are_taken_in_full():

@@ -76,7 +76,7 @@ def item_fit(
     purify : bool
         Whether your own statistics are tested as Q1 is in `em_purified`, or else as it is in `em_stone_q1`.
     resamples : int, optional
-        Of the bootstrap. By default `em_purified` takes 100, and up to 800 while some item's flag is in doubt. The
+        Of the bootstrap. By default `em_purified` takes 100, and up to 400 while some item's flag is in doubt. The
         other bootstraps take the larger of 1,000 and 40 × items. A number that you give is always taken in full.
     draws, burn_in, chains : int
         Each of the sampler's `chains` drops `burn_in` draws, and then keeps `draws`.
