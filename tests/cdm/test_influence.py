@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from studyrunner import cdm
+from studyrunner.cdm.estimation import influence, louis
 from studyrunner.cdm.estimation.em import estimate
 from studyrunner.cdm.estimation.influence import Linearisation
 from studyrunner.cdm.estimation.patterns import pack
@@ -63,3 +64,18 @@ def test_sandwich_is_the_covariance_of_the_influences(clusters):
     linear, gradient = Linearisation(solution), rng.normal(size=(4, len(solution.parameters)))
     expected = survey.covariance(linear.influence(gradient))
     np.testing.assert_allclose(linear.sandwich(gradient, survey), expected, atol=1e-4 * expected.max())
+
+
+@pytest.mark.parametrize("options", [{"group": np.arange(1200) % 2}, {"structure": "higher_order", "model": "llm"}])
+def test_sections_and_rounded_posteriors_change_a_designs_errors_little(options, monkeypatch):
+    rng, q = np.random.default_rng(1), np.tile(Q, (7, 1))
+    profiles = cdm.draw_profiles(1200, 3, correlation=0.5, rng=rng)
+    x = cdm.simulate(profiles, q, 0.3, 0.3, model=options.get("model", "dina"), rng=rng)
+    options = options | {"weight": rng.uniform(0.5, 1.5, 1200), "cluster": np.arange(1200) // 10, "starts": 1}
+    whole = cdm.fit(x, q, **options)
+    expected = whole.probabilities.se, whole.mastery.errors
+    monkeypatch.setattr(louis, "LONG_SECTION", 60)
+    monkeypatch.setattr(influence, "MOST_POSTERIORS", 2**12)
+    parts = cdm.fit(x, q, **options)
+    assert 0 < np.abs(parts.probabilities.se / expected[0] - 1).mean() < 0.03
+    np.testing.assert_allclose(parts.mastery.errors, expected[1], rtol=0.05)

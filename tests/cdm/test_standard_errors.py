@@ -84,7 +84,7 @@ def test_sections_runs_and_pooled_classes_change_little(model, monkeypatch):
     x = cdm.simulate(cdm.draw_profiles(1500, 3, correlation=0.5, rng=1), q, 0.3, 0.3, model=model, rng=2)
     whole = cdm.fit(x, q, model=model, starts=1)
     expected = whole.probabilities.se, whole.mastery.errors
-    monkeypatch.setattr(observed, "LONG_SECTION", 70)
+    monkeypatch.setattr(louis, "LONG_SECTION", 70)
     monkeypatch.setattr(observed, "MOST_CLASSES", 6)
     monkeypatch.setattr(louis, "RUN", 500)
     parts = cdm.fit(x, q, model=model, starts=1)
@@ -104,3 +104,21 @@ def test_the_samplers_intervals_are_its_quantiles():
     fit = cdm.fit(graded(200), Q, estimator="mcmc", draws=300, burn_in=50, chains=2, rng=1)
     ends = np.quantile(fit.chains["slip[item2]"], [0.025, 0.975])
     np.testing.assert_allclose(fit.items.loc[1, ["slip_lower", "slip_upper"]].astype(float), ends, atol=1e-6)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_intervals_of_groups_cover_with_poor_items(weighted):
+    rng, covered = np.random.default_rng(5), []
+    for _ in range(100):
+        x = cdm.simulate(cdm.draw_profiles(200, 3, correlation=0.5, rng=rng), Q, 0.32, 0.32, rng=rng)
+        weight = rng.uniform(0.5, 1.5, 200) if weighted else None
+        groups = cdm.fit(x, Q, group=np.arange(200) % 2, weight=weight).table("groups")
+        covered.append((groups["lower"] < 0.5) & (groups["upper"] > 0.5))
+    assert 0.92 < np.mean(covered) < 0.99
+
+
+def test_where_mastery_is_known_a_groups_interval_is_wilsons():
+    profiles, group = cdm.draw_profiles(2000, 3, mastery=0.1, rng=1), np.arange(2000) % 2
+    groups = cdm.fit(cdm.simulate(profiles, Q, 0.002, 0.002, rng=2), Q, group=group).groups
+    expected = stats.binomtest(int(profiles[group == 0, 0].sum()), 1000).proportion_ci(method="wilson")
+    np.testing.assert_allclose(groups.loc[0, ["lower", "upper"]].astype(float), expected, atol=5e-4)

@@ -112,7 +112,7 @@ def test_a_group_in_which_nobody_masters_an_attribute_still_has_an_interval():
     fit = cdm.fit(x, q, group=profiles[:, 0].astype(int))
     nobody = fit.groups.iloc[0]
     assert nobody.mastery < 1e-6
-    assert nobody.upper == pytest.approx(3 / nobody.persons, rel=0.1)  # the rule of three
+    assert nobody.upper == pytest.approx(1.96**2 / (nobody.persons + 1.96**2), rel=0.03)  # Wilson's for none of them
     assert any("nobody or everybody" in note for note in fit.notes)
 
 

@@ -13,6 +13,7 @@ A person's posterior sits on few classes, and the work is in proportion to the n
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from studyrunner.cdm._kernels.scores import add_class_products, add_expected_squ
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
 from studyrunner.cdm.models.arrays import LOG, LOGIT
+from studyrunner.cdm.models.design import Design
 
 STEP = 1e-5  # of a central difference: near the cube root of the precision of a float
 MOST_SCORES = 2**26  # that are held at once: 256 MiB in single precision
@@ -28,6 +30,9 @@ RUN, RUN_PER_CLASS = 2**13, 8
 BATCH = (
     240  # patterns of one class; not a power of two, at which the items' rows would compete for the same cache lines
 )
+# A test is taken in sections of about `LONG_SECTION` latent groups at most. `SHORT_SECTION` serves where two draws from
+# a person's posterior differ with a probability under `LITTLE_DOUBT` on average.
+SHORT_SECTION, LONG_SECTION, LITTLE_DOUBT = 256, 2048, 0.005
 
 Invert = Callable[[np.ndarray], np.ndarray]
 
@@ -78,11 +83,39 @@ def sparse_posteriors(
             first, places, values = rows.stop, [], []
 
 
+def sections(solution: Solution, runs: Iterable[SparsePosteriors]) -> list[slice]:
+    """Runs of the items' response functions. Each section's errors take the other items as known.
+
+    Time and memory are then linear in the items. Items bear on one another only through the doubt about persons'
+    classes, which a long test leaves only if the model is wrong. docs/standard-errors.md says what is then lost.
+    """
+    design, weight, size = solution.design, solution.patterns.weight, LONG_SECTION
+    cells, functions = design.n_latent_groups, int(design.function_of.max()) + 1
+    if cells > SHORT_SECTION:
+        agreement = sum(weight[run.rows][run.pattern] @ run.posterior**2 for run in runs) / weight.sum()
+        size = SHORT_SECTION if 1 - agreement < LITTLE_DOUBT else LONG_SECTION
+    if cells <= size:
+        return [slice(0, functions)]
+    section = design.arrays.latent_group_offsets[:functions] * -(-cells // size) // cells
+    return [slice(*ends) for ends in pairwise([*np.unique(section, return_index=True)[1].tolist(), functions])]
+
+
+def item_blocks(design: Design, matrices: Iterable[tuple[slice, np.ndarray]]) -> list[np.ndarray]:
+    """Each item's own block, as in `design.item_blocks`, from the sections' latent groups and their matrices."""
+    result = [np.empty((*own.shape, own.shape[1])) for _, own, _ in design.item_blocks]
+    for section, matrix in matrices:
+        for (_, latent_groups, _), out in zip(design.item_blocks, result, strict=True):
+            places = latent_groups - section.start
+            is_here = (places[:, 0] >= 0) & (places[:, 0] < len(matrix))
+            out[is_here] = matrix[places[is_here, :, None], places[is_here, None]]
+    return result
+
+
 @dataclass(frozen=True, repr=False)
 class ScoreColumns:
     """The columns of one group's scores: first the cells of some items, in the items' order, and then the prior's."""
 
-    items: slice
+    items: slice | np.ndarray
     cell: np.ndarray  # (classes, those items)
     item_bounds: np.ndarray  # (those items + 1,): each one's run of cells
     success: np.ndarray  # (cells,)
@@ -99,8 +132,9 @@ class ScoreColumns:
         width = cells + int(self.prior_columns.max(initial=-1)) + 1
         (outer, cross), expected = np.zeros((2, width, width), precision), np.zeros(cells)
         batch, of_prior = np.empty((len(bounds) + 1, BATCH), precision), np.ascontiguousarray(self.prior_scores)
+        responses = solution.responses[:, self.items]
         for run in runs:
-            answers = np.add(solution.responses[patterns.person[run.rows], self.items].T, 1, order="C").view(np.uint8)
+            answers = np.add(responses[patterns.person[run.rows]].T, 1, order="C").view(np.uint8)
             roots = np.sqrt(patterns.weight[run.rows], dtype=precision)
             scores, entries = np.zeros((width, len(roots)), precision), (run.pattern, run.posterior, run.bounds)
             add_class_products(*entries, answers, roots, columns, by_answer, of_prior, scores, cross, batch)

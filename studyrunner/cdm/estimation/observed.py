@@ -16,7 +16,7 @@ adjustments mend this, and each fades as the sample grows. docs/findings/recover
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain
 
 import numpy as np
 import scipy  # its submodules load on first use
@@ -25,10 +25,13 @@ from studyrunner.cdm.estimation.active_set import EMPTY
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.information import probability_derivatives, structure_scores
 from studyrunner.cdm.estimation.louis import (
+    LONG_SECTION,
     BlockInverse,
     ScoreColumns,
     SparsePosteriors,
+    item_blocks,
     link_curvature,
+    sections,
     sparse_posteriors,
     structure_curvature,
 )
@@ -40,9 +43,6 @@ FEW_ANSWERS = 10  # with up to so many of the rarer answer, the information is s
 # That moves an error by under 1% as a rule, and by some percent where the items barely tell the classes apart.
 FLOOR, SMALL_CLASS = 0.005, 10
 MOST_CLASSES = 1024  # with a parameter each; smaller classes than these share the last one
-# A test is taken in sections of about `LONG_SECTION` latent groups at most. `SHORT_SECTION` serves where two draws from
-# a person's posterior differ with a probability under `LITTLE_DOUBT` on average.
-SHORT_SECTION, LONG_SECTION, LITTLE_DOUBT = 256, 2048, 0.005
 RIDGE = 2e-6  # of the diagonal: just enough for a singular matrix to have an inverse in single precision
 
 
@@ -69,14 +69,7 @@ class _Prior:
 
 
 class ObservedSandwich:
-    """The covariance of a solution's estimates, for a simple random sample whose groups share all the items.
-
-    Notes
-    -----
-    A long test is taken in sections, and each section's errors take the other items as known. Time and memory are then
-    linear in the items. Items bear on one another only through the doubt about persons' classes, which so long a test
-    leaves only if the model is wrong. docs/standard-errors.md says what is then lost.
-    """
+    """The covariance of a solution's estimates, for a simple random sample whose groups share all the items."""
 
     def __init__(self, solution: Solution) -> None:
         design, self.solution = solution.design, solution
@@ -93,16 +86,7 @@ class ObservedSandwich:
 
     @cached_property
     def _sections(self) -> list[slice]:
-        cells = self._bounds[-1]
-        size = SHORT_SECTION if cells > SHORT_SECTION and self._doubt() < LITTLE_DOUBT else LONG_SECTION
-        if cells <= size:
-            return [slice(0, len(self._bounds) - 1)]
-        firsts = np.unique(self._bounds[:-1] * -(-cells // size) // cells, return_index=True)[1].tolist()
-        return [slice(*ends) for ends in pairwise([*firsts, len(self._bounds) - 1])]
-
-    def _doubt(self) -> float:
-        weight, runs = self.solution.patterns.weight, chain(*self._kept_posteriors)
-        return 1 - sum(weight[run.rows][run.pattern] @ run.posterior**2 for run in runs) / weight.sum()
+        return sections(self.solution, chain(*self._kept_posteriors))
 
     def _posteriors(self, group: int) -> Iterator[SparsePosteriors]:
         solution, prior = self.solution, self._priors[group]
@@ -170,6 +154,10 @@ class ObservedSandwich:
         return self._invert(self._sections[0])
 
     @cached_property
+    def _without_items(self) -> BlockInverse:
+        return self._invert(slice(0, 0))[0]
+
+    @cached_property
     def _kept_posteriors(self) -> list[list[SparsePosteriors]]:
         return [list(self._posteriors(group)) for group in range(len(self._priors))]
 
@@ -180,14 +168,8 @@ class ObservedSandwich:
 
     def of_items(self) -> list[np.ndarray]:
         """For each of the design's `item_blocks`, the covariances of success: (items, latent groups, latent groups)."""
-        blocks = self.solution.design.item_blocks
-        result = [np.empty((*own.shape, own.shape[1])) for _, own, _ in blocks]
-        for items, (_, covariance) in zip(self._sections, self._by_section(), strict=True):
-            for (_, latent_groups, _), out in zip(blocks, result, strict=True):
-                places = latent_groups - self._bounds[items.start]
-                is_here = (places[:, 0] >= 0) & (places[:, 0] < len(covariance))
-                out[is_here] = covariance[places[is_here, :, None], places[is_here, None]]
-        return result
+        runs = (slice(*self._bounds[[items.start, items.stop]]) for items in self._sections)
+        return item_blocks(self.solution.design, zip(runs, (own for _, own in self._by_section()), strict=True))
 
     def effective_answers(self, variances: np.ndarray) -> np.ndarray:
         """(latent groups,): so many answers by persons of known class would give success these `variances`.
@@ -201,7 +183,7 @@ class ObservedSandwich:
                 counts[latent_groups] *= (self._answers[latent_groups] + 1e-6).clip(max=1)
         return counts
 
-    def of_means(self, features: np.ndarray) -> np.ndarray:
+    def of_means(self, features: np.ndarray, *, items_known: bool = False) -> np.ndarray:
         """(groups, features, groups, features): the covariance of the groups' means of `features` (profiles, features).
 
         In a long test, each section adds what its items' errors add to the covariance with all items known.
@@ -233,9 +215,11 @@ class ObservedSandwich:
             total = shared.T @ solved.imag + sum(a.T @ b.imag for a, b in zip(own, own_solved, strict=True))
             return total.reshape(pooled.shape) / -self._root_of_epsilon
 
+        if items_known:
+            return pooled + covariance(self._without_items)
         total = pooled + sum(covariance(inverse) for inverse, _ in self._by_section())
         if further := len(self._sections) - 1:
-            total -= further * covariance(self._invert(slice(0, 0))[0])
+            total -= further * covariance(self._without_items)
         return total
 
 

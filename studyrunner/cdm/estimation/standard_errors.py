@@ -12,7 +12,8 @@ from studyrunner.cdm.estimation.active_set import EMPTY
 from studyrunner.cdm.estimation.bootstrap import resample
 from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
 from studyrunner.cdm.estimation.influence import Linearisation, is_at_bound
-from studyrunner.cdm.estimation.information import covariance, probability_derivatives, scored_classes
+from studyrunner.cdm.estimation.information import covariance, scored_classes
+from studyrunner.cdm.estimation.louis import item_blocks
 from studyrunner.cdm.estimation.observed import ObservedSandwich
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.replicates import refit_replicates
@@ -146,15 +147,16 @@ class Linearised(Variation):
         solution, design = self.solution, self.solution.design
         if self.kind != "sandwich":
             return delta_method(solution, covariance(solution, self.kind))
-        gradient = np.zeros((design.n_latent_groups, len(solution.parameters)))
-        gradient[:, : design.n_item_parameters] = probability_derivatives(solution)
-        matrix = self._linear.sandwich(gradient, self.survey)
+        answers = solution.expected.answers[: design.n_latent_groups].sum(axis=1) / np.mean(self.survey.weight**2)
+        if_held = is_at_bound(solution.probabilities) * variance_at_bound(answers)
+        for _, latent_groups, _ in design.fixed_blocks:
+            if_held[latent_groups] = 0
         # Where the likelihood is flat, the scores vanish too, and the sandwich alone would claim precision.
-        is_flat = np.abs(self._linear.model_covariance(gradient).diagonal()) >= UNINFORMED**2
-        answers = solution.expected.answers[: len(gradient)].sum(axis=1) / np.mean(self.survey.weight**2)
-        is_held = is_at_bound(solution.probabilities) & gradient.any(axis=1)
-        matrix += np.diag(np.where(is_flat, 1, is_held * variance_at_bound(answers)))
-        blocks = [matrix[own[:, :, None], own[:, None]] for _, own, _ in design.item_blocks]
+        matrices = (
+            (own, matrix + np.diag(np.where(np.abs(variances) >= UNINFORMED**2, 1, if_held[own])))
+            for own, matrix, variances in self._linear.of_probabilities(self.survey)
+        )
+        blocks = item_blocks(design, matrices)
         return StandardErrors.of(solution, blocks, df=self.survey.df)
 
     def of_means(self, features: np.ndarray) -> np.ndarray:

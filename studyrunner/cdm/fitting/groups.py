@@ -82,9 +82,7 @@ class GroupFit(Fit):
         if name == "groups":
             rates, errors = self.mastery.rates[:-1], self.mastery.errors[:-1]
             df = np.broadcast_to(self.group_df[:, None], rates.shape)
-            interval = wald_columns(rates, errors, df)
-            ends = {end: interval[end].clip(0, 1) for end in ("lower", "upper")}
-            values = {"mastery": rates, "mastery_se": errors, **ends, "df": df}
+            values = {"mastery": rates, "mastery_se": errors, **self.mastery.intervals(df), "df": df}
             return tables.crossed({"group": names, "persons": self.group_sizes}, attributes, values)
         if name == "differences":
             return tables.crossed(
@@ -104,7 +102,10 @@ class GroupFit(Fit):
 
     @property
     def groups(self) -> "pd.DataFrame":
-        """The share of each group who master each attribute, with its standard error and 95% interval."""
+        """The share of each group who master each attribute, with its standard error and 95% interval.
+
+        The interval is Wilson's. With poor items it is wider than the error implies: see docs/standard-errors.md.
+        """
         return frame(self.table("groups"))
 
     @property

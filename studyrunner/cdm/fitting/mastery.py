@@ -8,13 +8,43 @@ from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
+import scipy  # its submodules load on first use
 
 from studyrunner.cdm.estimation.influence import is_at_bound
-from studyrunner.cdm.estimation.standard_errors import Variation, variance_at_bound, with_population
+from studyrunner.cdm.estimation.observed import ObservedSandwich
+from studyrunner.cdm.estimation.standard_errors import Observed, Variation, variance_at_bound, with_population
+from studyrunner.cdm.intervals import Z_95, wilson_interval
 from studyrunner.cdm.results import Columns
 
 NEARLY_NOBODY = 1e-5  # a share of the population; with such a cell in its table, a correlation has no standard error
 BISECTIONS, NODES = 45, 24  # these give a tetrachoric correlation to many more digits than its error has
+# The factor in `second_order_variance`, the most that this may be, and the most that one rate's
+# first-order variance counts for in it. They were chosen by simulation: docs/standard-errors.md has the coverage.
+SECOND_ORDER, MOST_SECOND_ORDER, MOST_FROM_ITEMS = 150, 0.03, 0.02
+
+
+def second_order_variance(from_items: np.ndarray) -> np.ndarray:
+    """(..., 1): what the delta method misses of the variance of rates, from the items' part in it (..., attributes).
+
+    Poor items trade guess and slip against mastery along a curved ridge of the likelihood, and a rate's standard error
+    is smallest just where the estimate has strayed furthest. The next term of its variance is of the order of the
+    square of the items' part. That part is averaged over the attributes, since it is itself uncertain.
+    """
+    mean = from_items.clip(0, MOST_FROM_ITEMS).sum(axis=-1, keepdims=True) / max(from_items.shape[-1], 1)
+    return np.minimum(SECOND_ORDER * mean**2, MOST_SECOND_ORDER)
+
+
+def rate_interval(rates: np.ndarray, variances: np.ndarray, df: np.ndarray) -> Columns:
+    """Wilson's 95% interval, for the number of persons of known mastery who would give those `variances`.
+
+    That number is reduced by Student's t on `df` degrees of freedom, as by Korn and Graubard (1998). It is taken at a
+    rate at least √2 errors away from 0 and 1, which at a bound gives the group's size: see `variance_at_bound`.
+    """
+    errors = np.sqrt(variances)
+    inside = np.maximum(np.minimum(rates, 1 - rates), 2**0.5 * errors).clip(max=0.5)
+    persons = inside * (1 - inside) / (errors * scipy.special.stdtrit(df, 0.975) / Z_95) ** 2
+    lower, upper = wilson_interval(rates.clip(0, 1), persons)
+    return {"lower": lower.clip(0, 1), "upper": upper.clip(0, 1)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +85,21 @@ class Mastery:
     def errors(self) -> np.ndarray:
         """(rows, attributes): of the rates."""
         return self._errors(np.einsum("kgg->gk", self._covariance), self.identified)
+
+    def intervals(self, df: np.ndarray) -> Columns:
+        """(groups, attributes): the `lower` and `upper` ends for the groups' rates, with their degrees of freedom.
+
+        Errors of other kinds than `observed` hold estimates at their bounds, and so miss much of the items' part in a
+        small sample. Their variance is raised towards the observed one, by no more than that part.
+        """
+        variation, groups = self.variation, len(df)
+        sandwich = variation.sandwich if isinstance(variation, Observed) else ObservedSandwich(variation.solution)
+        observed, if_known = (
+            np.einsum("gkgk->gk", sandwich.of_means(self._profiles, items_known=known)) for known in (False, True)
+        )
+        from_items, variances = (observed - if_known).clip(0), self.errors[:groups] ** 2
+        variances += (observed - variances).clip(0, from_items) + second_order_variance(from_items[:, self.identified])
+        return rate_interval(self.rates[:groups], variances, df)
 
     @property
     def difference_errors(self) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.influence import Linearisation
+from studyrunner.cdm.fitting.mastery import rate_interval, second_order_variance
 from studyrunner.cdm.fitting.wald import wald_columns
 from studyrunner.cdm.models.identifiability import obstacles
 from studyrunner.cdm.results import Columns, holm
@@ -89,6 +90,11 @@ class Rates:
             [(g, self.profiles[t, k], everyone) for g, k, t in rows],
             [self.identified[t, k] for _, k, t in rows],
         )
+        gradient = np.array([self.share(g, self.profiles[t, k])[1:] for g, k, t in rows])
+        from_items = self.linear.variances_from_items(gradient).reshape(len(self.groups), -1)
+        further = second_order_variance(from_items[:, self.identified.T.ravel()])
+        group = [g for g, _, _ in rows]
+        table |= rate_interval(table["mastery"], table["se"] ** 2 + further[group, 0], self.df[group])
         return {"mastery_se" if name == "se" else name: column for name, column in table.items()}
 
     @cached_property
