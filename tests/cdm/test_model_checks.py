@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from studyrunner import cdm
+from studyrunner.cdm.estimation.bootstrap import resample
 from studyrunner.cdm.modelfit import comparison, m2
 from studyrunner.cdm.modelfit.item_information import item_information
 from studyrunner.cdm.modelfit.item_sets import item_sets
@@ -12,6 +13,7 @@ from studyrunner.cdm.scales import Steps
 from studyrunner.errors import UserError
 from tests.cdm import twins
 from tests.cdm.twins import simulated
+from tests.shared import dataset
 
 CHAIN = [(0, 1), (1, 2)]
 
@@ -165,6 +167,22 @@ def test_the_score_test_holds_its_size_with_300_persons(model):
         p_values += list(cdm.reduce_items(cdm.fit(responses, q, model="gdina", starts=1), model).columns()["p_value"])
     assert stats.kstest(p_values, "uniform").pvalue > 0.005
     assert stats.binomtest(sum(p < 0.05 for p in p_values), len(p_values), 0.05).pvalue > 0.005
+
+
+@pytest.mark.parametrize("model", ["llm", "acdm"])
+def test_the_score_test_holds_its_size_where_attributes_have_no_item_of_their_own(model):
+    """Six of the fraction data's eight attributes have none, and an item's attributes count very unevenly."""
+    responses, q, _ = dataset("fraction")
+    truth, tests = cdm.fit(responses, q, model=model, starts=1).solution, []
+
+    def analyse(_, drawn):
+        tests.append(cdm.reduce_items(cdm.fit(drawn, q.to_numpy(), model="gdina", starts=1), [model, "dino"]).methods)
+
+    resample(truth, analyse, 15, np.random.default_rng(0))
+    true, false = (np.concatenate([own[name]["p_value"] for own in tests]) for name in (model, "dino"))
+    assert np.isfinite(true).mean() > 0.9
+    assert stats.binomtest(int((true < 0.05).sum()), len(true), 0.05, alternative="greater").pvalue > 0.01
+    assert (false < 0.05).mean() > 0.7
 
 
 def test_with_known_profiles_the_score_test_is_pearsons():

@@ -13,6 +13,7 @@ from studyrunner.cdm.models.arrays import LOG, LOGIT
 from studyrunner.cdm.models.items import MODELS, item_response_function
 from studyrunner.cdm.models.profiles import numbers
 from studyrunner.cdm.models.response_functions import apply_link, inverse_link, link_slope
+from studyrunner.cdm.results import chi_square_p
 
 LEAST_PERSONS = 5  # in a latent group, as is usual for χ². One with fewer is left out of the test
 MOST_ITERATIONS, CLOSE_ENOUGH = 30, 0.01  # of the search for a minimum χ², and the fall of χ² at which it ends
@@ -21,10 +22,21 @@ MOST_ITERATIONS, CLOSE_ENOUGH = 30, 0.01  # of the search for a minimum χ², an
 def score(solution: Solution, models: Sequence[str]) -> np.ndarray:
     """(2, models, items): the score statistic and its degrees of freedom, which are 0 for an item with one attribute.
 
-    At the `shrunken` estimates P₀, an item has the score S and the information I. One step of Fisher scoring gives
+    Where there are several `shrunken` estimates, a model must be rejected at all of them. So each test is the one with
+    the largest p-value.
+    """
+    results = np.array([_score_at(point, models) for point in shrunken(solution)])
+    p_values = np.nan_to_num(chi_square_p(results[:, :1], results[:, 1:]), nan=-1)
+    return np.take_along_axis(results, p_values.argmax(axis=0)[None], axis=0)[0]
+
+
+def _score_at(point: Solution, models: Sequence[str]) -> np.ndarray:
+    """As `score`, at one set of estimates.
+
+    At the estimates P₀, an item has the score S and the information I. One step of Fisher scoring gives
     P₁ = P₀ + I⁻¹ S, and the statistic is the least (P₁ − P)' I (P₁ − P) over the P that the reduced model allows.
     """
-    point, result = shrunken(solution), np.zeros((2, len(models), len(solution.design.q)))
+    result = np.zeros((2, len(models), len(point.design.q)))
     design, scores, is_filled = point.design, item_scores(point), _is_filled(point)
     for (function, items), (_, groups, _), whole in zip(
         design.kinds, design.item_blocks, item_information(point), strict=True
@@ -79,7 +91,8 @@ def _contrasts(name: str, size: int, reduced_profiles: tuple[int, ...]) -> np.nd
 
 def _solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """A⁻¹ b for each item. A direction on which there is no information gets 0."""
-    return np.linalg.solve(matrices + np.eye(matrices.shape[1]) * (1e-3 + 1e-6 * matrices), vectors[..., None])[..., 0]
+    ridge = np.eye(matrices.shape[1]) * (1e-3 + 1e-6 * matrices)  # the second term is the rounding of single precision
+    return np.linalg.solve(matrices + ridge, vectors[..., None])[..., 0]
 
 
 def _minimum_chi_square(
@@ -90,7 +103,8 @@ def _minimum_chi_square(
     It begins at the probabilities `start`, which need not follow the model. With a linear model, one step is exact.
     """
 
-    def improved(p: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    def next_eta(p: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        """The generalised least squares estimate of η = link(P), with P taken as linear in η around these values."""
         slopes = link_slope(link, p)
         derivatives = slopes[:, :, None] * matrix
         weighted = derivatives.mT @ information
@@ -102,16 +116,19 @@ def _minimum_chi_square(
         return (gaps[:, None] @ information @ gaps[:, :, None])[:, 0, 0]
 
     if link not in (LOG, LOGIT):
-        return chi_square(improved(start, start))
+        return chi_square(next_eta(start, start))
     eta = apply_link(link, start.clip(0.05, 0.95)) @ np.linalg.pinv(matrix).T @ matrix.T
-    least, length = chi_square(inverse_link(link, eta)), np.ones(len(eta))
+    p, length = inverse_link(link, eta), np.ones(len(eta))
+    least = chi_square(p)
     for _ in range(MOST_ITERATIONS):
-        step = improved(inverse_link(link, eta), eta) - eta
+        # No η moves by more than 1, and an item whose χ² did not fall tries a quarter of its step.
+        step = next_eta(p, eta) - eta
         trial = eta + step * (length / np.abs(step).max(axis=1).clip(1))[:, None]
-        fall = least - chi_square(inverse_link(link, trial))
+        trial_p = inverse_link(link, trial)
+        fall = least - chi_square(trial_p)
         is_better = fall > 0
-        eta, least = np.where(is_better[:, None], trial, eta), least - fall * is_better
-        length = np.where(is_better, 1, length / 4)
+        eta, p = np.where(is_better[:, None], trial, eta), np.where(is_better[:, None], trial_p, p)
+        least, length = least - fall * is_better, np.where(is_better, 1, length / 4)
         if (np.abs(fall) < CLOSE_ENOUGH * least.clip(1)).all():
             break
     return least

@@ -15,6 +15,7 @@ from studyrunner.cdm.estimation.starts import best_of_starts, refit_as
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.modelfit.reduced_statistics import STATISTICS, Statistic
 from studyrunner.cdm.modelfit.scope import require_one_population, require_simple_sample
+from studyrunner.cdm.modelfit.shrinkage import attributes_without_own_item
 from studyrunner.cdm.models.design import make_design
 from studyrunner.cdm.models.items import MODELS, item_response_function, model_name
 from studyrunner.cdm.models.profiles import numbers
@@ -89,6 +90,9 @@ def reduce_items(
 
         min (P₁ − P)' I (P₁ − P),    over the P that the reduced model allows.
 
+    If some attribute has no item of its own, the data leave its meaning partly open. The score test is then made at
+    three estimates, from different priors and starts, and reports the one with the largest p-value.
+
     The Wald statistic is (R η)' (R V R')⁻¹ (R η), where η is the maximum likelihood estimate on the scale of the
     reduced model's link, V is its covariance, and the model holds exactly when R η = 0.
 
@@ -141,10 +145,15 @@ def reduce_items(
         notes.append("Every item has one attribute, and on such items all models are the same.")
     elif not dfs.all():
         notes.append("Where there is no p-value, the profiles that persons hold cannot tell the model from G-DINA.")
-    if len(tested) and len(never_alone := np.array(data.attributes)[~data.q[data.q.sum(axis=1) == 1].any(axis=0)]):
+    if len(tested) and (never_alone := np.array(data.attributes)[attributes_without_own_item(data.q)].tolist()):
+        consequence = (
+            "A model is therefore rejected only if it fails at three different estimates, which costs some power."
+            if test == "score"
+            else "The Wald test can then reject true models. The score test, which is the default, allows for that."
+        )
         notes.append(
-            f"No item asks for {listed(never_alone.tolist())} alone. G-DINA may then fit as well with attributes that "
-            "mean something else, so these tests can reject true models. Judge the suggested models by BIC too."
+            f"No item asks for {listed(never_alone)} alone, so G-DINA may fit as well with attributes that mean "
+            f"something else. {consequence}"
         )
     return Reduction(items, methods, tuple(notes), suggested, fit, test)
 
