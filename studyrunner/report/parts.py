@@ -27,11 +27,6 @@ FLAGGING = (
 )
 
 
-def rows_of(table: Mapping[str, Any]) -> list[dict[str, Any]]:
-    columns = (values.tolist() if hasattr(values, "tolist") else values for _, values in table.items())
-    return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
 def unit(data: Data) -> str:
     """What has a row in the tables of items."""
     return "step" if data.steps else "item"

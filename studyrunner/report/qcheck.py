@@ -9,12 +9,13 @@ from studyrunner.cdm.qmatrix.check import NEEDLESS, QCheck, entries
 from studyrunner.report import parts
 from studyrunner.report.classes import Classes
 from studyrunner.report.page import Block, Findings, Grid, Page, grid_of
+from studyrunner.tables.columns import records
 
 MARKS = {(True, True): "●", (False, False): "·", (False, True): "add", (True, False): "drop"}
 
 
 def page(result: QCheck, source: str = "", command: str = "") -> Page:
-    data, rows = result.fit.data, parts.rows_of(result.tables["items"])
+    data, rows = result.fit.data, records(result.tables["items"])
     changed = [j for j in np.argsort(-result.tables["items"]["gain"], kind="stable").tolist() if rows[j]["flagged"]]
     flagged: list[Block] = [
         "The data favour these changes. They are suggestions: adopt one only if the item's content supports it.",

@@ -76,8 +76,8 @@ def _summed_gains(
         ratios = np.stack([(1 - new) / (1 - old), new / old], axis=1)
         for g, (responses, patterns) in enumerate(groups):
             for tile, posterior in posterior_tiles(patterns, success, solution.prior[0]):
-                persons = posterior.take(classes, axis=1), responses[patterns.person[tile]], patterns.weight[tile]
-                sums[:, g, part] += log_ratios(*persons, item[part], ratios, moments)
+                posterior, answers = posterior.take(classes, axis=1), responses.take(patterns.person[tile], axis=0)
+                sums[:, g, part] += log_ratios(posterior, answers, patterns.weight[tile], item[part], ratios, moments)
     return sums
 
 

@@ -11,7 +11,7 @@ gain without a refit, and refits the model with those that pass. Rows are binary
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -64,11 +64,22 @@ class State:
 
     common: np.ndarray  # (items,): the rows that a group has unless it has its own
     solutions: Sequence[Solution]  # each group's fit under its own rows
+    # The log-likelihoods of the refits from here that were no better, by `key_of` their rows, so that none is repeated.
+    worse: dict[tuple[int, ...], float] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> np.ndarray:
         """(groups, items)"""
         return np.array([numbers(solution.design.q) for solution in self.solutions])
+
+    @property
+    def loglik(self) -> float:
+        return sum(solution.loglik for solution in self.solutions)
+
+
+def key_of(common: np.ndarray, rows: np.ndarray) -> tuple[int, ...]:
+    """The `common` rows (items,) and the groups' `rows` (groups, items) as one key."""
+    return (*common.tolist(), *rows.ravel().tolist())
 
 
 def smooth_structure(design: Design) -> str:
@@ -126,7 +137,7 @@ class Search:
         penalties = self.penalty * (state.common != self.given).sum()
         penalties += np.where(state.rows != state.common, self.own_penalty, 0).sum()
         penalties += self._added_parameters_penalty(state.rows[:, :, None]).sum()
-        return sum(solution.loglik for solution in state.solutions) - float(penalties)
+        return state.loglik - float(penalties)
 
     def refitted(self, state: State, common: np.ndarray, rows: np.ndarray) -> State:
         """The state with these rows. A group whose rows change is refitted."""
@@ -216,7 +227,11 @@ class Search:
     def _if_better(self, state: State, common: np.ndarray, rows: np.ndarray) -> State | None:
         """The state with these rows, if it is better."""
         is_same = (rows == state.rows).all() and (common == state.common).all()
-        if is_same or not covers_every_attribute(rows, self.design.q.shape[1]):
+        key = key_of(common, rows)
+        if is_same or key in state.worse or not covers_every_attribute(rows, self.design.q.shape[1]):
             return None
         other = self.refitted(state, common, rows)
-        return other if self.objective(other) > self.objective(state) + SEARCH else None
+        gain = self.objective(other) - self.objective(state)
+        if gain <= 0:
+            state.worse[key] = other.loglik
+        return other if gain > SEARCH else None

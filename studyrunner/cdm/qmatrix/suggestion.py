@@ -17,6 +17,7 @@ from studyrunner.cdm.qmatrix.search import (
     Search,
     State,
     covers_every_attribute,
+    key_of,
 )
 from studyrunner.cdm.results import ALPHA
 from studyrunner.cdm.scales import Levels
@@ -69,11 +70,13 @@ def _verify_changes(search: Search, state: State) -> tuple[State, np.ndarray]:
             continue
         for item in changed:
             rows = np.where(np.arange(len(gains)) == item, search.given, state.common)
-            restored = search.refitted(state, rows, rows[None])
-            if search.objective(restored) > search.objective(state):
-                state = restored
-                break
-            gains[item] = state.solutions[0].loglik - restored.solutions[0].loglik
+            if (loglik := state.worse.get(key_of(rows, rows[None]))) is None:
+                restored = search.refitted(state, rows, rows[None])
+                if search.objective(restored) > search.objective(state):
+                    state = restored
+                    break
+                loglik = restored.loglik
+            gains[item] = state.loglik - loglik
         else:
             return state, gains
 
@@ -87,7 +90,7 @@ def _verify_under_design(search: Search, state: State, survey: Survey) -> tuple[
         for item in np.flatnonzero(state.common != search.given):
             rows = np.where(np.arange(len(gains)) == item, search.given, state.common)
             restored = search.refitted(state, rows, rows[None])
-            gains[item] = state.solutions[0].loglik - restored.solutions[0].loglik
+            gains[item] = state.loglik - restored.loglik
             penalty = gains[item] - (search.objective(state) - search.objective(restored)) + extra[item]
             if gains[item] <= penalty * design_effect(restored.solutions[0], state.solutions[0], survey):
                 state = restored
