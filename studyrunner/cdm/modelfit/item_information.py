@@ -25,9 +25,9 @@ def item_information(solution: Solution) -> list[np.ndarray]:
     has_later_step = np.isin(np.arange(len(design.q)) + 1, later_steps(solution.responses))
     blocks = []
     for (_, items), (_, groups, _) in zip(design.kinds, design.item_blocks, strict=True):
-        members = design.latent_group[0].T[items, None] == groups[:, :, None]
+        members = design.latent_group[0].T[items, None] == groups[:, :, None]  # (items, latent groups, classes)
         p = solution.probabilities[groups]
-        by_answer = np.stack([1 - p, p], axis=1).astype(np.float32)
+        by_answer = np.stack([1 - p, p], axis=1).astype(np.float32)  # (items, wrong or right, latent groups)
         blocks.append((items, members.reshape(groups.size, -1).astype(np.float32), by_answer))
     matrices = [np.zeros((*groups.shape, groups.shape[1])) for _, groups, _ in design.item_blocks]
     for rows, tile in solution.posterior_tiles():
@@ -38,7 +38,7 @@ def item_information(solution: Solution) -> list[np.ndarray]:
             # Dividing the answer's probability out of the posterior leaves a multiple of w, or 0 if it is missing.
             w = (1 / by_answer.mT) @ is_given[items]
             w *= (members @ posterior).reshape(w.shape)
-            chances = by_answer @ w
+            chances = by_answer @ w  # that multiple of 1 − μ and of μ, so it cancels in w w' / variance
             variance = chances[:, 0] * chances[:, 1] + np.float32(1e-12)
             variance[has_later_step[items]] = 1
             matrix += (w * (weight / variance)[:, None]) @ w.mT

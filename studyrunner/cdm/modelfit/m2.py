@@ -22,13 +22,13 @@ MATERIAL_BIAS = 0.15  # in SDs of χ². A mean that is so much too high makes a 
 
 
 class Margins(NamedTuple):
-    """Those of some items' `scores` (persons, items). The other fields are (margins,), but for the last."""
+    """The margins of a set of items that enough persons answered."""
 
-    scores: np.ndarray
-    a: np.ndarray
+    scores: np.ndarray  # (persons, items)
+    a: np.ndarray  # (margins,): the first item of each, and below the second
     b: np.ndarray
-    persons: np.ndarray  # the total weight of those who answered both items
-    expected: np.ndarray
+    persons: np.ndarray  # (margins,): the total weight of those who answered both items
+    expected: np.ndarray  # (margins,)
     gaps: np.ndarray  # (items, items): observed less expected
 
     @classmethod
@@ -47,6 +47,8 @@ class Margins(NamedTuple):
 
 
 class Statistic(NamedTuple):
+    """The result of `m2_test`."""
+
     m2: float
     df: int
     excess: float  # of the uncorrected statistic over its mean under the model, which estimates its noncentrality
@@ -65,31 +67,27 @@ def m2_test(model: ClassMoments, scores: np.ndarray, sets: Sequence[np.ndarray],
     """
     is_plain = survey is None and scores.min() >= 0
     units = Units(survey, len(scores)) if survey or (len(sets) > 1 and not is_plain) else None
-    totals, parts = np.zeros(4), []
+    m2, df, mean, variance, tested = 0.0, 0, 0.0, 0.0, []
     for items in sets:
         own = model.take(items) if len(items) < len(model.means) else model
         margins = Margins.of(own, scores[:, items], survey)
         if is_plain:
-            m2, df = complete_m2(own, margins.gaps, len(scores))
+            own_m2, own_df = complete_m2(own, margins.gaps, len(scores))
         else:
-            standardize, df = _standardizer(own, margins)
-            m2 = float((standardize(margins.gaps[None, margins.a, margins.b] * margins.persons) ** 2).sum())
-        if df:
-            mean, variance = units.null_moments(margins.residuals, standardize) if units and survey else (df, 2 * df)
-            totals += m2, df, mean, variance
-            parts.append((own, margins, df))
-            if units and len(sets) > 1:
-                units.add_set(margins.residuals, standardize)
-    m2, df, (mean, variance) = float(totals[0]), int(totals[1]), totals[2:].tolist()
+            standardize, own_df = _standardizer(own, margins)
+            own_m2 = float((standardize(margins.gaps[None, margins.a, margins.b] * margins.persons) ** 2).sum())
+        if not own_df:
+            continue
+        moments = units.null_moments(margins.residuals, standardize) if units and survey else (own_df, 2 * own_df)
+        m2, df, mean, variance = m2 + own_m2, df + own_df, mean + float(moments[0]), variance + float(moments[1])
+        tested.append((own, margins, own_df))
+        if units and len(sets) > 1:
+            units.add_set(margins.residuals, standardize)
     if not df:
         return Statistic(np.nan, 0, np.nan, np.nan, 0.0)
     variance += units.variance_between_sets() if units else 0
-    # The relative bias is at most about an item's parameters over its persons, which often saves computing it.
-    least = 0 if len(sets) > 1 else MATERIAL_BIAS * variance**0.5
-    bound = df * len(model.item) / len(model.means) / min(margins.persons.min() for _, margins, _ in parts)
-    bias = sum(own_df * _relative_bias(own, margins) for own, margins, own_df in parts) if bound > least else 0.0
-    bias *= bias > least
-    excess, persons = m2 - mean - bias, float(np.concatenate([margins.persons for _, margins, _ in parts]).mean())
+    bias = _bias(model, tested, least=0 if len(sets) > 1 else MATERIAL_BIAS * variance**0.5)
+    excess, persons = m2 - mean - bias, float(np.concatenate([margins.persons for _, margins, _ in tested]).mean())
     skewness = units.third_moment() / variance**1.5 if units else 0
     return Statistic(_as_chi_square(excess / variance**0.5, skewness, df), df, excess, persons, bias)
 
@@ -102,9 +100,19 @@ def _as_chi_square(z: float, skewness: float, df: int) -> float:
     """
     if skewness**2 <= 8 / df or skewness < 0:
         return max(df + z * (2 * df) ** 0.5, 0.0)
-    own, wanted = skewness / 6, (2 / (9 * df)) ** 0.5  # the SDs of the cube roots of χ² over its mean
-    normal = (np.cbrt(1 + z * skewness / 2) - 1) / own + own
-    return max(float(df * (1 - wanted**2 + normal * wanted) ** 3), 0.0)
+    sd_of_statistic, sd_of_target = skewness / 6, (2 / (9 * df)) ** 0.5  # of the cube root of each χ² over its mean
+    normal = (np.cbrt(1 + z * skewness / 2) - 1) / sd_of_statistic + sd_of_statistic
+    return max(float(df * (1 - sd_of_target**2 + normal * sd_of_target) ** 3), 0.0)
+
+
+def _bias(model: ClassMoments, tested: Sequence[tuple[ClassMoments, Margins, int]], least: float) -> float:
+    """M2's bias over the `tested` sets, each with its degrees of freedom; or 0 if that does not exceed `least`."""
+    # The relative bias is at most about an item's parameters over its persons, which often saves computing it.
+    bound = len(model.item) / len(model.means) / min(margins.persons.min() for _, margins, _ in tested)
+    if bound * sum(df for _, _, df in tested) <= least:
+        return 0.0
+    bias = sum(df * _relative_bias(own, margins) for own, margins, df in tested)
+    return bias if bias > least else 0.0
 
 
 def _relative_bias(model: ClassMoments, margins: Margins) -> float:

@@ -43,7 +43,7 @@ def _score_at(point: Solution, models: Sequence[str]) -> np.ndarray:
     ):
         if function.size == 1:
             continue
-        kept, p = is_filled[groups], point.probabilities[groups]
+        kept, p = is_filled[groups], point.probabilities[groups]  # both (items, latent groups)
         information = whole * (kept[:, :, None] & kept[:, None])
         one_step = p + _solve(information, scores[groups] * kept)
         profiles = numbers(function.mastered)
@@ -52,7 +52,8 @@ def _score_at(point: Solution, models: Sequence[str]) -> np.ndarray:
             reduced = item_response_function(name, function.size)
             matrix = reduced.design_matrix[reduced.latent_group[profiles]]
             df = np.array([len(_contrasts(name, function.size, own)) for own in filled])
-            result[:, place, items] = _minimum_chi_square(one_step, information, reduced.link, matrix, p) * (df > 0), df
+            statistic = _minimum_chi_square(one_step, information, reduced.link, matrix, p)
+            result[:, place, items] = statistic * (df > 0), df
     return result
 
 

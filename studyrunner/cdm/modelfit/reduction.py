@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import check_resamples, resample
 from studyrunner.cdm.estimation.em import Solution, estimate
@@ -119,10 +120,9 @@ def reduce_items(
         raise UserError(f"The reduced models are {', '.join(reduced)}. Choose from those.")
     if test not in STATISTICS:
         raise UserError(f"There is no test {test!r}. Choose {' or '.join(STATISTICS)}.")
-    require_one_population(fit, "A score or Wald test of reduced models")
-    require_simple_sample(
-        fit, "A score or Wald test of reduced models", "Fit the reduced model, and test its items' fit."
-    )
+    subject = "A score or Wald test of reduced models"
+    require_one_population(fit, subject)
+    require_simple_sample(fit, subject, "Fit the reduced model, and test its items' fit.")
     check_resamples(resamples, least=0)
     design, data, rng = fit.design, fit.data, np.random.default_rng(rng)
     if design.monotone or set(design.models) & set(reduced):
@@ -140,12 +140,17 @@ def reduce_items(
             p_value = chi_square_p(2 * statistic * mean / variance, 2 * df * mean**2 / variance)
         methods[name] = {"statistic": statistic, "df": df, "p_value": p_value, "p_chi_square": plain}
     suggested = dict.fromkeys(data.items, "gdina") | dict(zip(items, _simplest_unflagged(methods, sizes), strict=True))
-    notes = list(fit.model_notes)
-    if not len(tested):
-        notes.append("Every item has one attribute, and on such items all models are the same.")
-    elif not dfs.all():
+    return Reduction(items, methods, (*fit.model_notes, *_notes(data, dfs, test)), suggested, fit, test)
+
+
+def _notes(data: Data, dfs: np.ndarray, test: str) -> list[str]:
+    """What limits the tests, whose degrees of freedom are `dfs` (models, tested items)."""
+    if not dfs.size:
+        return ["Every item has one attribute, and on such items all models are the same."]
+    notes = []
+    if not dfs.all():
         notes.append("Where there is no p-value, the profiles that persons hold cannot tell the model from G-DINA.")
-    if len(tested) and (never_alone := np.array(data.attributes)[attributes_without_own_item(data.q)].tolist()):
+    if never_alone := np.array(data.attributes)[attributes_without_own_item(data.q)].tolist():
         consequence = (
             "A model is therefore rejected only if it fails at three different estimates, which costs some power."
             if test == "score"
@@ -155,7 +160,7 @@ def reduce_items(
             f"No item asks for {listed(never_alone)} alone, so G-DINA may fit as well with attributes that mean "
             f"something else. {consequence}"
         )
-    return Reduction(items, methods, tuple(notes), suggested, fit, test)
+    return notes
 
 
 def _simplest_unflagged(methods: dict[str, Columns], sizes: np.ndarray) -> list[str]:

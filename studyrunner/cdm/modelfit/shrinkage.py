@@ -30,8 +30,8 @@ class Prior(NamedTuple):
 
     uneven_sd: float  # of an attribute's main effect about an even share of the rise, times the item's attributes
     interaction_sd: float  # of each latent group about an additive model, under the last shape
-    persons: float  # the most that the Dirichlet prior weighs ...
-    persons_per_class: float  # ... or so many for each class, if that is more
+    persons: float  # the most that the Dirichlet prior weighs
+    persons_per_class: float  # it may weigh so many for each class, if that is more
 
 
 # The first is narrow on purpose: with SDs over twice these, tests of poor items reject up to 0.10 of true models.
@@ -39,7 +39,8 @@ class Prior(NamedTuple):
 NARROW = Prior(uneven_sd=0.12, interaction_sd=0.07, persons=100, persons_per_class=1)
 WIDE = Prior(uneven_sd=1.0, interaction_sd=0.1, persons=10, persons_per_class=0)
 FIRST_SD, LEAST_SD = 0.1, 0.02  # of the items' guesses and of their slips, before they are estimated and after
-SHAPES = 5
+SHAPES = 5  # as `_shapes` lists them
+FLOOR_PERSONS = 50  # added to a latent group's own, so that the floor under its probability is at most 0.02
 
 START_PERSONS = 500  # a latent group of this size starts halfway between its estimate and the model's default start
 RANKING_TOLERANCE, RANKING_ITERATIONS = 0.5, 40  # of the fits among which AIC chooses the start
@@ -74,7 +75,7 @@ def shrunken(solution: Solution) -> list[Solution]:
     if attributes_without_own_item(design.q).any():
         runs += [(WIDE, _start_near(solution)), (WIDE, _start_at(rule, design))]
     # No estimate claims less than about one wrong or right answer in its latent group.
-    floor = 1 / (solution.expected.answers[: design.n_latent_groups].sum(axis=1) + 50)
+    floor = 1 / (solution.expected.answers[: design.n_latent_groups].sum(axis=1) + FLOOR_PERSONS)
     with Estimator(design, solution.responses, solution.patterns) as estimator:
         return [_posterior_means(estimator, prior, *start, floor) for prior, start in runs]
 
@@ -125,7 +126,8 @@ def _posterior_means(
         return estimator.solution(estimator.maximise(parameters, Limits(0.0, 1, plain_iterations=0)))
 
     p = np.clip(p, floor, 1 - floor)
-    point, shares, step, rate = evaluated(p, persons), np.ones(SHAPES), np.zeros(len(p)), np.full(len(p), DAMPING)
+    point, shares = evaluated(p, persons), np.ones(SHAPES)
+    step, rate = np.zeros(len(p)), np.full(len(p), DAMPING)
     for rounds in range(1, MOST_ROUNDS + 1):
         ends = p[design.guess_slip_groups[0]]  # (items, 2): g and 1 − s
         means, variances = ends.mean(axis=0), ends.var(axis=0).clip((FIRST_SD if rounds == 1 else LEAST_SD) ** 2)
@@ -158,7 +160,8 @@ def _shapes(size: int, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """
     mastered = bits(np.arange(2**size), size)
     share = mastered.mean(axis=1)
-    shapes = np.array([share == 1, share > 0, share, (4**share - 1) / 3, share])
+    multiplicative = (4**share - 1) / 3  # as under the reduced RUM, if 1 − s is four times g
+    shapes = np.array([share == 1, share > 0, share, multiplicative, share])
     uneven, covariances = prior.uneven_sd * (mastered - share[:, None]) / size, np.zeros((SHAPES, 2**size, 2**size))
     covariances[2:] = uneven @ uneven.T
     covariances[-1] += prior.interaction_sd**2 * np.diag((share > 0) & (share < 1))
@@ -206,14 +209,15 @@ def _class_smoother(design: Design, prior: Prior) -> Callable[[np.ndarray], np.n
     Leibler's sense. The weight is half of the n that this gives, as the expected persons are drawn to the centre too.
     """
     profiles = design.class_profiles.astype(float)
-    level, centre = profiles.sum(axis=1).astype(np.intp), np.ones(design.classes)
+    total_mastered, centre = profiles.sum(axis=1).astype(np.intp), np.ones(design.classes)
     most_weight = max(prior.persons, prior.persons_per_class * design.classes)
 
     def smooth(persons: np.ndarray) -> np.ndarray:
         counts = persons + 1 / design.classes
         rates, fitted = counts @ profiles / counts.sum(), centre @ profiles / centre.sum()
         centre[:] *= np.exp(profiles @ np.log(rates / (1 - rates) * (1 - fitted) / fitted) / profiles.shape[1])
-        centre[:] *= np.bincount(level, counts)[level] / np.bincount(level, centre)[level]
+        observed, expected = np.bincount(total_mastered, counts), np.bincount(total_mastered, centre)
+        centre[:] *= observed[total_mastered] / expected[total_mastered]
         divergence = counts @ np.log(counts / centre * (centre.sum() / counts.sum())) / counts.sum()
         weight = min(most_weight, (design.classes - 1) / (4 * abs(divergence) + 1e-9))
         total = persons + weight * centre / centre.sum()
