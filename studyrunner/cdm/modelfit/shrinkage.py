@@ -18,8 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from studyrunner.cdm._kernels.em import Limits
-from studyrunner.cdm.estimation.em import Estimator, Solution, estimate
+from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.modelfit.item_information import item_information, item_scores
 from studyrunner.cdm.models.design import Design, make_design
 from studyrunner.cdm.models.profiles import bits, numbers
@@ -74,10 +73,7 @@ def shrunken(solution: Solution) -> list[Solution]:
     runs = [(NARROW, _start_at(rule, design) if prefers_rule else _start_near(solution))]
     if attributes_without_own_item(design.q).any():
         runs += [(WIDE, _start_near(solution)), (WIDE, _start_at(rule, design))]
-    # No estimate claims less than about one wrong or right answer in its latent group.
-    floor = 1 / (solution.expected.answers[: design.n_latent_groups].sum(axis=1) + FLOOR_PERSONS)
-    with Estimator(design, solution.responses, solution.patterns) as estimator:
-        return [_posterior_means(estimator, prior, *start, floor) for prior, start in runs]
+    return [_posterior_means(solution, design, prior, *start) for prior, start in runs]
 
 
 def _rough_fit(solution: Solution, model: str) -> Solution:
@@ -111,20 +107,20 @@ def _start_near(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
     return p, solution.expected.persons[0]
 
 
-def _posterior_means(
-    estimator: Estimator, prior: Prior, p: np.ndarray, persons: np.ndarray, floor: np.ndarray
-) -> Solution:
-    """From the latent groups' success `p`, which stays between `floor` and 1 − `floor`, and the classes' `persons`.
+def _posterior_means(solution: Solution, design: Design, prior: Prior, p: np.ndarray, persons: np.ndarray) -> Solution:
+    """Those of the `design` for the `solution`'s responses, from the groups' success `p` and the classes' `persons`.
 
     Each step takes every item's log-likelihood as quadratic, from its score and its information, and moves toward the
     posterior mean under that approximation.
     """
-    design, smooth = estimator.design, _class_smoother(estimator.design, prior)
+    smooth = _class_smoother(design, prior)
 
     def evaluated(p: np.ndarray, persons: np.ndarray) -> Solution:
         parameters = np.concatenate([p, np.sqrt(smooth(persons))])
-        return estimator.solution(estimator.maximise(parameters, Limits(0.0, 1, plain_iterations=0)))
+        return estimate(design, solution.responses, patterns=solution.patterns, start=parameters, max_iterations=1)
 
+    # No estimate claims less than about one wrong or right answer in its latent group.
+    floor = 1 / (solution.expected.answers[: design.n_latent_groups].sum(axis=1) + FLOOR_PERSONS)
     p = np.clip(p, floor, 1 - floor)
     point, shares = evaluated(p, persons), np.ones(SHAPES)
     step, rate = np.zeros(len(p)), np.full(len(p), DAMPING)
