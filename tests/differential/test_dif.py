@@ -1,14 +1,12 @@
 """What `cdm.dif` finds in data whose truth is known, what it runs by default, and what it refuses."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from studyrunner import cdm
 from studyrunner.cdm.differential import METHODS
 from studyrunner.cdm.differential.findings import mastery
-from studyrunner.cdm.survey import Survey
+from studyrunner.cdm.estimation.em import estimate
 from studyrunner.errors import UserError
 from tests.differential.simulated import blueprint, booklets, groups, half_at_random, one_group_omits
 from tests.shared import dataset
@@ -114,16 +112,14 @@ def test_the_intervals_of_mastery_cover_the_truth():
 
 
 @pytest.mark.parametrize("sizes", [(1500, 1500), (700,) * 6])
-def test_mastery_has_the_errors_of_refits_where_groups_have_their_own_items(sizes, monkeypatch):
-    result = cdm.dif(*groups(rng(), sizes))
-    sample, separate = result._sample, np.arange(21) % 3 == 0
-    rows = sample.own_rows(np.zeros(21, bool))
-    table = mastery.mastery_by_group(sample, rows, separate)
-    monkeypatch.setattr(mastery, "MOST_PARAMETERS", 0)
-    monkeypatch.setattr(mastery, "RESAMPLES", 400)
-    weighted = replace(sample, data=replace(sample.data, survey=Survey(np.ones(sum(sizes)))))
-    refitted = mastery.mastery_by_group(weighted, rows, separate)
-    np.testing.assert_allclose(table["upper"] - table["lower"], refitted["upper"] - refitted["lower"], rtol=0.12)
+def test_mastery_has_the_errors_of_refits_where_groups_have_their_own_items(sizes):
+    sample, separate = cdm.dif(*groups(rng(), sizes))._sample, np.arange(21) % 3 == 0
+    rows, generator = sample.own_rows(np.zeros(21, bool)), rng()
+    table, design, rates = mastery.mastery_by_group(sample, rows, separate), sample.joint_design(separate, rows), []
+    for _ in range(400):
+        weighted = sample.patterns._replace(weight=generator.gamma(sample.patterns.weight))
+        rates.append(estimate(design, sample.responses, patterns=weighted).profile_probabilities @ design.profiles)
+    np.testing.assert_allclose(table["upper"] - table["lower"], 2 * 1.96 * np.std(rates, axis=0).ravel(), rtol=0.12)
 
 
 def test_anchors_keep_pervasive_dif_out_of_the_matching_score():
