@@ -47,7 +47,7 @@ def itemfit(
         option(
             metavar="N",
             min=1,
-            help="Refits of the bootstrap. By default 100 to 800 for em_purified, and otherwise 40 an item and at "
+            help="Refits of the bootstrap. By default 100 to 400 for em_purified, and otherwise 40 an item and at "
             "least 1,000.",
         ),
     ] = None,
