@@ -122,3 +122,14 @@ def test_where_mastery_is_known_a_groups_interval_is_wilsons():
     groups = cdm.fit(cdm.simulate(profiles, Q, 0.002, 0.002, rng=2), Q, group=group).groups
     expected = stats.binomtest(int(profiles[group == 0, 0].sum()), 1000).proportion_ci(method="wilson")
     np.testing.assert_allclose(groups.loc[0, ["lower", "upper"]].astype(float), expected, atol=5e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": np.arange(1500) % 50}])
+def test_the_errors_do_not_depend_on_the_number_of_threads(options, monkeypatch):
+    x, found = graded(1500), []
+    monkeypatch.setattr(louis, "RUN", 200)
+    for threads in (1, 3):
+        monkeypatch.setattr(louis, "cores", lambda threads=threads: threads)
+        fit = cdm.fit(x, Q, model="gdina", starts=1, **options)
+        found.append(np.append(fit.probabilities.se, fit.mastery.errors))
+    np.testing.assert_array_equal(*found)

@@ -14,7 +14,7 @@ not move them.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain
 
 import numpy as np
@@ -41,6 +41,9 @@ from studyrunner.cdm.survey import Survey
 NO_SLACK = 1e-6  # a constraint with less is met with equality
 # Smaller posteriors are rounded: see `sparse_posteriors`. The floor rises where more would be kept than fit in 200 MB.
 IMPROBABLE, MOST_POSTERIORS = 1e-6, 2**24
+
+# A run of patterns, with matrices whose product is their influences. Totals by cluster are cheaper before it is taken.
+_Tile = tuple[slice, list[np.ndarray]]
 
 
 def is_at_bound(p: np.ndarray) -> np.ndarray:
@@ -85,7 +88,7 @@ class _Group:
         floor = weight.sum() / MOST_POSTERIORS if len(weight) * len(self.classes) > MOST_POSTERIORS else IMPROBABLE
         success = solution.probabilities[self.latent_group.T]
         width = len(self.classes) + min(solution.design.n_latent_groups, LONG_SECTION)
-        return list(sparse_posteriors(solution, self.number, success, self.roots**2, floor, width))
+        return sparse_posteriors(solution, self.number, success, self.roots**2, floor, width)
 
     def posteriors(self, count: int) -> Iterator[tuple[slice, np.ndarray]]:
         """So many patterns at a time, each with its posteriors (patterns, classes)."""
@@ -162,19 +165,20 @@ class _Section:
         model, ends = solution.design.arrays, [functions.start, functions.stop]
         self.latent_groups = slice(*model.latent_group_offsets[ends].tolist())
         self.parameters = slice(*model.parameter_offsets[ends].tolist())
-        self.derivatives = probability_derivatives(solution, items=functions)
+        self.derivatives = scipy.sparse.csr_array(probability_derivatives(solution, items=functions))
         self.scores = [_Scores.of(group, self.latent_groups) for group in linear.groups]
-        self._basis = _free_directions(solution, functions)
+        self._basis = scipy.sparse.csr_array(_free_directions(solution, functions))
         self._slopes = self.derivatives @ self._basis
         of_links, of_structure = linear.curvatures
-        common = scipy.linalg.block_diag(self._slopes.T * of_links[self.latent_groups] @ self._slopes, of_structure)
+        of_items = self._slopes.T @ (self._slopes * of_links[self.latent_groups, None])
+        common = scipy.linalg.block_diag(of_items.toarray(), of_structure)
         self._inverse = BlockInverse(-common, map(self._information, self.scores), _invert, _invert)
 
     def _information(self, scores: _Scores) -> np.ndarray:
         """A group's part of H, on the free directions of the items' parameters and then on those of its prior."""
         matrix, group = scores.information(), scores.group
         slopes = self._slopes[scores.latent_group - self.latent_groups.start]
-        cells = len(slopes)
+        cells = len(scores.item)
         if group.prior_scores is None:
             persons = self.solution.expected.persons[group.number]
             # This vanishes at the maximum, except for a class that is still emptying.
@@ -193,14 +197,14 @@ class _Section:
             solved[at] = group.along_sphere(rows)
         return self._basis @ shared[:free], solved
 
-    def influences(self, of_items: np.ndarray, of_prior: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of patterns, each with its influences (patterns, values), from what `solve` gave."""
+    def influences(self, of_items: np.ndarray, of_prior: np.ndarray) -> Iterator[_Tile]:
+        """Those of each run of patterns, as its scores and their loadings, from what `solve` gave."""
         of_probabilities, size = self.derivatives @ of_items, self.solution.design.n_item_parameters
         for scores in self.scores:
             own = of_prior[scores.group.places - size] if scores.group.prior_scores is None else of_prior
             loadings = np.vstack([of_probabilities[scores.latent_group - self.latent_groups.start], own])
             for rows, tile in scores.tiles():
-                yield rows, tile @ loadings
+                yield rows, [tile, loadings]
 
 
 class Linearisation:
@@ -261,8 +265,8 @@ class Linearisation:
     def _by_pattern(self, gradient: np.ndarray) -> np.ndarray:
         result = np.zeros((len(self.solution.patterns.weight), len(gradient)))
         for section, solved in self._solved(gradient):
-            for rows, tile in section.influences(*solved):
-                result[rows] += tile
+            for rows, (scores, loadings) in section.influences(*solved):
+                result[rows] += scores @ loadings
         return result
 
     def influence(self, gradient: np.ndarray) -> np.ndarray:
@@ -283,40 +287,38 @@ class Linearisation:
         """
         patterns = self.solution.patterns
         if len(self._functions) > 1:
-            tiles: Iterable[tuple[slice, np.ndarray]] = [(slice(0, len(patterns.weight)), self._by_pattern(gradient))]
+            tiles: Iterable[_Tile] = [(slice(0, len(patterns.weight)), [self._by_pattern(gradient)])]
         else:
             tiles = self._first.influences(*next(self._solved(gradient))[1])
         if offsets is not None:
             group_of = np.arange(len(offsets)).repeat(np.diff(patterns.bounds))
-            tiles = ((rows, tile + offsets[group_of[rows]]) for rows, tile in tiles)
+            tiles = ((rows, [reduce(np.matmul, factors) + offsets[group_of[rows]]]) for rows, factors in tiles)
         return _covariance(tiles, patterns.pattern, survey, len(gradient))
 
     def of_probabilities(self, survey: Survey) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Runs of latent groups, each with the `sandwich` of their success, and the variances that H⁻¹ alone gives."""
         for section in self._sections():
-            slopes = section.derivatives
+            slopes = section.derivatives.toarray()
             solved = section.solve(slopes.T, np.zeros((len(self.solution.structure_parameters), len(slopes))))
             matrix = _covariance(section.influences(*solved), self.solution.patterns.pattern, survey, len(slopes))
             yield section.latent_groups, matrix, np.sum(slopes * solved[0].T, axis=1)
 
 
-def _covariance(
-    tiles: Iterable[tuple[slice, np.ndarray]], pattern: np.ndarray, survey: Survey, size: int
-) -> np.ndarray:
+def _covariance(tiles: Iterable[_Tile], pattern: np.ndarray, survey: Survey, size: int) -> np.ndarray:
     """(size, size): `survey.covariance` of the patterns' influences, without keeping one for each person."""
     if survey.n_replicates:
-        return survey.covariance(np.vstack([tile for _, tile in tiles])[pattern])
+        return survey.covariance(np.vstack([reduce(np.matmul, factors) for _, factors in tiles])[pattern])
     if survey.cluster is None:
         roots, result = np.sqrt(np.bincount(pattern, survey.weight**2)), np.zeros((size, size))
-        for rows, tile in tiles:
-            weighted = tile * roots[rows, None]
+        for rows, factors in tiles:
+            weighted = reduce(np.matmul, factors) * roots[rows, None]
             result += weighted.T @ weighted
         return result * len(survey.weight) / survey.df
     weights = scipy.sparse.csc_array((survey.weight, (np.unique(survey.cluster, return_inverse=True)[1], pattern)))
     totals = np.zeros((weights.shape[0], size))
-    for rows, tile in tiles:
+    for rows, (first, *others) in tiles:
         present = np.unique((own := weights[:, rows]).indices)
-        totals[present] += own[present] @ tile
+        totals[present] += reduce(np.matmul, others, own[present] @ first)
     return Survey(np.ones(len(totals))).covariance(totals)
 
 

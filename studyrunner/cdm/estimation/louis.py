@@ -11,9 +11,11 @@ items, and those of an item with the prior. Under a true model they have the mea
 A person's posterior sits on few classes, and the work is in proportion to the number that are kept.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,9 +24,11 @@ from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
 from studyrunner.cdm.models.arrays import LOG, LOGIT
 from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.parallel import cores, one_blas_thread
 
 STEP = 1e-5  # of a central difference: near the cube root of the precision of a float
-MOST_SCORES = 2**26  # that are held at once: 256 MiB in single precision
+MOST_SCORES = 2**26  # of one run: 256 MiB in single precision
+MOST_THREADS = 4  # since each holds the scores of a run
 # A run has so many patterns that its scores stay in the cache, or more to pay for a visit to each class's products.
 RUN, RUN_PER_CLASS = 2**13, 8
 BATCH = (
@@ -35,6 +39,8 @@ BATCH = (
 SHORT_SECTION, LONG_SECTION, LITTLE_DOUBT = 256, 2048, 0.005
 
 Invert = Callable[[np.ndarray], np.ndarray]
+Run = TypeVar("Run")
+Result = TypeVar("Result")
 
 
 def jacobian(function: Callable[[np.ndarray], np.ndarray], parameters: np.ndarray) -> np.ndarray:
@@ -55,32 +61,44 @@ class SparsePosteriors:
 
 def sparse_posteriors(
     solution: Solution, group: int, success: np.ndarray, prior: np.ndarray, floor: np.ndarray | float, width: int
-) -> Iterator[SparsePosteriors]:
+) -> list[SparsePosteriors]:
     """Those at `success` (items, classes), in runs for scores of about that `width`.
 
     Where a pattern has w expected persons in a class, and w is under the class's `floor`, they are rounded up to the
     floor in a share w / floor of such cases, and otherwise down to 0. To drop them all would lose some of the missing
     information. The cases are picked by multiples of two irrational numbers, which spread evenly and need no seed.
     """
-    first, end = solution.patterns.bounds[group : group + 2].tolist()
-    places, values, classes, limits = [], [], len(prior), np.empty((0, 0))
-    floors = np.broadcast_to(floor, classes)
-    for rows, tile in posterior_tiles(solution.patterns, success, prior, group):
-        if len(limits) < len(tile):
-            limits = np.add.outer(np.arange(1, len(tile) + 1) * 5**0.5 / 2, np.arange(classes) * 2**0.5)
-            limits = (limits - np.floor(limits)) * floors
-        persons = tile * solution.patterns.weight[rows, None]
-        kept = np.flatnonzero(persons > limits[: len(tile)])
-        places.append(kept + (rows.start - first) * classes)
-        values.append(persons.take(kept))
-        if rows.stop == end or rows.stop - first >= min(max(RUN, RUN_PER_CLASS * classes), MOST_SCORES // width):
-            (pattern, class_), posterior = np.divmod(np.concatenate(places), classes), np.concatenate(values)
-            posterior = np.maximum(posterior, floors[class_])
-            posterior /= np.bincount(pattern, posterior)[pattern]
-            order = np.argsort(class_.astype(np.min_scalar_type(classes)), kind="stable")
-            bounds = np.append(0, np.bincount(class_, minlength=classes).cumsum())
-            yield SparsePosteriors(slice(first, rows.stop), pattern[order].astype(np.uint32), posterior[order], bounds)
-            first, places, values = rows.stop, [], []
+    patterns, classes = solution.patterns, len(prior)
+    (first, end), floors = patterns.bounds[group : group + 2].tolist(), np.broadcast_to(floor, classes)
+
+    def run(ends: tuple[int, int]) -> SparsePosteriors:
+        places, values, limits = [], [], np.empty((0, 0))
+        for rows, tile in posterior_tiles(patterns._replace(bounds=np.array(ends)), success, prior):
+            if len(limits) < len(tile):
+                limits = np.add.outer(np.arange(1, len(tile) + 1) * 5**0.5 / 2, np.arange(classes) * 2**0.5)
+                limits = (limits - np.floor(limits)) * floors
+            persons = tile * patterns.weight[rows, None]
+            kept = np.flatnonzero(persons > limits[: len(tile)])
+            places.append(kept + (rows.start - ends[0]) * classes)
+            values.append(persons.take(kept))
+        (pattern, class_), posterior = np.divmod(np.concatenate(places), classes), np.concatenate(values)
+        posterior = np.maximum(posterior, floors[class_])
+        posterior /= np.bincount(pattern, posterior)[pattern]
+        order = np.argsort(class_.astype(np.min_scalar_type(classes)), kind="stable")
+        bounds = np.append(0, np.bincount(class_, minlength=classes).cumsum())
+        return SparsePosteriors(slice(*ends), pattern[order].astype(np.uint32), posterior[order], bounds)
+
+    count = -(-(end - first) // min(max(RUN, RUN_PER_CLASS * classes), MOST_SCORES // width))
+    return list(_in_threads(run, list(pairwise(first + (end - first) * k // count for k in range(count + 1)))))
+
+
+def _in_threads(function: Callable[[Run], Result], runs: Sequence[Run]) -> Iterator[Result]:
+    """The results in the order of the `runs`, so that no sum of them depends on the number of threads."""
+    if (threads := min(cores(), len(runs), MOST_THREADS)) == 1:
+        yield from map(function, runs)
+        return
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, runs)
 
 
 def sections(solution: Solution, runs: Iterable[SparsePosteriors]) -> list[slice]:
@@ -123,23 +141,28 @@ class ScoreColumns:
     prior_scores: np.ndarray  # the same: ∂ log π(c) / ∂λ for those
 
     def products(
-        self, solution: Solution, runs: Iterable[SparsePosteriors], precision: type[np.floating]
+        self, solution: Solution, runs: Sequence[SparsePosteriors], precision: type[np.floating]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """B and X, and for the cells what the diagonal of B is expected to be. They are summed in that `precision`."""
         p, cells, patterns = self.success, len(self.success), solution.patterns
         columns = np.hstack([self.cell, cells + self.prior_columns]).astype(np.uint32, order="C")
         by_answer, bounds = np.column_stack([0 * p, 1 / (p - 1), 1 / p]).astype(precision), self.item_bounds
         width = cells + int(self.prior_columns.max(initial=-1)) + 1
-        (outer, cross), expected = np.zeros((2, width, width), precision), np.zeros(cells)
-        batch, of_prior = np.empty((len(bounds) + 1, BATCH), precision), np.ascontiguousarray(self.prior_scores)
-        responses = solution.responses[:, self.items]
-        for run in runs:
+        responses, of_prior = solution.responses[:, self.items], np.ascontiguousarray(self.prior_scores)
+
+        def of_run(run: SparsePosteriors) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             answers = np.add(responses[patterns.person[run.rows]].T, 1, order="C").view(np.uint8)
             roots = np.sqrt(patterns.weight[run.rows], dtype=precision)
             scores, entries = np.zeros((width, len(roots)), precision), (run.pattern, run.posterior, run.bounds)
+            cross, batch = np.zeros((width, width), precision), np.empty((len(bounds) + 1, BATCH), precision)
             add_class_products(*entries, answers, roots, columns, by_answer, of_prior, scores, cross, batch)
-            add_expected_squares(scores, roots, bounds, np.empty_like(roots), expected)
-            outer += scores @ scores.T
+            add_expected_squares(scores, roots, bounds, np.empty_like(roots), expected := np.zeros(cells))
+            return scores @ scores.T, cross, expected
+
+        outer, cross, expected = next(results := _in_threads(of_run, runs))
+        for result in results:
+            for total, part in zip((outer, cross, expected), result, strict=True):
+                total += part
         return outer, cross + cross.T, expected
 
 

@@ -13,7 +13,7 @@ adjustments mend this, and each fades as the sample grows. docs/findings/recover
 4. A latent group's information rests on its rarer answer, so with few of those it is scaled to its expectation.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -88,7 +88,7 @@ class ObservedSandwich:
     def _sections(self) -> list[slice]:
         return sections(self.solution, chain(*self._kept_posteriors))
 
-    def _posteriors(self, group: int) -> Iterator[SparsePosteriors]:
+    def _posteriors(self, group: int) -> list[SparsePosteriors]:
         solution, prior = self.solution, self._priors[group]
         success = self.success[solution.design.latent_group[group, prior.classes].T]
         sizes = prior.probabilities * solution.expected.persons[group].sum()
@@ -159,7 +159,7 @@ class ObservedSandwich:
 
     @cached_property
     def _kept_posteriors(self) -> list[list[SparsePosteriors]]:
-        return [list(self._posteriors(group)) for group in range(len(self._priors))]
+        return [self._posteriors(group) for group in range(len(self._priors))]
 
     def _by_section(self) -> Iterable[tuple[BlockInverse, np.ndarray]]:
         if len(self._sections) == 1:

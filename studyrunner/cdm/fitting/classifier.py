@@ -23,7 +23,10 @@ BUDGET = 4e10  # persons × classes × items × sweeps that a run of more than `
 # unless their profile accuracy is off by more than `ACCURACY_ERROR`. That error shrinks as parameters / persons, and
 # with `AMPLE` persons for each parameter it is too small to be worth measuring (docs/findings/accuracy.md).
 LARGE_SAMPLE, ACCURACY_ERROR, AMPLE = 1000, 0.04, 100
-SMALL_OPTIMISM = 0.025  # nor is it measured where `_optimism` is under this: the same page has the evidence
+# Nor is it measured where `_optimism` is under `SMALL_OPTIMISM`. That approximation can fall short with more than
+# `FEW_ATTRIBUTES`, or with a `_missing_information` over `MUCH_MISSING`, so there the limit is halved. The same page
+# has the evidence.
+SMALL_OPTIMISM, FEW_ATTRIBUTES, MUCH_MISSING = 0.025, 5, 1 / 3
 
 
 def choose_classifier(
@@ -39,7 +42,7 @@ def choose_classifier(
     if persons >= AMPLE * parameters and (is_regular or affordable < MOST_DRAWS):
         return estimates
     usual = at_estimates() if is_regular else None
-    if usual and _optimism(usual, estimates) < SMALL_OPTIMISM:
+    if usual and _has_small_optimism(usual, estimates):
         return estimates
     chain = Chain(solution, np.random.default_rng(seed))
 
@@ -59,16 +62,27 @@ def choose_classifier(
     return estimates if error <= ACCURACY_ERROR else replace(estimates, draws=draws)
 
 
-def _optimism(scores: Scores, estimates: Calibration) -> float:
-    """About how far the profile accuracy at the estimates is too high.
+def _missing_information(scores: Scores) -> float:
+    """Its ratio to the observed information, on average over the attributes.
 
-    It grows with the parameters for each person, and with the ratio of the missing to the observed information. For an
-    attribute, that is the mean variance within persons' posteriors over the variance between them.
+    For an attribute, that is the mean variance within persons' posteriors over the variance between them.
     """
-    assert estimates.sample
-    (persons, parameters), mastery = estimates.sample, scores.mastery[scores.answered][:, scores.identified].T.copy()
+    mastery = scores.mastery[scores.answered][:, scores.identified].T.copy()
     missing, observed = (mastery * (1 - mastery)).mean(axis=1), mastery.var(axis=1)
-    return parameters / persons * np.sum(missing / (observed + 1e-12)) / max(len(mastery), 1)
+    return np.sum(missing / (observed + 1e-12)) / max(len(mastery), 1)
+
+
+def _optimism(missing_information: float, estimates: Calibration) -> float:
+    """About how far the profile accuracy at the estimates is too high. It grows with the parameters for each person."""
+    assert estimates.sample
+    persons, parameters = estimates.sample
+    return parameters / persons * missing_information
+
+
+def _has_small_optimism(scores: Scores, estimates: Calibration) -> bool:
+    missing = _missing_information(scores)
+    is_usual = len(estimates.attributes) <= FEW_ATTRIBUTES and missing <= MUCH_MISSING
+    return _optimism(missing, estimates) < SMALL_OPTIMISM / (1 if is_usual else 2)
 
 
 def _draws_needed(estimates: Calibration, draws: Draws, data: Data) -> int:
@@ -78,4 +92,4 @@ def _draws_needed(estimates: Calibration, draws: Draws, data: Data) -> int:
     halves = zip(np.array_split(draws.success, 2), np.array_split(draws.classes, 2), strict=True)
     first, second = (score(replace(estimates, draws=Draws(*half, draws.within_class)), data) for half in halves)
     measured = len(draws.success) * np.mean(((first.mastery - second.mastery) / 2) ** 2) / MONTE_CARLO_ERROR**2
-    return int(max(measured, DRAWS_FOR_OPTIMISM * _optimism(second, estimates)))
+    return int(max(measured, DRAWS_FOR_OPTIMISM * _optimism(_missing_information(second), estimates)))
