@@ -12,7 +12,13 @@ import scipy  # its submodules load on first use
 
 from studyrunner.cdm.estimation.influence import is_at_bound
 from studyrunner.cdm.estimation.observed import ObservedSandwich
-from studyrunner.cdm.estimation.standard_errors import Observed, Variation, variance_at_bound, with_population
+from studyrunner.cdm.estimation.standard_errors import (
+    Observed,
+    Variation,
+    has_few_persons,
+    variance_at_bound,
+    with_population,
+)
 from studyrunner.cdm.intervals import Z_95, wilson_interval
 from studyrunner.cdm.results import Columns
 
@@ -86,26 +92,41 @@ class Mastery:
         """(rows, attributes): of the rates."""
         return self._errors(np.einsum("kgg->gk", self._covariance), self.identified)
 
+    @cached_property
+    def _observed(self) -> np.ndarray:
+        """(2, attributes, groups, groups): the `observed` covariance of the rates, and that with the items known.
+
+        It takes weights for counts of persons, so each group's part is scaled to its effective size (Kish, 1965).
+        """
+        variation, patterns = self.variation, self.variation.solution.patterns
+        sandwich = variation.sandwich if isinstance(variation, Observed) else ObservedSandwich(variation.solution)
+        both = [sandwich.of_means(self._profiles, items_known=known) for known in (False, True)]
+        sums = [patterns.weight**2 / np.bincount(patterns.pattern), patterns.weight]
+        scale = np.sqrt(np.divide(*np.add.reduceat(sums, patterns.bounds[:-1], axis=1)))
+        return np.einsum("bgkhk->bkgh", both) * np.outer(scale, scale)
+
     def intervals(self, df: np.ndarray) -> Columns:
         """(groups, attributes): the `lower` and `upper` ends for the groups' rates, with their degrees of freedom.
 
         Errors of other kinds than `observed` hold estimates at their bounds, and so miss much of the items' part in a
         small sample. Their variance is raised towards the observed one, by no more than that part.
         """
-        variation, groups = self.variation, len(df)
-        sandwich = variation.sandwich if isinstance(variation, Observed) else ObservedSandwich(variation.solution)
-        observed, if_known = (
-            np.einsum("gkgk->gk", sandwich.of_means(self._profiles, items_known=known)) for known in (False, True)
-        )
-        from_items, variances = (observed - if_known).clip(0), self.errors[:groups] ** 2
+        observed, if_known = np.einsum("bkgg->bgk", self._observed)
+        from_items, variances = (observed - if_known).clip(0), self.errors[: len(df)] ** 2
         variances += (observed - variances).clip(0, from_items) + second_order_variance(from_items[:, self.identified])
-        return rate_interval(self.rates[:groups], variances, df)
+        return rate_interval(self.rates[: len(df)], variances, df)
 
     @property
     def difference_errors(self) -> np.ndarray:
-        """(rows, attributes): of each rate less the first group's. The two share the error of the items."""
-        own, shared = np.einsum("kgg->gk", self._covariance), self._covariance[:, 0].T
-        return self._errors(own + own[0] - 2 * shared, ~np.isnan(self.errors[0]))
+        """(rows, attributes): of each rate less the first group's. The two share the error of the items.
+
+        With few persons for each parameter, no kind of error may be smaller than the `observed` one.
+        """
+        variances = _less_first(self._covariance)
+        if has_few_persons(self.variation.solution):
+            least = _less_first(self._observed[0])
+            variances[: len(least)] = np.maximum(variances[: len(least)], least)
+        return self._errors(variances, ~np.isnan(self.errors[0]))
 
     def correlations(self, first: np.ndarray, second: np.ndarray) -> Columns:
         """(rows, pairs): the tetrachoric correlations of those attributes, and Pearson's, each with its error."""
@@ -127,6 +148,12 @@ class Mastery:
                 variances, is_filled & self.identified[first] & self.identified[second]
             )
         return columns
+
+
+def _less_first(covariance: np.ndarray) -> np.ndarray:
+    """(rows, attributes): the variance of each rate less the first row's, from their (attributes, rows, rows)."""
+    own = np.einsum("kgg->gk", covariance)
+    return own + own[0] - 2 * covariance[:, 0].T
 
 
 def _phi(a: np.ndarray, b: np.ndarray, ab: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
