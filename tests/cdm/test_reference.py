@@ -97,7 +97,10 @@ def test_fifteen_attributes_reach_a_likelihood_no_lower_than_cdms():
     fit = cdm.fit(*dataset("timss2007")[:2], starts=1)
     assert fit.design.classes == 2174
     assert fit.loglik > -6328.7287  # CDM::din
-    assert np.isfinite(fit.items[["guess_se", "slip_se"]]).all(axis=None)
+    # Some slips are not identified. Only such a probability may lack an error, and its interval then says so.
+    table = fit.probabilities
+    assert (table.se.notna() | (table.upper - table.lower > 0.9)).all()
+    assert table.se.notna().mean() > 0.8
 
 
 def test_posterior_means_are_near_the_em_estimates():
