@@ -207,6 +207,12 @@ def test_an_item_whose_bounds_imply_one_another_is_fitted():
     assert fit.probabilities.probability.between(0.9e-4, 1 - 0.9e-4).all()
 
 
+def test_fifteen_attributes_still_get_their_further_starts():
+    fit = cdm.fit(*dataset("timss2007")[:2], model="llm")
+    assert len(fit.start_logliks) >= 5
+    assert fit.loglik > fit.start_logliks[0] + 50
+
+
 def test_a_flat_ridge_is_not_taken_for_local_maxima():
     fit = cdm.fit(*dataset("ecpe")[:2], model="gdina")
     assert len(fit.start_logliks) == 5

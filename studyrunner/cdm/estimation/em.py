@@ -14,7 +14,7 @@ from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.active_set import has_active_set, maximise_on_active_set
 from studyrunner.cdm.estimation.iteration import Maximum, maximise_in_steps
 from studyrunner.cdm.estimation.large import EStep, Tiles, is_large
-from studyrunner.cdm.estimation.parts import by_chunks
+from studyrunner.cdm.estimation.parts import by_chunks, work_of
 from studyrunner.cdm.estimation.patterns import Patterns, pack
 from studyrunner.cdm.estimation.posteriors import posterior_tiles
 from studyrunner.cdm.models.design import Design
@@ -24,6 +24,7 @@ from studyrunner.cdm.parallel import Team
 MAX_ITERATIONS = 5000  # a usual fit takes 10 to 200
 PLAIN_ITERATIONS = 3  # those that are not accelerated, after a start that knows nothing of the data
 NEGLIGIBLE = 1e-12  # a probability of a class or a profile
+TRAIT_WORK = 60  # for each quadrature point and profile, in the units of `work_of`, as timed with 15 attributes
 MANY_CLASSES = 200  # from eight attributes on, classes can share their products, and many are empty at the maximum
 
 
@@ -130,7 +131,7 @@ class Estimator:
         if len(patterns.bounds) != design.n_groups + 1:
             raise ValueError("The patterns belong to another design.")
         self.design, self.responses, self.patterns = design, responses, patterns
-        self._e_step, model = None, design.arrays
+        self._e_step, self._iterations, model = None, 0, design.arrays
         if is_large(patterns, design.classes) or not isinstance(design.prior_model, LatentTrait | None):
             self._e_step = EStep(Tiles(patterns, responses, design.q), model, Team())
         else:  # iterations take microseconds, so the loop is compiled too
@@ -144,16 +145,27 @@ class Estimator:
         if self._e_step:
             self._e_step.team.shutdown()
 
+    @property
+    def work(self) -> float:
+        """That of all its runs so far, in the units of `work_of`. Unlike time, it is the same on any machine."""
+        trait = TRAIT_WORK * len(self.design.arrays.quadrature_weights) * len(self.design.profiles)
+        if self._e_step:
+            return self._e_step.tiles.work + self._iterations * trait
+        return self._iterations * (work_of(self.patterns, self.design.classes) + trait)
+
     def maximise(self, start: np.ndarray, limits: Limits) -> Maximum:
         design = self.design
         if start.shape != design.start.shape:
             raise ValueError("The start belongs to another design.")
         if self._e_step:
             is_sparse = has_active_set(design, len(self.patterns.weight))
-            return (maximise_on_active_set if is_sparse else maximise_in_steps)(design, self._e_step, start, limits)
-        parameters, self._expected = start.copy(), Expectations.empty(design.arrays)
-        room = self._work, self._expected, self._search, self._scratch
-        return Maximum(parameters, *run_em(self.patterns, design.arrays, parameters, limits, *room, None))
+            found = (maximise_on_active_set if is_sparse else maximise_in_steps)(design, self._e_step, start, limits)
+        else:
+            parameters, self._expected = start.copy(), Expectations.empty(design.arrays)
+            room = self._work, self._expected, self._search, self._scratch
+            found = Maximum(parameters, *run_em(self.patterns, design.arrays, parameters, limits, *room, None))
+        self._iterations += found.iterations
+        return found
 
     def solution(self, last: Maximum) -> Solution:
         """That of the maximum which was found `last`."""

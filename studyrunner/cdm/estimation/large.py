@@ -31,6 +31,7 @@ class Tiles:
 
     def __init__(self, patterns: Patterns, responses: np.ndarray, q: np.ndarray) -> None:
         self.patterns, self._responses, self._q = patterns, responses, q
+        self.work = 0.0  # of all the E-steps that were taken on them
 
     @cached_property
     def by_group(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -90,7 +91,7 @@ class EStep:
         if classes >= SHARING_CLASSES and items > 1:
             self._products = [tiles.products(own) for own in model.latent_group]
             self._values = max(len(own.item) + len(own.left) for own in self._products)
-            self._precisions = [own for own in PRODUCT_WORK if self._work(own) < work_of(tiles.patterns, classes)]
+            self._precisions = [own for own in PRODUCT_WORK if self._work(own) < self._work(None)]
         self._parts: dict[Any, Parts] = {}
 
     @property
@@ -107,8 +108,7 @@ class EStep:
         """The last call's `loglik` and a copy of its expectations, in double precision. Their `counts` may be empty."""
         precision = self.precision
         if precision is np.float32:  # what did not underflow in single precision does not in double
-            chunks = work_of(self.tiles.patterns, self.expected.prior.shape[1])
-            precision = np.float64 if COUNTS_AT_ONCE * self._work(np.float64) < chunks else None
+            precision = np.float64 if COUNTS_AT_ONCE * self._work(np.float64) < self._work(None) else None
             loglik = self._in(precision)
         found = self.expected._replace(counts=self.expected.counts[:, :0]) if precision else self.expected
         return loglik, Expectations(*map(np.copy, found))
@@ -120,9 +120,12 @@ class EStep:
                 if precision
                 else by_chunks(self.tiles.patterns, self.model.latent_group, self.expected, self.team)
             )
+        self.tiles.work += self._work(precision)
         return self._parts[precision]()
 
     def _work(self, precision: Any) -> float:
+        if not precision:
+            return work_of(self.tiles.patterns, self.expected.prior.shape[1])
         return PRODUCT_WORK[precision] * self._values * sum(weight.size for _, weight in self.tiles.by_group)
 
     def _by_products(self, precision: Any) -> Parts:

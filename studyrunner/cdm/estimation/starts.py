@@ -20,10 +20,8 @@ SAME_MAXIMUM = 0.05  # in log-likelihood: starts on one flat ridge, as in G-DINA
 QUICK_ITERATIONS, PERSONS_PER_ITEM_PARAMETER, FILLED_LATENT_GROUP = 50, 5, 10  # see `is_clear_maximum`
 PULL = 0.3  # later starts are drawn this far towards the best so far, which gains 0.4 in log-likelihood on average
 
-# Starts that nobody asked for may take some seconds, counted in patterns × classes × items × iterations.
-BUDGET = 1e11
-TRAIT_WORK = 250  # of those units for each quadrature point and profile, as timed with 15 attributes
-COLD_ITERATIONS = 100  # what a random start is taken to need, where the first began near its maximum
+# No further start that nobody asked for begins once a fit has done this much work, which takes about five seconds.
+BUDGET = 5e10
 
 
 def start_from(design: Design, success: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -132,39 +130,41 @@ def best_of_starts(
     `MANY_STARTS` if those disagree, as far as the `budget` goes, and a start that falls far behind is given up.
     """
     patterns = pack(responses, design.classes) if patterns is None else patterns
-    final = Limits(tolerance, MAX_ITERATIONS, plain_iterations=0)
+    is_single = starts == 1 or (starts is None and not needs_several_starts(design, len(responses)))
+    # Later starts depend on the best so far. At the tolerance of `fit`, they take the same paths as there.
+    final = Limits(tolerance if is_single else max(tolerance, tolerances.FINAL), MAX_ITERATIONS, plain_iterations=0)
     with Estimator(design, responses, patterns) as estimator:
         cold = final._replace(plain_iterations=PLAIN_ITERATIONS)
         found = estimator.maximise(design.start, cold) if first is None else estimator.maximise(first, final)
         best = estimator.solution(found)
         logliks = [best.loglik]
-        is_sure = not needs_several_starts(design, len(responses)) or (first is None and is_clear_maximum(best))
-        if starts == 1 or (starts is None and is_sure):
-            return best, logliks
-        iterations = best.iterations if first is None else max(best.iterations, COLD_ITERATIONS)
-        most = starts or min(MANY_STARTS, 1 + int(budget / (iterations * _work_of_iteration(design, patterns))))
-        for success, prior in islice(random_starts(design, np.random.default_rng(rng)), most - 1):
+        is_done = is_single or (starts is None and first is None and is_clear_maximum(best))
+        further = () if is_done else random_starts(design, np.random.default_rng(rng))
+        for success, prior in islice(further, (starts or MANY_STARTS) - 1):
+            if not starts and estimator.work > budget:
+                break
             if len(logliks) >= FEW_STARTS:
                 success += PULL * (best.probabilities - success)
                 prior += PULL * (best.profile_probabilities - prior)
             start = design.start if first is not None and len(logliks) == 1 else start_from(design, success, prior)
-            rival, to_beat = best.expected.probabilities, -np.inf if starts else best.loglik
-            found = estimator.maximise(
-                start, cold._replace(tolerance=tolerances.COMPARISON, rival=rival, to_beat=to_beat)
-            )
-            if found.ending == JOINED and found.loglik < best.loglik + SAME_MAXIMUM:
-                logliks.append(best.loglik)
-            elif found.ending != BEATEN and found.loglik > best.loglik - HEAD_START:
-                other = estimator.solution(estimator.maximise(found.parameters, final))
-                best = _better(best, other)
-                logliks.append(other.loglik)
-            else:
-                logliks.append(found.loglik)
+            best, reached = _race(estimator, start, best, final, may_give_up=not starts)
+            logliks.append(reached)
             if not starts and len(logliks) >= FEW_STARTS and max(logliks) - min(logliks) <= SAME_MAXIMUM:
                 break
+        if tolerance < final.tolerance:
+            best = estimator.solution(estimator.maximise(best.parameters, final._replace(tolerance=tolerance)))
     return best, logliks
 
 
-def _work_of_iteration(design: Design, patterns: Patterns) -> float:
-    trait = TRAIT_WORK * len(design.arrays.quadrature_weights) * len(design.profiles)
-    return len(patterns.weight) * design.classes * design.q.shape[-2] + trait
+def _race(
+    estimator: Estimator, start: np.ndarray, best: Solution, final: Limits, *, may_give_up: bool
+) -> tuple[Solution, float]:
+    """Run a further start against the `best` solution. It returns the better one, and where the start ended."""
+    rival, to_beat = best.expected.probabilities, best.loglik if may_give_up else -np.inf
+    found = estimator.maximise(start, Limits(tolerances.COMPARISON, MAX_ITERATIONS, PLAIN_ITERATIONS, rival, to_beat))
+    if found.ending == JOINED and found.loglik < best.loglik + SAME_MAXIMUM:
+        return best, best.loglik
+    if found.ending == BEATEN or found.loglik < best.loglik - HEAD_START:
+        return best, found.loglik
+    other = estimator.solution(estimator.maximise(found.parameters, final))
+    return _better(best, other), other.loglik
