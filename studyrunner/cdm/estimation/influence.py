@@ -273,12 +273,6 @@ class Linearisation:
         """(persons, values): each person's unweighted influence u, in the order of `solution.responses`."""
         return self._by_pattern(gradient)[self.solution.patterns.pattern]
 
-    def variances_from_items(self, gradient: np.ndarray) -> np.ndarray:
-        """(values,): what the error of the items adds to ∇f' H⁻¹ ∇f, for functions of the prior alone."""
-        of_prior = gradient[:, self.solution.design.n_item_parameters :].T
-        solved = sum(part for _, (_, part) in self._solved(gradient))
-        return np.sum(of_prior * (solved - self._without_items.solve(of_prior[:0], of_prior)[1]), axis=0)
-
     def sandwich(self, gradient: np.ndarray, survey: Survey, offsets: np.ndarray | None = None) -> np.ndarray:
         """(values, values): `survey.covariance` of the influences.
 

@@ -81,7 +81,7 @@ class ObservedSandwich:
         for function, latent_groups, _ in design.fixed_blocks:
             self.success[latent_groups] = function.success
         self._priors = [_Prior.of(solution, group) for group in range(design.n_groups)]
-        self._bounds = np.append(design.first_latent_group[0], design.n_latent_groups)
+        self._bounds = design.arrays.latent_group_offsets[: design.function_of.max() + 2].astype(np.intp)
         self._root_of_epsilon = 0.5 / len(solution.responses) ** 0.5
 
     @cached_property
@@ -100,16 +100,34 @@ class ObservedSandwich:
         with one_blas_thread():  # NumPy and SciPy each have a pool of threads, and the two would fight
             return self._inverse_of(items)
 
+    def _products(self, group: int, items: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`ScoreColumns.products`, by latent group. Those of an item that is given on several occasions are summed."""
+        design, prior = self.solution.design, self._priors[group]
+        item = design.function_of[group].astype(np.intp)  # of each column of the responses
+        is_tied = not np.array_equal(item, np.arange(len(self._bounds) - 1))
+        columns = np.flatnonzero((items.start <= item) & (item < items.stop)) if is_tied else items
+        sizes = np.diff(self._bounds)[item[columns]]
+        bounds = np.append(0, sizes.cumsum())
+        shifts = self._bounds[item[columns]] - bounds[:-1]
+        cell = design.latent_group[group][:, columns][prior.classes] - shifts
+        latent_group = np.arange(bounds[-1]) + shifts.repeat(sizes)  # of each cell
+        scores = ScoreColumns(columns, cell, bounds, self.success[latent_group], prior.columns, prior.scores)
+        outer, cross, expected = scores.products(self.solution, self._kept_posteriors[group], np.float32)
+        if not is_tied:
+            return outer, cross, expected
+        first, end = self._bounds[[items.start, items.stop]]
+        rows = np.append(latent_group, end + np.arange(len(prior.known_information))) - first
+        sums = scipy.sparse.csr_array((np.ones(len(rows), np.float32), (rows, np.arange(len(rows)))))
+        return sums @ outer @ sums.T, sums @ cross @ sums.T, np.bincount(latent_group - first, expected, end - first)
+
     def _inverse_of(self, items: slice) -> tuple[BlockInverse, np.ndarray]:
         """(H + i √ε B)⁻¹ for the parameters of these items and of the prior, and the items' covariance of success."""
         solution, design, lift = self.solution, self.solution.design, 1 + 1j * self._root_of_epsilon
         bounds = self._bounds[items.start : items.stop + 1]
         cells, size = slice(bounds[0], bounds[-1]), bounds[-1] - bounds[0]
         p, matrices, (squares, expected) = self.success[cells], [], np.zeros((2, size))
-        for group, (prior, runs) in enumerate(zip(self._priors, self._kept_posteriors, strict=True)):
-            cell = design.latent_group[group, prior.classes, items] - bounds[0]
-            columns = ScoreColumns(items, cell, bounds - bounds[0], p, prior.columns, prior.scores)
-            outer, cross, own_expected = columns.products(solution, runs, np.float32)
+        for group, prior in enumerate(self._priors):
+            outer, cross, own_expected = self._products(group, items)
             squares, expected = squares + outer.diagonal()[:size], expected + own_expected
             outer[size:, size:] += KNOWN_PERSONS * prior.known_information
             if design.prior_model:

@@ -140,7 +140,7 @@ class Linearised(Variation):
     survey: Survey
 
     @cached_property
-    def _linear(self) -> Linearisation:
+    def linear(self) -> Linearisation:
         return Linearisation(self.solution)
 
     def of_items(self) -> StandardErrors:
@@ -154,13 +154,13 @@ class Linearised(Variation):
         # Where the likelihood is flat, the scores vanish too, and the sandwich alone would claim precision.
         matrices = (
             (own, matrix + np.diag(np.where(np.abs(variances) >= UNINFORMED**2, 1, if_held[own])))
-            for own, matrix, variances in self._linear.of_probabilities(self.survey)
+            for own, matrix, variances in self.linear.of_probabilities(self.survey)
         )
         blocks = item_blocks(design, matrices)
         return StandardErrors.of(solution, blocks, df=self.survey.df)
 
     def of_means(self, features: np.ndarray) -> np.ndarray:
-        gradient, persons = self._linear.gradient_of_means(features), self.solution.expected.persons.sum(axis=1)
+        gradient, persons = self.linear.gradient_of_means(features), self.solution.expected.persons.sum(axis=1)
         offsets = np.zeros((len(persons), len(persons) + (len(persons) > 1), features.shape[1]))
         if len(persons) > 1:  # the whole population's mean also moves with the groups' shares of it
             gradient = np.vstack([gradient, np.tensordot(persons / persons.sum(), gradient, 1)[None]])
@@ -168,7 +168,7 @@ class Linearised(Variation):
             offsets[:, -1] = (means[:-1] - means[-1]) / persons.sum()
         shape = gradient.shape[:2]
         flat = gradient.reshape(-1, gradient.shape[2])
-        return self._linear.sandwich(flat, self.survey, offsets.reshape(len(persons), -1)).reshape(shape * 2)
+        return self.linear.sandwich(flat, self.survey, offsets.reshape(len(persons), -1)).reshape(shape * 2)
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,8 +8,9 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
-from studyrunner.cdm.estimation.influence import Linearisation
 from studyrunner.cdm.estimation.regression import regress
+from studyrunner.cdm.estimation.standard_errors import Linearised
+from studyrunner.cdm.fitting.mastery import Mastery, effect_interval
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.fitting.wald import df_within, wald_columns
 from studyrunner.cdm.frames import factorize, key
@@ -25,6 +26,7 @@ MAX_TERMS = 60
 PERSONS_PER_TERM = 10  # the usual least for a logistic regression
 # The variance of a log odds ratio is the sum of one over each cell's count. Above 1, a cell holds under one person.
 SEPARATED = 1.0
+LOGITS_PER_RATE = 5  # an intercept moves with the rate p of mastery by 1 / (p (1 − p)), which is this at 0.28 and 0.72
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +48,8 @@ class RegressionFit(Fit):
     Notes
     -----
     For each attribute, logit P(αₖ = 1 | z) = z'βₖ. The estimator has two steps, so the covariates move neither the
-    items' estimates nor the persons' classifications. The errors are a sandwich over both steps.
+    items' estimates nor the persons' classifications. The errors are a sandwich over both steps. With poor items and
+    few persons, an effect's interval reaches further from 0 than its error implies: see docs/standard-errors.md.
 
     References
     ----------
@@ -156,7 +159,8 @@ def _regress(data: Data, terms: Terms, solution: Solution, identified: np.ndarra
     weight = survey.weight[terms.rows]
     found = regress(solution, terms.rows, terms.values, weight)
     gradient = np.pad(found.sensitivity, ((0, 0), (0, len(solution.structure_parameters))))
-    influence = Linearisation(solution).influence(gradient)
+    variation = Linearised(solution, "sandwich", survey)
+    influence = variation.linear.influence(gradient)
     influence[terms.rows] += found.influence
     in_units = influence.reshape(len(influence), *found.coefficients.shape) @ terms.to_units.T
     se = np.sqrt(survey.covariance(in_units.reshape(influence.shape)).diagonal())
@@ -164,13 +168,17 @@ def _regress(data: Data, terms: Terms, solution: Solution, identified: np.ndarra
     is_separated = (found.variance_if_seen * weight.mean() > SEPARATED) & identified[:, None]
     is_unknown = (is_separated | ~identified[:, None] | (not found.converged)).ravel()
     estimate = np.where(is_unknown, np.nan, (found.coefficients @ terms.to_units.T).ravel())
-    tests = wald_columns(estimate, np.where(is_unknown, np.nan, se), np.tile(terms.df, len(identified)))
+    df, shortfall = np.tile(terms.df, len(identified)), Mastery(variation, identified).shortfall[0]
+    se[is_unknown | (df == 0)] = np.nan
+    is_intercept = np.arange(len(se)) % len(terms.names) == 0
+    tests = wald_columns(estimate, np.sqrt(se**2 + LOGITS_PER_RATE**2 * shortfall * is_intercept), df)
+    tests |= effect_interval(estimate, tests["upper"] - estimate, shortfall)
     with np.errstate(over="ignore"):
         table = {
             "attribute": np.repeat(data.attributes, len(terms.names)),
             "term": np.tile(terms.names, len(data.attributes)),
             "estimate": estimate,
-            "se": tests["se"],
+            "se": se,
             "odds_ratio": np.exp(estimate),
             "lower": np.exp(tests["lower"]),
             "upper": np.exp(tests["upper"]),

@@ -27,6 +27,9 @@ BISECTIONS, NODES = 45, 24  # these give a tetrachoric correlation to many more 
 # The factor in `second_order_variance`, the most that this may be, and the most that one rate's
 # first-order variance counts for in it. They were chosen by simulation: docs/standard-errors.md has the coverage.
 SECOND_ORDER, MOST_SECOND_ORDER, MOST_FROM_ITEMS = 150, 0.03, 0.02
+# `Mastery.shortfall` fades beyond so many persons for each item parameter, and is at most so large. They too were
+# chosen by simulation: docs/findings/growth.md has the coverage.
+FEW_PER_ITEM_PARAMETER, MOST_SHORTFALL = 4, 0.04
 
 
 def second_order_variance(from_items: np.ndarray) -> np.ndarray:
@@ -51,6 +54,18 @@ def rate_interval(rates: np.ndarray, variances: np.ndarray, df: np.ndarray) -> C
     persons = inside * (1 - inside) / (errors * scipy.special.stdtrit(df, 0.975) / Z_95) ** 2
     lower, upper = wilson_interval(rates.clip(0, 1), persons)
     return {"lower": lower.clip(0, 1), "upper": upper.clip(0, 1)}
+
+
+def effect_interval(estimate: np.ndarray, margin: np.ndarray, shortfall: np.ndarray | float) -> Columns:
+    """Fieller's (1954) 95% interval for a change in mastery or an effect on it, from the `margin` of Wald's.
+
+    Items that put a share d of the persons on the wrong side shrink an effect β by about 2 d β, and d² is of the size
+    of `Mastery.shortfall`. So the interval holds each β with (estimate − β)² ≤ margin² + 4 z² shortfall β². It reaches
+    further away from 0 than Wald's, and holds 0 just when that does.
+    """
+    stretch = 4 * Z_95**2 * shortfall  # under 1, as the shortfall is at most `MOST_SHORTFALL`
+    reach = np.sqrt(stretch * estimate**2 + (1 - stretch) * margin**2)
+    return {"lower": (estimate - reach) / (1 - stretch), "upper": (estimate + reach) / (1 - stretch)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,16 +120,31 @@ class Mastery:
         scale = np.sqrt(np.divide(*np.add.reduceat(sums, patterns.bounds[:-1], axis=1)))
         return np.einsum("bgkhk->bkgh", both) * np.outer(scale, scale)
 
-    def intervals(self, df: np.ndarray) -> Columns:
-        """(groups, attributes): the `lower` and `upper` ends for the groups' rates, with their degrees of freedom.
+    @cached_property
+    def _missed(self) -> np.ndarray:
+        """(groups, attributes): what the `errors` miss of the rates' variances. That includes the second-order term.
 
         Errors of other kinds than `observed` hold estimates at their bounds, and so miss much of the items' part in a
         small sample. Their variance is raised towards the observed one, by no more than that part.
         """
         observed, if_known = np.einsum("bkgg->bgk", self._observed)
-        from_items, variances = (observed - if_known).clip(0), self.errors[: len(df)] ** 2
-        variances += (observed - variances).clip(0, from_items) + second_order_variance(from_items[:, self.identified])
-        return rate_interval(self.rates[: len(df)], variances, df)
+        from_items, variances = (observed - if_known).clip(0), self.errors[: len(observed)] ** 2
+        return (observed - variances).clip(0, from_items) + second_order_variance(from_items[:, self.identified])
+
+    def intervals(self, df: np.ndarray) -> Columns:
+        """(groups, attributes): the `lower` and `upper` ends for the groups' rates, with their degrees of freedom."""
+        return rate_interval(self.rates[: len(df)], self.errors[: len(df)] ** 2 + self._missed, df)
+
+    @property
+    def shortfall(self) -> np.ndarray:
+        """(groups,): the variance that the errors miss in a typical rate, for intervals of growth and of effects.
+
+        It comes of items that fit the noise, and so fades with the number of persons for each item parameter.
+        """
+        solution = self.variation.solution
+        share = min(FEW_PER_ITEM_PARAMETER * solution.design.n_item_parameters / len(solution.responses), 1)
+        mean = self._missed[:, self.identified].sum(axis=1) / max(self.identified.sum(), 1)
+        return np.minimum(share * mean, MOST_SHORTFALL)
 
     @property
     def difference_errors(self) -> np.ndarray:

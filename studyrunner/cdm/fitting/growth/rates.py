@@ -7,12 +7,11 @@ from itertools import combinations, pairwise, product
 import numpy as np
 
 from studyrunner.cdm.data import Data
-from studyrunner.cdm.estimation.influence import Linearisation
-from studyrunner.cdm.fitting.mastery import rate_interval, second_order_variance
+from studyrunner.cdm.estimation.standard_errors import Linearised
+from studyrunner.cdm.fitting.mastery import Mastery, effect_interval, rate_interval
 from studyrunner.cdm.fitting.wald import wald_columns
 from studyrunner.cdm.models.identifiability import obstacles
 from studyrunner.cdm.results import Columns, holm
-from studyrunner.cdm.survey import Survey
 
 LEAST_PUPILS = 0.5  # with fewer expected on one side, a share is at its bound, where the delta method gives no error
 
@@ -22,22 +21,27 @@ class Rates:
     """The estimates of a transition model. An *event* is a truth value for each joint profile."""
 
     data: Data  # as read, for its names
-    linear: Linearisation  # of the tied design
-    survey: Survey | None  # of the pupils
+    variation: Linearised  # of the tied design
     df: np.ndarray  # (groups,): the design's, within each
 
     @cached_property
     def profiles(self) -> np.ndarray:
         """(occasions, attributes, joint profiles), bool"""
         return (
-            self.linear.solution.design.profiles.T.reshape(len(self.data.occasions), len(self.data.attributes), -1) > 0
+            self.variation.solution.design.profiles.T.reshape(len(self.data.occasions), len(self.data.attributes), -1)
+            > 0
         )
 
     @cached_property
     def identified(self) -> np.ndarray:
         """(occasions, attributes), bool"""
-        reasons = obstacles(self.linear.solution.design, self.data.attributes * len(self.data.occasions))
+        reasons = obstacles(self.variation.solution.design, self.data.attributes * len(self.data.occasions))
         return np.array([not reason for reason in reasons]).reshape(self.profiles.shape[:2])
+
+    @cached_property
+    def _shortfall(self) -> np.ndarray:
+        """(groups,): see `Mastery.shortfall`."""
+        return Mastery(self.variation, self.identified.ravel()).shortfall
 
     @property
     def groups(self) -> range:
@@ -45,7 +49,7 @@ class Rates:
 
     def share(self, group: int, event: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
         """P(event | among), followed by its gradient. A free class probability is the square of its parameter."""
-        solution, among = self.linear.solution, np.ones_like(event) if among is None else among
+        solution, among = self.variation.solution, np.ones_like(event) if among is None else among
         design, prior = solution.design, solution.prior[group]
         part, whole = design.class_totals(np.array([event & among, among])) / design.class_sizes
         result = np.zeros(1 + len(solution.parameters))
@@ -61,8 +65,7 @@ class Rates:
     ) -> Columns:
         """A row has its `names`, led by its group; its estimate, under the last of the `heads`; and its error."""
         estimate, gradient = np.array(shares)[:, 0], np.array(shares)[:, 1:]
-        survey = self.survey or Survey(np.ones(len(self.linear.solution.responses)))
-        se = np.sqrt(np.abs(self.linear.sandwich(gradient, survey).diagonal()))
+        se = np.sqrt(np.abs(self.variation.linear.sandwich(gradient, self.variation.survey).diagonal()))
         groups, *columns = map(list, zip(*names, strict=True))
         return {
             **({"group": [self.data.groups[group] for group in groups]} if self.data.groups else {}),
@@ -72,13 +75,14 @@ class Rates:
 
     def _probabilities(self, names: list[tuple], heads: list[str], events: list[tuple], known: list[bool]) -> Columns:
         """A `table` of shares, each from the arguments of `share`."""
-        solution, has_error = self.linear.solution, []
+        solution, has_error = self.variation.solution, []
         for (group, event, among), is_known in zip(events, known, strict=True):
             pupils = solution.profile_probabilities[group] * solution.expected.persons[group].sum()
             has_error.append(is_known and min(pupils @ (event & among), pupils @ (~event & among)) >= LEAST_PUPILS)
         table = self.table(names, heads, [self.share(*own) for own in events], has_error, self.df)
         del table["p_value"]
-        return table | {end: table[end].clip(0, 1) for end in ("lower", "upper")}
+        groups = [group for group, _, _ in events]
+        return table | rate_interval(table[heads[-1]], table["se"] ** 2 + self._shortfall[groups], self.df[groups])
 
     @cached_property
     def mastery(self) -> Columns:
@@ -90,11 +94,6 @@ class Rates:
             [(g, self.profiles[t, k], everyone) for g, k, t in rows],
             [self.identified[t, k] for _, k, t in rows],
         )
-        gradient = np.array([self.share(g, self.profiles[t, k])[1:] for g, k, t in rows])
-        from_items = self.linear.variances_from_items(gradient).reshape(len(self.groups), -1)
-        further = second_order_variance(from_items[:, self.identified.T.ravel()])
-        group = [g for g, _, _ in rows]
-        table |= rate_interval(table["mastery"], table["se"] ** 2 + further[group, 0], self.df[group])
         return {"mastery_se" if name == "se" else name: column for name, column in table.items()}
 
     @cached_property
@@ -121,11 +120,15 @@ class Rates:
         def change(group: int, k: int, s: int, t: int) -> np.ndarray:
             return self.share(group, self.profiles[t, k]) - self.share(group, self.profiles[s, k])
 
+        name = "difference" if less_reference else "growth"
         table = self.table(
             [(g, data.attributes[k], data.occasions[s], data.occasions[t]) for g, k, (s, t) in rows],
-            ["attribute", "from", "to", "difference" if less_reference else "growth"],
+            ["attribute", "from", "to", name],
             [change(g, k, *pair) - (change(0, k, *pair) if less_reference else 0) for g, k, pair in rows],
             [all(self.identified[list(pair), k]) for _, k, pair in rows],
             np.minimum(self.df, self.df[0]) if less_reference else self.df,
         )
+        ends = effect_interval(table[name], table["upper"] - table[name], self._shortfall[[g for g, _, _ in rows]])
+        most = 2 if less_reference else 1
+        table |= {end: values.clip(-most, most) for end, values in ends.items()}
         return table | {"p_adjusted": holm(table["p_value"])} if less_reference else table

@@ -9,9 +9,8 @@ import numpy as np
 
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.estimation.influence import Linearisation
 from studyrunner.cdm.estimation.patterns import pack
-from studyrunner.cdm.estimation.standard_errors import with_population
+from studyrunner.cdm.estimation.standard_errors import Linearised, with_population
 from studyrunner.cdm.estimation.starts import best_of_starts
 from studyrunner.cdm.fitting.calibration import LEAST_PERSONS_PER_PARAMETER, Calibration
 from studyrunner.cdm.fitting.growth.pupils import Pupils, make_pupils
@@ -104,7 +103,8 @@ class GrowthFit(Fit):
     @cached_property
     def rates(self) -> Rates:
         group = np.arange(len(self.pupils.sizes)).repeat(self.pupils.sizes)
-        return Rates(self.data, Linearisation(self.joint), self.survey, df_within(self.survey, group))
+        assert isinstance(self.variation, Linearised)
+        return Rates(self.data, self.variation, df_within(self.survey, group))
 
     @cached_property
     def classifier(self) -> Calibration:
