@@ -17,6 +17,18 @@ from studyrunner.phrases import counted, listed
 LEAST_PROBABILITY = SMALLEST_ROOT**2  # of a class, so that every person has a likelihood
 # With fewer and poor items, the estimates' error costs 3 to 6 right profiles in 100 (docs/findings/accuracy.md).
 LEAST_PERSONS_PER_PARAMETER = 3
+# Further items bring as many answers as parameters, so a person who answers more than this counts for more.
+USUAL_ANSWERS = 60
+
+
+def persons_needed(parameters: int, design: Design, missing: float) -> int:
+    """The least sample for so many estimated `parameters`, where a share of the responses is `missing`.
+
+    If a person gives J answers and J is over `USUAL_ANSWERS`, each item parameter counts as `USUAL_ANSWERS` / J.
+    """
+    of_items = int(design.parameter_counts[0, ~design.fixed].sum())
+    weight = USUAL_ANSWERS / max(len(design.fixed) * (1 - missing), USUAL_ANSWERS)
+    return round(LEAST_PERSONS_PER_PARAMETER * (parameters - of_items * (1 - weight)))
 
 
 def labels_in_levels(profiles: np.ndarray, levels: Levels | None) -> np.ndarray:
@@ -83,11 +95,13 @@ class Calibration:
     @property
     def sample_notes(self) -> list[str]:
         """A note if the sample cannot support the fit."""
-        if self.sample is None or self.sample[0] >= LEAST_PERSONS_PER_PARAMETER * self.sample[1]:
+        if self.sample is None:
             return []
         persons, parameters = self.sample
+        if persons >= (needed := persons_needed(parameters, self.design, self.missing)):
+            return []
         return [
             f"The sample is too small for this model: the fit has {counted(persons, 'person')} for {parameters:,} "
-            f"distinct parameters, and needs about {LEAST_PERSONS_PER_PARAMETER * parameters:,}. To classify "
+            f"distinct parameters, and needs about {needed:,}. To classify "
             "persons, use score with a fit saved from a larger sample on the same test."
         ]
