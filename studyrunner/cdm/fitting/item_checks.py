@@ -7,12 +7,12 @@ import numpy as np
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.influence import is_at_bound
+from studyrunner.cdm.intervals import wilson_interval
 from studyrunner.cdm.models.items import ItemResponseFunction
 from studyrunner.phrases import counted, listed
 
 LEAST_FALL = 0.005  # a smaller one is within the precision of EM's estimates for a small latent group
 LEAST_ANSWERS = 5  # a latent group with fewer can be estimated at anything from 0 to 1
-LEAST_Z = 2  # binomial standard errors: chance explains a smaller fall even between groups that are known
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Fall:
     fewer: int  # the latent group with fewer attributes, among the item's own
     more: int
     success: tuple[float, float]
-    z: float  # the fall over its binomial standard error: it ranks falls, and is no test, as the groups are latent
+    gap: float  # between the two groups' 95% intervals, and negative if they overlap
     is_clear: bool
 
     def describe(self, solution: Solution, data: Data) -> str:
@@ -48,20 +48,25 @@ def has_fall(solution: Solution) -> np.ndarray:
     return result
 
 
-def falls(solution: Solution) -> list[Fall]:
-    """The clearest fall of each item that has any, the clearest first."""
+def falls(solution: Solution, intervals: np.ndarray | None = None) -> list[Fall]:
+    """The clearest fall of each item that has any, the clearest first.
+
+    A fall is clear if the success probabilities' `intervals` (2, latent groups) do not overlap.
+    """
     design, found = solution.design, []
+    if intervals is None:
+        counts = solution.expected.answers[: design.n_latent_groups].sum(axis=1)
+        intervals = np.array(wilson_interval(solution.probabilities, counts + 1e-9))
     for item in np.flatnonzero(has_fall(solution)).tolist():
         latent_groups = design.latent_groups(item)
         p, answers = solution.probabilities[latent_groups], solution.expected.answers[latent_groups].sum(axis=1)
         fewer, more = np.nonzero(_is_fall(design.item_functions[item], p))
-        smoothed = (p * answers + 2) / (answers + 4)
-        variance = smoothed * (1 - smoothed) / (answers + 1e-9)
-        z = (p[fewer] - p[more]) / np.sqrt(variance[fewer] + variance[more])
-        is_clear = (z >= LEAST_Z) & (np.minimum(answers[fewer], answers[more]) >= LEAST_ANSWERS)
-        best = np.lexsort((z, is_clear))[-1]
-        found.append(Fall(item, fewer[best], more[best], (p[fewer[best]], p[more[best]]), z[best], is_clear[best]))
-    return sorted(found, key=lambda fall: (not fall.is_clear, -fall.z))
+        lower, upper = intervals[:, latent_groups]
+        gap = np.nan_to_num(lower[fewer] - upper[more], nan=-1)
+        is_clear = (gap > 0) & (np.minimum(answers[fewer], answers[more]) >= LEAST_ANSWERS)
+        best = np.lexsort((gap, is_clear))[-1]
+        found.append(Fall(item, fewer[best], more[best], (p[fewer[best]], p[more[best]]), gap[best], is_clear[best]))
+    return sorted(found, key=lambda fall: (not fall.is_clear, -fall.gap))
 
 
 def is_reversed(solution: Solution) -> np.ndarray:
@@ -77,10 +82,10 @@ def at_bound(solution: Solution) -> np.ndarray:
     return np.logical_or.reduceat(is_at_bound(p), design.first_latent_group[0])
 
 
-def item_notes(solution: Solution, data: Data) -> list[str]:
+def item_notes(solution: Solution, data: Data, intervals: np.ndarray | None = None) -> list[str]:
     """On falls and bounds. Items that are `is_reversed` have a note of their own."""
     reversed_items, notes = is_reversed(solution), []
-    steps = [fall for fall in falls(solution) if not reversed_items[fall.item]]
+    steps = [fall for fall in falls(solution, intervals) if not reversed_items[fall.item]]
     if clear := [fall for fall in steps if fall.is_clear]:
         notes.append(
             f"Success falls with a further attribute on {listed(data.items[fall.item] for fall in clear)}. "
@@ -90,7 +95,7 @@ def item_notes(solution: Solution, data: Data) -> list[str]:
     if slight := [data.items[fall.item] for fall in steps[len(clear) :]]:
         notes.append(
             f"Success {'also ' if clear else ''}falls with a further attribute on {listed(slight)}, "
-            "but by so little, or among so few persons, that it may well be chance."
+            "but the estimates are so uncertain that it may well be chance."
         )
     if bounded := np.array(data.items)[at_bound(solution)].tolist():
         notes.append(
