@@ -214,6 +214,7 @@ def reduce(
     files.finish(result, data, report, "reduce")
     table = result.columns()
     show(table | {"suggested": [result.suggested[item] for item in table["item"]]}, format)
+    note(result.headline)
 
 
 def _other_check(fitted: "cdm.Fit", table: str, resamples: int | None, seed: int) -> "Result":

@@ -204,16 +204,16 @@ def modelfit(
         data, names = files.read((report, HTML)), list(model or ["dina"])
     others = replace(fitting, item_model=None, item_models=None)
     choices = [_variant(others if number else fitting, name) for number, name in enumerate(names)]
-    with progress("Fitting and testing"):
+    with progress("Fitting"):
         fits = [cdm.fit(data, **chosen.arguments(data, name)) for chosen, name in choices]
-        checks = [cdm.model_fit(fitted) for fitted in fits]
     if fitting.item_models:  # the file may have replaced the named model on every item
         names[0] = ",".join([fits[0].model, *names[0].split(",")[1:]])
     comparison = None
     if len(fits) > 1:
         with progress("Resampling") as advance:
             comparison = cdm.compare_models(*fits, resamples=resamples, rng=fitting.seed, progress=advance)
-    with progress("Summing up"):
+    with progress("Testing"):
+        checks = [cdm.model_fit(fitted) for fitted in (comparison.fits if comparison else fits)]
         overview = Overview(names, checks, comparison)
         files.finish(overview, data, report, "modelfit")
         table = overview.columns()

@@ -27,9 +27,14 @@ def page(result: Reduction, source: str = "", command: str = "") -> Page:
         rows.append((item, needs, result.suggested[item], ", ".join(others), ", ".join(rejected)))
     sections: dict[str, list[Block]] = {}
     if rows:
+        rule = (
+            f"BIC prefers {result.preferred} to the simplest models that pass, so it is suggested unless rejected."
+            if result.preferred
+            else "Of those that are not rejected, the one with the fewest parameters is suggested."
+        )
         sections["Suggested models"] = [
-            "Each simpler model is tested against G-DINA. Of those that are not rejected, the one with the fewest "
-            "parameters is suggested. That does not prove it right: a small sample rejects little.",
+            f"Each simpler model is tested against G-DINA. {rule} That does not prove it right: a small sample rejects "
+            "little.",
             Grid(["Item", "Needs", "Suggested", "Also not rejected", "Rejected"], rows, [False] * 5),
             "To use these models, run reduce with --save models.csv, and then fit with --item-models models.csv.",
         ]

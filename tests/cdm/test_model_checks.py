@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from studyrunner import cdm
 from studyrunner.cdm.estimation.bootstrap import resample
+from studyrunner.cdm.estimation.em import estimate
 from studyrunner.cdm.modelfit import comparison, m2
 from studyrunner.cdm.modelfit.item_information import item_information
 from studyrunner.cdm.modelfit.item_sets import item_sets
@@ -128,6 +131,19 @@ def test_the_bootstrap_stops_early_with_the_verdict_of_a_full_run(truth, monkeyp
     assert early == pytest.approx(full, rel=0.6)
 
 
+@pytest.mark.parametrize("constraint", [{"monotone": True}, {"hierarchy": [(6, 1)]}])
+def test_a_fit_below_a_model_nested_in_it_is_restarted(constraint):
+    responses, q, _ = dataset("fraction")
+    small, large = (cdm.fit(responses, q, model="acdm", starts=1, **options) for options in (constraint, {}))
+    stopped = replace(large, solution=estimate(large.design, large.solution.responses, tolerance=1e4))
+    assert stopped.loglik < small.loglik
+    result = cdm.compare_models(stopped, small, resamples=0)
+    table = result.columns()
+    assert table["loglik"][0] == result.fits[0].loglik >= small.loglik - 0.01
+    assert table["aic"][0] == pytest.approx(2 * large.n_parameters - 2 * table["loglik"][0])
+    assert "Restarted from that model" in " ".join(result.notes)
+
+
 def test_models_that_are_not_nested_get_no_test():
     responses, q, *_ = simulated(5)
     other = q.copy()
@@ -223,9 +239,24 @@ def test_the_score_test_ignores_the_order_of_persons_and_items():
 def test_reduce_names_an_unknown_test_and_attributes_that_no_item_asks_for_alone():
     q = np.array([[1, 0], [1, 1]] * 5, dtype=bool)
     fit = cdm.fit(simulated(5, q=q)[0], q, model="gdina", starts=1)
-    assert "No item asks for A2 alone" in cdm.reduce_items(fit).notes[-1]
+    assert "No item asks for A2 alone" in " ".join(cdm.reduce_items(fit).notes)
     with pytest.raises(UserError, match="Choose score or wald"):
         cdm.reduce_items(fit, test="lr")
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_reduce_suggests_nothing_worse_than_one_model_where_its_tests_have_little_power(seed):
+    responses, q, _ = dataset("fraction")
+    result = cdm.reduce_items(cdm.fit(responses, q, model="gdina", rng=seed))
+    assert cdm.fit(responses, q, model=result.suggested).bic < cdm.fit(responses, q, model="llm").bic + 5
+    assert "fit worse together" in result.notes[-1]
+
+
+def test_the_wald_test_says_when_it_is_not_calibrated():
+    fit = cdm.fit(*simulated(5)[:2], model="gdina", starts=1)
+    for test, resamples, is_noted in ("wald", 0, True), ("wald", 2, False), ("score", 0, False):
+        notes = cdm.reduce_items(fit, "dina", test=test, resamples=resamples).notes
+        assert any("not calibrated" in note for note in notes) == is_noted
 
 
 def test_reduce_suggests_gdina_only_if_every_model_is_flagged():

@@ -33,6 +33,10 @@ def test_fit_takes_the_models_that_reduce_saves(files, tmp_path, suffix):
     assert items["model"].tolist() == [suggested.get(item, "gdina") for item in items["item"]]
 
 
+def test_reduce_ends_with_a_summary(files):
+    assert command("reduce", *files).stderr.splitlines()[-1].startswith("Suggested models of the items")
+
+
 def test_an_option_overrides_the_file_and_other_items_are_named(files, tmp_path):
     (saved := tmp_path / "models.csv").write_text("Item,Model\nitem09,A-CDM\nitem10,llm\ngone,dino\n")
     words = *files, "--item-models", saved, "--item-model", "item10=rrum"

@@ -1,6 +1,8 @@
 """Models side by side: information criteria, and likelihood-ratio tests where one lies inside another."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,13 @@ import numpy as np
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.bootstrap import check_resamples, resample
 from studyrunner.cdm.estimation.em import Solution, estimate
-from studyrunner.cdm.estimation.starts import refit_as
+from studyrunner.cdm.estimation.starts import refit_as, start_from, start_like
 from studyrunner.cdm.fitting.result import Fit
 from studyrunner.cdm.modelfit.scope import require_one_population, require_simple_sample
 from studyrunner.cdm.models.design import Design
+from studyrunner.cdm.models.items import ItemResponseFunction
 from studyrunner.cdm.models.profiles import numbers
+from studyrunner.cdm.models.response_functions import apply_link, inverse_link
 from studyrunner.cdm.models.structure import Structure
 from studyrunner.cdm.parallel import Progress
 from studyrunner.cdm.qmatrix.candidates import spans
@@ -30,6 +34,7 @@ class Comparison(Result):
 
     table: Columns
     notes: tuple[str, ...]
+    fits: tuple[Fit, ...]  # as they were compared: one that lay below a model nested in it has been restarted
 
     @property
     def headline(self) -> str:
@@ -58,7 +63,8 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
     -------
     Comparison
         Its `to_frame()` has a row for each fit. A model that is no special case of the largest gets no test, and
-        `notes` says so.
+        `notes` says so. A fit with a lower likelihood than a model nested in it is at a local maximum, and is first
+        restarted from that model's estimates. `fits` holds the fits that were compared.
 
     Notes
     -----
@@ -94,10 +100,16 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
         require_one_population(fit, "A comparison of models")
         require_simple_sample(fit, "The likelihood-ratio test", "Judge one model at a time, by its M2 and SRMSR.")
     check_resamples(resamples, least=0)
+    given, fits = fits, _above_nested(fits)
     full = max(fits, key=lambda fit: (fit.n_parameters, not fit.design.monotone))
     rng = np.random.default_rng(rng)
     notes, rows = list(full.data.notes), []
-    for fit in fits:
+    for before, fit in zip(given, fits, strict=True):
+        if fit is not before:
+            notes.append(
+                f"{fit.label} had stopped at a log-likelihood of {before.loglik:.2f}, below a model nested in it. "
+                f"Restarted from that model, it reaches {fit.loglik:.2f}."
+            )
         test = [np.nan] * 4
         if fit is full:
             pass
@@ -112,7 +124,52 @@ def compare_models(*fits: Fit, resamples: int = 199, rng: Any = 0, progress: Pro
             notes.append(f"With this Q-matrix, {fit.label} and {full.label} are the same model.")
         rows.append((fit.label, fit.loglik, fit.n_parameters, fit.aic, fit.bic, *test))
     names = "model", "loglik", "n_parameters", "aic", "bic", "statistic", "df", "p_value", "p_chi_square"
-    return Comparison(dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)), tuple(notes))
+    return Comparison(dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)), tuple(notes), fits)
+
+
+def _above_nested(fits: Sequence[Fit]) -> tuple[Fit, ...]:
+    """The fits, with each one restarted from any that is nested in it and has a higher likelihood."""
+    fits, has_risen = list(fits), True
+    while has_risen:  # a restarted fit may in turn pass one that contains it
+        has_risen = False
+        for inner, outer in permutations(range(len(fits)), 2):
+            small, large = fits[inner], fits[outer]
+            if small.loglik > large.loglik + tolerances.COMPARISON and nested(small.design, large.design):
+                other = _restarted_from(small.solution, large.design)
+                if other.loglik > large.loglik + tolerances.COMPARISON:
+                    fits[outer] = replace(large, solution=other, start_logliks=(*large.start_logliks, other.loglik))
+                    has_risen = True
+    return tuple(fits)
+
+
+def _restarted_from(small: Solution, large: Design) -> Solution:
+    """The better of the large model's fits from the small one's success probabilities and from its expected counts.
+
+    The counts alone will not do: an additive item that is fitted to them can start, and end, below the small model.
+    """
+    start, items = start_like(large, [small]), slice(large.n_item_parameters)
+    own, other = _latent_groups_by_profile(small.design, large)
+    success = np.full(large.n_latent_groups, np.nan)
+    success[other] = small.probabilities[own]
+    for function, latent_groups, _ in large.item_blocks:
+        for groups in latent_groups[np.isnan(success[latent_groups]).any(axis=1)]:  # some are barred by a hierarchy
+            success[groups] = _extended(function, success[groups])
+    start[items] = start_from(large, success, np.ones((1, len(large.profiles))))[items]
+    exact = estimate(large, small.responses, start=start)
+    return max(exact, refit_as(small, large, tolerances.FINAL), key=lambda solution: solution.loglik)
+
+
+def _extended(function: ItemResponseFunction, success: np.ndarray) -> np.ndarray:
+    """An item's success in all latent groups, from parameters that match it wherever it is not NaN."""
+    is_known, matrix = ~np.isnan(success), function.design_matrix
+    effects = np.linalg.lstsq(matrix[is_known], apply_link(function.link, success[is_known]))[0]
+    return inverse_link(function.link, matrix @ effects)
+
+
+def _latent_groups_by_profile(small: Design, large: Design) -> tuple[np.ndarray, np.ndarray]:
+    """Each design's latent groups (profiles, items), for the profiles that the small one allows."""
+    rows = np.searchsorted(numbers(large.profiles), numbers(small.profiles))
+    return small.latent_group[0, small.class_of], large.latent_group[0, large.class_of[rows]]
 
 
 def nested(small: Design, large: Design) -> bool:
@@ -120,8 +177,7 @@ def nested(small: Design, large: Design) -> bool:
     profiles, allowed = numbers(small.profiles), numbers(large.profiles)
     if small.q.shape != large.q.shape or not np.isin(profiles, allowed).all() or large.monotone > small.monotone:
         return False
-    own = small.latent_group[0, small.class_of]
-    other = large.latent_group[0, large.class_of[np.searchsorted(allowed, profiles)]]
+    own, other = _latent_groups_by_profile(small, large)
     enclosing = np.full(large.n_latent_groups, -1)  # the small model's latent group that holds each of the large one's
     enclosing[other] = own
     if (enclosing[other] != own).any():

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Reduction(ItemTests):
     suggested: dict[str, str]  # for every item, a model: `cdm.fit` takes this as it is
     fit: Fit  # of G-DINA, on which the tests were made
     test: str  # `score` or `wald`
+    preferred: str | None = None  # the model suggested wherever it is not flagged, if BIC overruled the choice by item
 
     @property
     def headline(self) -> str:
@@ -77,7 +79,8 @@ def reduce_items(
     Reduction
         Its `to_frame()` has a row for each model and tested item. `suggested` gives every item a model, and `fit` takes
         it as `model`. Among the models that are not flagged it is the one with the fewest parameters, and of those the
-        one with the largest p-value. It is G-DINA only if every reduced model is flagged.
+        one with the largest p-value. A tested item keeps G-DINA only if every reduced model is flagged. An item with
+        one attribute is given as `gdina`, since all models are the same on it.
 
     Notes
     -----
@@ -92,7 +95,9 @@ def reduce_items(
         min (P₁ − P)' I (P₁ − P),    over the P that the reduced model allows.
 
     If some attribute has no item of its own, the data leave its meaning partly open. The score test is then made at
-    three estimates, from different priors and starts, and reports the one with the largest p-value.
+    three estimates, from different priors and starts, and reports the one with the largest p-value. Such
+    tests reject little, and models that pass one by one can fit badly together. So the suggested models are then
+    fitted, and so is each reduced model on all items where it is not flagged. The fit with the lowest BIC is suggested.
 
     The Wald statistic is (R η)' (R V R')⁻¹ (R η), where η is the maximum likelihood estimate on the scale of the
     reduced model's link, V is its covariance, and the model holds exactly when R η = 0.
@@ -126,8 +131,7 @@ def reduce_items(
     check_resamples(resamples, least=0)
     design, data, rng = fit.design, fit.data, np.random.default_rng(rng)
     if design.monotone or set(design.models) & set(reduced):
-        design = make_design(data.q, "gdina", structure=design.structure, hierarchy=design.hierarchy)
-        fit = Fit(data, best_of_starts(design, data.responses, None, 0)[0])
+        fit = _refitted(fit, "gdina")
     tested = np.flatnonzero(data.q.sum(axis=1) > 1)
     items, sizes = [data.items[item] for item in tested], data.q[tested].sum(axis=1)
     statistics, dfs = STATISTICS[test](fit.solution, models)[:, :, tested]
@@ -140,14 +144,39 @@ def reduce_items(
             p_value = chi_square_p(2 * statistic * mean / variance, 2 * df * mean**2 / variance)
         methods[name] = {"statistic": statistic, "df": df, "p_value": p_value, "p_chi_square": plain}
     suggested = dict.fromkeys(data.items, "gdina") | dict(zip(items, _simplest_unflagged(methods, sizes), strict=True))
-    return Reduction(items, methods, (*fit.model_notes, *_notes(data, dfs, test)), suggested, fit, test)
+    notes, preferred = [*fit.model_notes, *_notes(data, dfs, test, resamples)], None
+    if items and attributes_without_own_item(data.q).any():
+        choices: dict[str | None, dict[str, str]] = {None: suggested}
+        for name, columns in methods.items():
+            choice = suggested | dict.fromkeys(compress(items, ~(holm(columns["p_value"]) < ALPHA)), name)
+            if choice not in choices.values():
+                choices[name] = choice
+        bic = {name: _refitted(fit, list(choice.values())).bic for name, choice in choices.items()}
+        if preferred := min(bic, key=bic.__getitem__):
+            suggested = choices[preferred]
+            notes.append(
+                f"The simplest models that pass item by item fit worse together (BIC {bic[None]:,.1f}) than "
+                f"{preferred} on every item where it is not flagged (BIC {bic[preferred]:,.1f}), so that is suggested."
+            )
+    return Reduction(items, methods, tuple(notes), suggested, fit, test, preferred)
 
 
-def _notes(data: Data, dfs: np.ndarray, test: str) -> list[str]:
+def _refitted(fit: Fit, models: str | Sequence[str]) -> Fit:
+    """The same data under other item models, without `monotone`. The starts are those of `fit` with no seed."""
+    design = make_design(fit.data.q, models, structure=fit.design.structure, hierarchy=fit.design.hierarchy)
+    return Fit(fit.data, best_of_starts(design, fit.data.responses, None, 0)[0])
+
+
+def _notes(data: Data, dfs: np.ndarray, test: str, resamples: int) -> list[str]:
     """What limits the tests, whose degrees of freedom are `dfs` (models, tested items)."""
     if not dfs.size:
         return ["Every item has one attribute, and on such items all models are the same."]
     notes = []
+    if test == "wald" and not resamples:
+        notes.append(
+            "Without resamples, the Wald test's p-values are not calibrated, and it rejects true models too often. "
+            "Give 30 resamples or more, or use the score test."
+        )
     if not dfs.all():
         notes.append("Where there is no p-value, the profiles that persons hold cannot tell the model from G-DINA.")
     if never_alone := np.array(data.attributes)[attributes_without_own_item(data.q)].tolist():
