@@ -133,3 +133,26 @@ def test_the_errors_do_not_depend_on_the_number_of_threads(options, monkeypatch)
         fit = cdm.fit(x, Q, model="gdina", starts=1, **options)
         found.append(np.append(fit.probabilities.se, fit.mastery.errors))
     np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("options", [{"weight": np.ones(100)}, {"cluster": np.arange(100) % 25}])
+def test_a_harmless_design_does_not_lower_the_coverage_of_a_small_sample(options):
+    rng, covered = np.random.default_rng(3), []
+    for _ in range(30):
+        q = cdm.draw_q(28, 7, rng=rng)
+        x = cdm.simulate(cdm.draw_profiles(100, 7, rng=rng), q, 0.2, 0.2, rng=rng)
+        items = cdm.fit(x, q, starts=1, **options).table("items")
+        covered += [(items[f"{name}_lower"] < 0.2) & (items[f"{name}_upper"] > 0.2) for name in ("guess", "slip")]
+    assert 0.93 < np.mean(covered) < 0.98
+
+
+def test_in_a_small_sample_copies_in_a_cluster_add_little_precision():
+    x = cdm.simulate(cdm.draw_profiles(40, 3, rng=1), Q, 0.2, 0.2, rng=2)
+    once, copied = cdm.fit(x, Q), cdm.fit(x.repeat(3, axis=0), Q, cluster=np.arange(120) // 3)
+    assert any("few persons" in note for note in copied.notes)
+    assert np.nanmedian(copied.probabilities["se"] / once.probabilities["se"]) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_singular_information_is_inverted_without_a_warning():
+    assert np.isfinite(observed._invert(np.ones((200, 200), np.complex64))).all()

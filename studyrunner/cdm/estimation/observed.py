@@ -13,6 +13,7 @@ adjustments mend this, and each fades as the sample grows. docs/findings/recover
 4. A latent group's information rests on its rarer answer, so with few of those it is scaled to its expectation.
 """
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -247,4 +248,6 @@ def _invert(matrix: np.ndarray) -> np.ndarray:
     scale = np.outer(scale, scale)
     matrix = (matrix + matrix.T) * (scale / 2)
     matrix.flat[:: len(matrix) + 1] += RIDGE
-    return scipy.linalg.inv(matrix, overwrite_a=True, check_finite=False) * scale
+    # SciPy warns of a matrix that only the ridge makes regular. Its flat directions rightly get huge variances.
+    with warnings.catch_warnings(action="ignore", category=scipy.linalg.LinAlgWarning):
+        return scipy.linalg.inv(matrix, overwrite_a=True, check_finite=False) * scale

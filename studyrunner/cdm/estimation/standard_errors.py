@@ -24,7 +24,7 @@ from studyrunner.cdm.survey import Survey
 from studyrunner.errors import UserError
 
 KINDS = ("observed", "complete", "itemwise", "bootstrap", "sandwich", "replicates")
-PERSONS_PER_PARAMETER = 5  # with fewer, a design's errors are only a rough guide
+PERSONS_PER_PARAMETER = 5  # with fewer, a design's errors are too small as they stand
 UNINFORMED = 0.5  # nothing between 0 and 1 has a larger standard deviation, so such an error says only "unknown"
 
 
@@ -68,7 +68,7 @@ def check_kind(asked: str | None, survey: Survey | None) -> None:
 
 
 def has_few_persons(solution: Solution) -> bool:
-    """Whether the sample is too small for a design's errors, which have no adjustment for that."""
+    """Whether the sample is too small for a design's errors, which have no adjustment of their own for that."""
     design, filled = solution.design, np.count_nonzero(solution.expected.persons > EMPTY)
     parameters = design.n_parameters if design.prior_model else design.n_item_parameters + filled - design.n_groups
     return bool(len(solution.responses) < PERSONS_PER_PARAMETER * parameters)
@@ -177,20 +177,22 @@ class Observed(Variation):
 
     sandwich: ObservedSandwich
 
-    def of_items(self) -> StandardErrors:
+    def of_items(self, design_effect: np.ndarray | float = 1, df: int = 0) -> StandardErrors:
         """Each probability is treated as a proportion p among its effective number n of answers.
 
         Its interval is Wilson's. Its error is the root mean square distance from p to the truth under a uniform prior,
-        which tends to √(p (1 − p) / n), but is about 1.4 / n at a bound, where that would be 0.
+        which tends to √(p (1 − p) / n), but is about 1.4 / n at a bound, where that would be 0. A sampling design
+        divides n by its `design_effect`, and for the interval reduces it by Student's t on `df` degrees of freedom.
         """
         design, p, covariances = self.solution.design, self.solution.probabilities, self.sandwich.of_items()
         variances = _variances(design, covariances)
-        n = self.sandwich.effective_answers(variances)
+        n = self.sandwich.effective_answers(variances) / design_effect
         mean = p + (1 - 2 * p) / (n + 2)
         scale = np.sqrt((mean * (1 - mean) / (n + 3) + (mean - p) ** 2) / np.where(variances > 0, variances, 1))
         for (_, latent_groups, _), block in zip(design.item_blocks, covariances, strict=True):
             block *= scale[latent_groups, None] * scale[latent_groups[:, None]]
-        return StandardErrors.of(self.solution, covariances, np.array(wilson_interval(p, n)))
+        trials = n * (Z_95 / scipy.special.stdtrit(df, 0.975)) ** 2 if df else n
+        return StandardErrors.of(self.solution, covariances, np.array(wilson_interval(p, trials)))
 
     def of_means(self, features: np.ndarray) -> np.ndarray:
         within, persons = self.sandwich.of_means(features), self.solution.expected.persons.sum(axis=1)
@@ -202,6 +204,20 @@ class Observed(Variation):
         gaps = means[:-1] - means[-1]  # the whole population's mean also moves with the groups' shares of it
         result[-1, :, -1] += gaps.T * shares @ gaps / persons.sum()
         return result
+
+
+def at_least_observed(solution: Solution, errors: StandardErrors, survey: Survey | None) -> StandardErrors:
+    """The `observed` errors, with the design effects that a design's `errors` show (Korn and Graubard, 1998).
+
+    In a small sample those errors are too small, as they lack the adjustments. So no design effect is taken to be less
+    than that of the weights alone (Kish, 1965), which is at least 1.
+    """
+    observed, survey = (
+        Observed(solution, ObservedSandwich(solution)),
+        survey or Survey(np.ones(len(solution.responses))),
+    )
+    own, simple = (_variances(solution.design, each.covariances) for each in (errors, observed.of_items()))
+    return observed.of_items(np.maximum(own / np.where(simple > 0, simple, 1), np.mean(survey.weight**2)), survey.df)
 
 
 def variation(solution: Solution, kind: str, seed: int = 0, survey: Survey | None = None) -> Variation:

@@ -13,6 +13,7 @@ from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.standard_errors import (
     StandardErrors,
     Variation,
+    at_least_observed,
     has_few_persons,
     kind_of_errors,
     variation,
@@ -146,7 +147,10 @@ class Fit:
 
     @cached_property
     def errors(self) -> StandardErrors:
-        return self.variation.of_items()
+        errors = self.variation.of_items()
+        if self.standard_errors in ("sandwich", "replicates") and has_few_persons(self.maximum):
+            return at_least_observed(self.maximum, errors, self.survey)
+        return errors
 
     @cached_property
     def mastery(self) -> Mastery:
@@ -293,7 +297,10 @@ class Fit:
                     "themselves uncertain. Go by the intervals, which use Student's t in place of 1.96."
                 )
         if self.standard_errors in ("sandwich", "replicates") and has_few_persons(self.maximum):
-            notes.append("There are few persons for each parameter, so the standard errors are only a rough guide.")
+            notes.append(
+                "There are few persons for each parameter, so the items' errors and intervals are at least those of a "
+                "simple random sample, which are adjusted for that."
+            )
         if self.standard_errors == "bootstrap":
             if self.asked_errors != "bootstrap":
                 notes.append("There are too few persons for complete standard errors, so these are from a bootstrap.")
