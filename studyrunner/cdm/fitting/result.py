@@ -282,7 +282,7 @@ class Fit:
         """What was handled or deserves care, in sentences."""
         model = self.calibration
         notes = [*model.sample_notes, *self.model_notes, *model.identification_notes]
-        return (*notes, *item_notes(self.solution, self.data), *self._error_notes())
+        return (*notes, *item_notes(self.solution, self.data, self.errors.intervals), *self._error_notes())
 
     def _error_notes(self) -> list[str]:
         notes = []

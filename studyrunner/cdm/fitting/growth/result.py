@@ -12,7 +12,7 @@ from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.estimation.standard_errors import Linearised, with_population
 from studyrunner.cdm.estimation.starts import best_of_starts
-from studyrunner.cdm.fitting.calibration import LEAST_PERSONS_PER_PARAMETER, Calibration
+from studyrunner.cdm.fitting.calibration import Calibration, persons_needed
 from studyrunner.cdm.fitting.growth.pupils import Pupils, make_pupils
 from studyrunner.cdm.fitting.growth.rates import Rates
 from studyrunner.cdm.fitting.growth.stability import stability
@@ -183,7 +183,7 @@ class GrowthFit(Fit):
     def notes(self) -> tuple[str, ...]:
         """What was handled or deserves care, in sentences."""
         notes, tests = [], self.table("stability")
-        if self.n_persons < (needed := LEAST_PERSONS_PER_PARAMETER * self.n_estimated):
+        if self.n_persons < (needed := persons_needed(self.n_estimated, self.design, self.calibration.missing)):
             notes.append(
                 f"The sample is too small for this model: the fit has {counted(self.n_persons, 'pupil')} for "
                 f"{self.n_estimated:,} distinct parameters, and needs about {needed:,}. Its errors are only a rough "
@@ -209,7 +209,8 @@ class GrowthFit(Fit):
             )
         elif any(np.isnan(error).any() for error in (self.rates.transitions["se"], self.rates.mastery["mastery_se"])):
             notes.append("A share that is estimated at 0 or 1 has no error. Read it as rare or usual, not as certain.")
-        return tuple(dict.fromkeys(notes + item_notes(self.solution, self.data) + self._error_notes()))
+        notes += item_notes(self.solution, self.data, self.errors.intervals)
+        return tuple(dict.fromkeys(notes + self._error_notes()))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the pupils, in JSON's types."""
