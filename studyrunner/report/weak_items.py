@@ -29,7 +29,7 @@ class WeakItems:
         self.names = [fit.data.items[item] for item in self.doubtful]
         self.falls = [
             fall
-            for fall in falls(fit.solution)
+            for fall in falls(fit.solution, fit.errors.intervals)
             if fall.is_clear and is_judged[fall.item] and not self.is_reversed[fall.item]
         ]
 
