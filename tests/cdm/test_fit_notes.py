@@ -5,6 +5,7 @@ import pytest
 
 from studyrunner import cdm
 from tests.cdm.twins import simulated
+from tests.shared import dataset
 
 
 @pytest.mark.parametrize(
@@ -19,3 +20,10 @@ def test_the_sample_needed_stops_growing_with_the_items_that_a_person_answers(it
     assert f"needs about {needed:,}." in short.notes[0]
     short.save(tmp_path / "fit.json")
     assert cdm.load(tmp_path / "fit.json").sample_notes == [short.notes[0]]
+
+
+def test_a_fall_between_overlapping_intervals_is_not_stated_as_fact():
+    """G-DINA has 445 parameters for these 536 persons, and some of its estimates fall from 1 to 0."""
+    responses, q, _ = dataset("fraction")
+    (note,) = (note for note in cdm.fit(responses, q, model="gdina").notes if "falls with" in note)
+    assert note.endswith("may well be chance.")

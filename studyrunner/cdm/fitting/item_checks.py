@@ -7,7 +7,6 @@ import numpy as np
 from studyrunner.cdm.data import Data
 from studyrunner.cdm.estimation.em import Solution
 from studyrunner.cdm.estimation.influence import is_at_bound
-from studyrunner.cdm.intervals import wilson_interval
 from studyrunner.cdm.models.items import ItemResponseFunction
 from studyrunner.phrases import counted, listed
 
@@ -48,15 +47,12 @@ def has_fall(solution: Solution) -> np.ndarray:
     return result
 
 
-def falls(solution: Solution, intervals: np.ndarray | None = None) -> list[Fall]:
+def falls(solution: Solution, intervals: np.ndarray) -> list[Fall]:
     """The clearest fall of each item that has any, the clearest first.
 
     A fall is clear if the success probabilities' `intervals` (2, latent groups) do not overlap.
     """
     design, found = solution.design, []
-    if intervals is None:
-        counts = solution.expected.answers[: design.n_latent_groups].sum(axis=1)
-        intervals = np.array(wilson_interval(solution.probabilities, counts + 1e-9))
     for item in np.flatnonzero(has_fall(solution)).tolist():
         latent_groups = design.latent_groups(item)
         p, answers = solution.probabilities[latent_groups], solution.expected.answers[latent_groups].sum(axis=1)
@@ -82,7 +78,7 @@ def at_bound(solution: Solution) -> np.ndarray:
     return np.logical_or.reduceat(is_at_bound(p), design.first_latent_group[0])
 
 
-def item_notes(solution: Solution, data: Data, intervals: np.ndarray | None = None) -> list[str]:
+def item_notes(solution: Solution, data: Data, intervals: np.ndarray) -> list[str]:
     """On falls and bounds. Items that are `is_reversed` have a note of their own."""
     reversed_items, notes = is_reversed(solution), []
     steps = [fall for fall in falls(solution, intervals) if not reversed_items[fall.item]]
