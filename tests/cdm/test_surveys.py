@@ -38,6 +38,12 @@ def test_the_jackknife_of_timss_agrees_with_r():
             np.testing.assert_allclose(fit.table(name)[column], values, **within)
 
 
+def test_an_estimate_that_no_replicate_moves_off_its_bound_still_has_an_interval():
+    items = cdm.fit(public("timss2011_survey", weight="weight", jackknife="zone,half")).items.set_index("item")
+    assert items.slip_se["M041023"] < 1e-6
+    assert items.slip_upper["M041023"] > 0.005
+
+
 @pytest.mark.parametrize("case", R)
 def test_groups_agree_with_r(case):
     weight = WEIGHT if case == "weighted" else None

@@ -89,6 +89,15 @@ def variance_at_bound(count: np.ndarray) -> np.ndarray:
     return 2 * (count + 2) / (count + 4) ** 3
 
 
+def _variances_if_held(solution: Solution, survey: Survey) -> np.ndarray:
+    """(latent groups,): `variance_at_bound` for each estimate that is at one, and 0 for the others."""
+    answers = solution.expected.answers[: solution.design.n_latent_groups].sum(axis=1) / np.mean(survey.weight**2)
+    variances = is_at_bound(solution.probabilities) * variance_at_bound(answers)
+    for _, latent_groups, _ in solution.design.fixed_blocks:
+        variances[latent_groups] = 0
+    return variances
+
+
 def with_population(solution: Solution, persons: np.ndarray | None = None) -> np.ndarray:
     """(rows, profiles): each group's profile probabilities and, if there are several, those of all its `persons`."""
     each = solution.profile_probabilities
@@ -117,11 +126,21 @@ class Resampled(Variation):
 
     success: np.ndarray  # (refits, latent groups)
     profiles: np.ndarray  # (refits, rows, profiles)
-    df: int = 0  # of a sampling design
+    survey: Survey | None = None  # if these are its replicates
 
     def of_items(self) -> StandardErrors:
         changes, blocks = self.success.T, self.solution.design.item_blocks
-        return StandardErrors.of(self.solution, [changes[own] @ changes[own].mT for _, own, _ in blocks], df=self.df)
+        covariances = [changes[own] @ changes[own].mT for _, own, _ in blocks]
+        if not self.survey:
+            return StandardErrors.of(self.solution, covariances)
+        # No replicate may move an estimate off its bound. Its error is then 0 by definition, but its interval is not.
+        if_held = _variances_if_held(self.solution, self.survey)
+        wider = [
+            block + if_held[own, None] * np.eye(own.shape[1])
+            for block, (_, own, _) in zip(covariances, blocks, strict=True)
+        ]
+        intervals = StandardErrors.of(self.solution, wider, df=self.survey.df).intervals
+        return StandardErrors.of(self.solution, covariances, intervals)
 
     def of_means(self, features: np.ndarray) -> np.ndarray:
         changes = self.profiles @ features
@@ -147,10 +166,7 @@ class Linearised(Variation):
         solution, design = self.solution, self.solution.design
         if self.kind != "sandwich":
             return delta_method(solution, covariance(solution, self.kind))
-        answers = solution.expected.answers[: design.n_latent_groups].sum(axis=1) / np.mean(self.survey.weight**2)
-        if_held = is_at_bound(solution.probabilities) * variance_at_bound(answers)
-        for _, latent_groups, _ in design.fixed_blocks:
-            if_held[latent_groups] = 0
+        if_held = _variances_if_held(solution, self.survey)
         # Where the likelihood is flat, the scores vanish too, and the sandwich alone would claim precision.
         matrices = (
             (own, matrix + np.diag(np.where(np.abs(variances) >= UNINFORMED**2, 1, if_held[own])))
@@ -254,7 +270,7 @@ def _replicated(solution: Solution, survey: Survey) -> Resampled:
         profiles[number] = scale * (with_population(found) - centre)
 
     refit_replicates(solution, survey, keep)
-    return Resampled(solution, success, profiles, survey.df)
+    return Resampled(solution, success, profiles, survey)
 
 
 def _bootstrapped(solution: Solution, seed: int) -> Resampled:
