@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from studyrunner.files.read import read
+
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b%", "$x$"]
 
 
@@ -20,3 +22,14 @@ def sample(persons=60):
 
 def coded(table, q):
     return table[q.index].fillna(-1).to_numpy(dtype=int)
+
+
+def reader(folder, usual_q):
+    """A function that saves the texts of responses and of a Q-matrix in the folder, and reads them."""
+
+    def written(responses, q=usual_q, **options):
+        (folder / "r.csv").write_text(responses)
+        (folder / "q.csv").write_text(q)
+        return read(folder / "r.csv", folder / "q.csv", **options)
+
+    return written

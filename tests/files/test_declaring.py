@@ -9,6 +9,7 @@ from studyrunner.cdm.data import check
 from studyrunner.errors import UserError
 from studyrunner.files.read import read
 from tests.cdm.twins import simulated
+from tests.files.samples import reader
 from tests.shared import reference, shared
 
 Q = "item,A,B\na,1,0\nb,0,1\nc,1,1\n"
@@ -18,12 +19,7 @@ SURVEY += "2,3,x,7,1,6,0,0,1,0\n3,0,y,9,0,0,0,1,1,1\n4,2,9,9,1,4,4,0,0,1\n"
 
 @pytest.fixture
 def files(tmp_path):
-    def written(responses, q=Q, **options):
-        (tmp_path / "r.csv").write_text(responses)
-        (tmp_path / "q.csv").write_text(q)
-        return read(tmp_path / "r.csv", tmp_path / "q.csv", **options)
-
-    return written
+    return reader(tmp_path, Q)
 
 
 def public(name, **options):

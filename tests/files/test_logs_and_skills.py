@@ -3,7 +3,7 @@
 import pytest
 
 from studyrunner.errors import UserError
-from studyrunner.files.read import read
+from tests.files.samples import reader
 
 Q = "item,A,B\na,1,0\nb,0,1\n"
 LOG = "id,name,class,item,score\n1,Ann,7B,a,1\n1,Ann,7b,b,0\n2,Bo,7A,a,0\n2,Bo,7B,b,1\n3,Cy,7A,a,1\n3,Cy,7A,b,1\n"
@@ -11,12 +11,7 @@ LOG = "id,name,class,item,score\n1,Ann,7B,a,1\n1,Ann,7b,b,0\n2,Bo,7A,a,0\n2,Bo,7
 
 @pytest.fixture
 def files(tmp_path):
-    def written(responses, q=Q, **options):
-        (tmp_path / "r.csv").write_text(responses)
-        (tmp_path / "q.csv").write_text(q)
-        return read(tmp_path / "r.csv", tmp_path / "q.csv", **options)
-
-    return written
+    return reader(tmp_path, Q)
 
 
 @pytest.mark.parametrize("sign", ["/", "+", " & ", " "])
