@@ -25,7 +25,6 @@ MAX_ITERATIONS = 5000  # a usual fit takes 10 to 200
 PLAIN_ITERATIONS = 3  # those that are not accelerated, after a start that knows nothing of the data
 NEGLIGIBLE = 1e-12  # a probability of a class or a profile
 TRAIT_WORK = 60  # for each quadrature point and profile, in the units of `work_of`, as timed with 15 attributes
-MANY_CLASSES = 200  # from eight attributes on, classes can share their products, and many are empty at the maximum
 
 
 @dataclass(frozen=True, repr=False)

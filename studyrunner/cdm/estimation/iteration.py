@@ -33,7 +33,13 @@ class _Gains:
 
     def __init__(self) -> None:
         self._best: tuple[np.ndarray, np.ndarray, float, float] | None = None
-        self.drift = 0.0  # the best refined log-likelihood less its rounded one
+
+    def rounded(self, refined: float) -> float:
+        """A `refined` log-likelihood near the best, back on the scale of the rounded ones."""
+        if not self._best:
+            return refined
+        *_, best_rounded, best = self._best
+        return refined - (best - best_rounded)
 
     def refine(self, rounded: float, expected: Expectations) -> float:
         p, (wrong, right) = expected.probabilities, expected.answers.T
@@ -47,7 +53,7 @@ class _Gains:
             refined = best + (trapezium if agrees else difference)
             if not refined >= best:
                 return refined
-        self._best, self.drift = (x, gradient, rounded, refined), refined - rounded
+        self._best = x, gradient, rounded, refined
         return refined
 
 
@@ -73,4 +79,4 @@ def maximise_in_steps(design: Design, e_step: EStep, start: np.ndarray, limits: 
     parameters, search = start.copy(), Search.of_size(len(start))
     with np.errstate(all="ignore"):
         loglik, iterations, ending = run_em.py_func(None, model, parameters, limits, None, expected, search, None, step)
-    return Maximum(parameters, float(loglik - (gains.drift if gains else 0)), int(iterations), ending)
+    return Maximum(parameters, float(gains.rounded(loglik) if gains else loglik), int(iterations), ending)

@@ -133,10 +133,8 @@ class EStep:
             answers, weight = self.tiles.by_group[group]
             return partial(fill_expectations_by_products, answers[rows], weight[rows], self._products[group])
 
-        expected, sizes = (
-            self.expected._replace(counts=np.empty((len(self._products), 0, 0, 0))),
-            [len(weight) for _, weight in self.tiles.by_group],
-        )
+        expected = self.expected._replace(counts=np.empty((len(self._products), 0, 0, 0)))
+        sizes = [len(weight) for _, weight in self.tiles.by_group]
         (_, classes, items), leaves = self.model.latent_group.shape, max(len(own.item) for own in self._products)
         room_of = partial(Room.of, self._values, items, leaves, classes, precision)
         return Parts(expected, sizes, self._work(precision) / PART_WORK, kernel_of, room_of, self.team)

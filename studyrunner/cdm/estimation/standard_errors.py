@@ -10,7 +10,7 @@ import scipy  # its submodules load on first use
 from studyrunner.cdm.estimation import tolerances
 from studyrunner.cdm.estimation.active_set import EMPTY
 from studyrunner.cdm.estimation.bootstrap import resample
-from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
+from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.influence import Linearisation, is_at_bound
 from studyrunner.cdm.estimation.information import covariance, scored_classes
 from studyrunner.cdm.estimation.louis import item_blocks
@@ -25,6 +25,7 @@ from studyrunner.errors import UserError
 
 KINDS = ("observed", "complete", "itemwise", "bootstrap", "sandwich", "replicates")
 PERSONS_PER_PARAMETER = 5  # with fewer, a design's errors are too small as they stand
+MANY_CLASSES = 200  # from so many on, refits are slow, and the bootstrap takes fewer
 UNINFORMED = 0.5  # nothing between 0 and 1 has a larger standard deviation, so such an error says only "unknown"
 
 
@@ -111,6 +112,11 @@ class Variation(ABC):
 
     solution: Solution
 
+    @cached_property
+    def observed(self) -> "Observed":
+        """The `observed` kind for the same solution. In a small sample it sets a floor to the other kinds."""
+        return Observed(self.solution, ObservedSandwich(self.solution))
+
     @abstractmethod
     def of_items(self) -> StandardErrors:
         """The errors of the success probabilities."""
@@ -193,6 +199,10 @@ class Observed(Variation):
 
     sandwich: ObservedSandwich
 
+    @property
+    def observed(self) -> "Observed":
+        return self
+
     def of_items(self, design_effect: np.ndarray | float = 1, df: int = 0) -> StandardErrors:
         """Each probability is treated as a proportion p among its effective number n of answers.
 
@@ -222,16 +232,14 @@ class Observed(Variation):
         return result
 
 
-def at_least_observed(solution: Solution, errors: StandardErrors, survey: Survey | None) -> StandardErrors:
+def at_least_observed(variation: Variation, errors: StandardErrors, survey: Survey | None) -> StandardErrors:
     """The `observed` errors, with the design effects that a design's `errors` show (Korn and Graubard, 1998).
 
     In a small sample those errors are too small, as they lack the adjustments. So no design effect is taken to be less
     than that of the weights alone (Kish, 1965), which is at least 1.
     """
-    observed, survey = (
-        Observed(solution, ObservedSandwich(solution)),
-        survey or Survey(np.ones(len(solution.responses))),
-    )
+    observed, solution = variation.observed, variation.solution
+    survey = survey or Survey(np.ones(len(solution.responses)))
     own, simple = (_variances(solution.design, each.covariances) for each in (errors, observed.of_items()))
     return observed.of_items(np.maximum(own / np.where(simple > 0, simple, 1), np.mean(survey.weight**2)), survey.df)
 

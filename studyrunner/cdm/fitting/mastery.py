@@ -11,9 +11,7 @@ import numpy as np
 import scipy  # its submodules load on first use
 
 from studyrunner.cdm.estimation.influence import is_at_bound
-from studyrunner.cdm.estimation.observed import ObservedSandwich
 from studyrunner.cdm.estimation.standard_errors import (
-    Observed,
     Variation,
     has_few_persons,
     variance_at_bound,
@@ -113,8 +111,7 @@ class Mastery:
 
         It takes weights for counts of persons, so each group's part is scaled to its effective size (Kish, 1965).
         """
-        variation, patterns = self.variation, self.variation.solution.patterns
-        sandwich = variation.sandwich if isinstance(variation, Observed) else ObservedSandwich(variation.solution)
+        sandwich, patterns = self.variation.observed.sandwich, self.variation.solution.patterns
         both = [sandwich.of_means(self._profiles, items_known=known) for known in (False, True)]
         sums = [patterns.weight**2 / np.bincount(patterns.pattern), patterns.weight]
         scale = np.sqrt(np.divide(*np.add.reduceat(sums, patterns.bounds[:-1], axis=1)))

@@ -148,9 +148,12 @@ class Fit:
     @cached_property
     def errors(self) -> StandardErrors:
         errors = self.variation.of_items()
-        if self.standard_errors in ("sandwich", "replicates") and has_few_persons(self.maximum):
-            return at_least_observed(self.maximum, errors, self.survey)
-        return errors
+        return at_least_observed(self.variation, errors, self.survey) if self._needs_observed_floor else errors
+
+    @property
+    def _needs_observed_floor(self) -> bool:
+        """Whether the errors are a design's, in a sample too small for them."""
+        return self.standard_errors in ("sandwich", "replicates") and has_few_persons(self.maximum)
 
     @cached_property
     def mastery(self) -> Mastery:
@@ -296,7 +299,7 @@ class Fit:
                     f"The design has only {counted(survey.df, 'degree')} of freedom, so the standard errors are "
                     "themselves uncertain. Go by the intervals, which use Student's t in place of 1.96."
                 )
-        if self.standard_errors in ("sandwich", "replicates") and has_few_persons(self.maximum):
+        if self._needs_observed_floor:
             notes.append(
                 "There are few persons for each parameter, so the items' errors and intervals are at least those of a "
                 "simple random sample, which are adjusted for that."

@@ -27,7 +27,7 @@ from studyrunner.cdm.differential.propensity.score_test import ScoreTests, basel
 from studyrunner.cdm.differential.sample import PERSONS_PER_PROFILE, Sample, once
 from studyrunner.cdm.differential.verdicts import changed_rows, rows_differ, verdict_columns
 from studyrunner.cdm.estimation import tolerances
-from studyrunner.cdm.estimation.em import MANY_CLASSES, Solution, estimate
+from studyrunner.cdm.estimation.em import Solution, estimate
 from studyrunner.cdm.estimation.patterns import pack
 from studyrunner.cdm.models.design import Design
 from studyrunner.cdm.qmatrix.search import smooth_structure
@@ -38,7 +38,7 @@ MANY_DIFFER = 1 / 3  # of the candidate anchors: with more flagged, the rest may
 # One group's fits serve for all if they have so many fewer cross-loading items, as one could be chance, and so many
 # persons, as a smaller group's loadings are too uncertain.
 FEWER_CROSS_LOADINGS, LEAST_FITTED = 2, 100
-MOST_STRUCTURED = 4 * MANY_CLASSES  # profiles; with more, a fit with a structure is too slow
+MOST_STRUCTURED = 800  # profiles; with more, a fit with a structure is too slow
 DROPPED_ANSWERS = "The groups omit so differently that answers were dropped at random until they omitted alike."
 FITTED_SEPARATELY = (
     "Over a third of the items differ, so no anchors could be trusted. As mastery is discrete in these data, each "
